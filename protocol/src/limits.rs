@@ -1,0 +1,29 @@
+//! Caps on sizes, and bounds outside which a value is taken for garbage.
+
+/// Bytes in one frame's body.
+pub const FRAME_BYTES: usize = 8 << 20;
+/// GPUs in one sample.
+pub const GPUS: usize = 64;
+/// MIG slices of one GPU.
+pub const SLICES: usize = 64;
+/// Processes on one GPU, its slices included.
+pub const PROCESSES: usize = 4096;
+/// Problems in one sample.
+pub const PROBLEMS: usize = 1024;
+/// Bytes in a UUID, name, version, address or call name.
+pub const NAME_BYTES: usize = 512;
+/// Bytes in a path, a message or captured output.
+pub const TEXT_BYTES: usize = 4096;
+
+/// The largest pid that Linux hands out.
+pub const PID: u32 = 1 << 22;
+/// The largest device minor number on Linux.
+pub const MINOR: u32 = (1 << 20) - 1;
+/// The largest amount of memory: 16 TiB.
+pub const MEMORY_BYTES: u64 = 1 << 44;
+/// The largest power draw of one GPU: 10 kW.
+pub const POWER_MILLIWATTS: u32 = 10_000_000;
+/// The largest energy counter: the largest power draw for 28 years.
+pub const ENERGY_MILLIJOULES: u64 = 1 << 53;
+/// The longest time that a utilisation figure covers. Drivers keep no more history.
+pub const WINDOW_MILLISECONDS: u32 = 12_000;

@@ -1,0 +1,116 @@
+//! What the client and the sampler say to each other in protocol version 1.
+//!
+//! The order of fields and variants is the wire format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GpuId, Problem, Sample, Source, capped, limits};
+
+/// From the client. One is outstanding at a time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// Repeated in the reply.
+    pub number: u32,
+    /// What to do.
+    pub command: Command,
+}
+
+/// What a client can ask.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Command {
+    /// Load and initialise a driver. The first command, and sent only once.
+    Start(DriverChoice),
+    /// Sample every GPU but these, which are listed as quarantined and never queried.
+    SampleExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
+    /// Sample only the GPU at this index.
+    SampleOne(u32),
+}
+
+/// Which driver to load. Paths are bytes, as Linux has them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DriverChoice {
+    /// The system's library.
+    System,
+    /// The library with this path or name.
+    Library(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
+    /// The simulated driver, with this built-in scenario or scenario file.
+    Simulated(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
+}
+
+/// From the worker, one for each request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reply {
+    /// The request's number.
+    pub number: u32,
+    /// What came of it.
+    pub answer: Answer,
+}
+
+/// What came of a command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Answer {
+    /// The driver is ready.
+    Started {
+        /// What kind of driver it is.
+        source: Source,
+        /// Whether the kernel accepted the worker's system call filter.
+        confined: bool,
+    },
+    /// The GPUs that were asked for.
+    Sample {
+        /// The figures.
+        sample: Sample,
+        /// The driver has leaked so much that this sampler should be replaced.
+        worn_out: bool,
+    },
+    /// The driver cannot be used, and this sampler is of no further use.
+    Unavailable {
+        /// What kind of driver it is.
+        source: Source,
+        /// Why.
+        problem: Problem,
+    },
+}
+
+/// From the keeper, once: how the worker ended and what it was doing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// How it ended.
+    pub ending: Ending,
+    /// What kind of driver it had loaded.
+    pub source: Source,
+    /// That driver's version.
+    pub driver_version: Option<String>,
+    /// The driver call in progress.
+    pub call: Option<String>,
+    /// The GPU being queried.
+    pub gpu: Option<GpuId>,
+    /// How many GPUs the driver listed.
+    pub gpu_count: u32,
+    /// Whether some GPU had already answered the request in progress.
+    pub another_answered: bool,
+    /// The end of what the driver printed, as one line.
+    pub output: String,
+}
+
+/// How a worker ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Ending {
+    /// It was asked to stop, and did.
+    #[default]
+    Stopped,
+    /// It exited unasked, with this status.
+    Exited(i32),
+    /// It died of this signal.
+    Signalled(i32),
+    /// It was asked to stop, did not, and was killed.
+    Killed,
+    /// It outlived SIGKILL. The keeper stays until it is gone.
+    Unkillable,
+    /// It could not be created, with this `errno`.
+    NotStarted(i32),
+}

@@ -1,0 +1,174 @@
+//! Our own declarations of the parts of NVML's C interface that we use, under NVIDIA's names.
+//!
+//! The binding and the simulated driver share them. Each macro also describes what it declares,
+//! so that a test can compare all of it with `nvml.h`.
+#![allow(missing_docs, non_camel_case_types, non_snake_case, non_upper_case_globals)]
+
+mod describe;
+
+pub use std::ffi::{c_char, c_double, c_uint, c_ulonglong};
+
+use describe::{constants, structs};
+pub use describe::{Field, Plain, Signature, Struct};
+
+pub type nvmlReturn_t = c_uint;
+pub type nvmlDevice_t = *mut std::ffi::c_void;
+pub type nvmlGpmSample_t = *mut std::ffi::c_void;
+
+constants! {
+    NVML_SUCCESS = 0,
+    NVML_ERROR_UNINITIALIZED = 1,
+    NVML_ERROR_INVALID_ARGUMENT = 2,
+    NVML_ERROR_NOT_SUPPORTED = 3,
+    NVML_ERROR_NO_PERMISSION = 4,
+    NVML_ERROR_NOT_FOUND = 6,
+    NVML_ERROR_INSUFFICIENT_SIZE = 7,
+    NVML_ERROR_INSUFFICIENT_POWER = 8,
+    NVML_ERROR_DRIVER_NOT_LOADED = 9,
+    NVML_ERROR_TIMEOUT = 10,
+    NVML_ERROR_IRQ_ISSUE = 11,
+    NVML_ERROR_LIBRARY_NOT_FOUND = 12,
+    NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+    NVML_ERROR_GPU_IS_LOST = 15,
+    NVML_ERROR_RESET_REQUIRED = 16,
+    NVML_ERROR_OPERATING_SYSTEM = 17,
+    NVML_ERROR_LIB_RM_VERSION_MISMATCH = 18,
+    NVML_ERROR_IN_USE = 19,
+    NVML_ERROR_MEMORY = 20,
+    NVML_ERROR_NO_DATA = 21,
+    NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
+    NVML_ERROR_UNKNOWN = 999,
+    NVML_DEVICE_UUID_V2_BUFFER_SIZE = 96,
+    NVML_DEVICE_MIG_DISABLE = 0,
+    NVML_DEVICE_MIG_ENABLE = 1,
+    NVML_GPM_METRIC_GRAPHICS_UTIL = 1,
+    NVML_GPM_METRICS_GET_VERSION = 1,
+    NVML_GPM_SUPPORT_VERSION = 1,
+    nvmlMemory_v2 = 0x0200_0028,
+}
+
+structs! {
+    nvmlProcessInfo_v1_t { pid: c_uint, usedGpuMemory: c_ulonglong }
+    nvmlProcessInfo_v2_t {
+        pid: c_uint, usedGpuMemory: c_ulonglong, gpuInstanceId: c_uint, computeInstanceId: c_uint
+    }
+    nvmlProcessUtilizationSample_t {
+        pid: c_uint, timeStamp: c_ulonglong, smUtil: c_uint, memUtil: c_uint, encUtil: c_uint,
+        decUtil: c_uint
+    }
+    nvmlMemory_t { total: c_ulonglong, free: c_ulonglong, used: c_ulonglong }
+    nvmlMemory_v2_t {
+        version: c_uint, total: c_ulonglong, reserved: c_ulonglong, free: c_ulonglong,
+        used: c_ulonglong
+    }
+    nvmlUtilization_t { gpu: c_uint, memory: c_uint }
+    nvmlPciInfo_t {
+        busIdLegacy: [u8; 16], domain: c_uint, bus: c_uint, device: c_uint, pciDeviceId: c_uint,
+        pciSubSystemId: c_uint, busId: [u8; 32]
+    }
+    nvmlGpmSupport_t { version: c_uint, isSupportedDevice: c_uint }
+    nvmlGpmMetric_t {
+        metricId: c_uint, nvmlReturn: nvmlReturn_t, value: c_double, metricInfo: [usize; 3]
+    }
+    // NVIDIA's `metrics` grows from release to release. We ask for one metric and leave slack.
+    nvmlGpmMetricsGet_t {
+        version: c_uint, numMetrics: c_uint, sample1: nvmlGpmSample_t, sample2: nvmlGpmSample_t,
+        metrics: [nvmlGpmMetric_t; 1]
+    }
+}
+
+/// The record of the `_v3` process lists. Its size varies, so it is never read as a struct.
+#[repr(C)]
+pub struct nvmlProcessInfo_t([u8; 0]);
+
+/// Calls `$with!` with every function: `name(argument: type, ...);`. All return `nvmlReturn_t`.
+#[macro_export]
+macro_rules! functions {
+    ($with:ident) => {
+        $with! {
+            nvmlInit_v2();
+            nvmlInitWithFlags(flags: c_uint);
+            nvmlShutdown();
+            nvmlSystemGetDriverVersion(version: *mut c_char, length: c_uint);
+            nvmlDeviceGetCount_v2(count: *mut c_uint);
+            nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: *mut nvmlDevice_t);
+            nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: *mut c_char, length: c_uint);
+            nvmlDeviceGetName(device: nvmlDevice_t, name: *mut c_char, length: c_uint);
+            nvmlDeviceGetMinorNumber(device: nvmlDevice_t, minor: *mut c_uint);
+            nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, pci: *mut nvmlPciInfo_t);
+            nvmlDeviceGetMemoryInfo(device: nvmlDevice_t, memory: *mut nvmlMemory_t);
+            nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t);
+            nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t);
+            nvmlDeviceGetPowerUsage(device: nvmlDevice_t, power: *mut c_uint);
+            nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, energy: *mut c_ulonglong);
+            nvmlDeviceGetComputeRunningProcesses(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v1_t);
+            nvmlDeviceGetComputeRunningProcesses_v2(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v2_t);
+            nvmlDeviceGetComputeRunningProcesses_v3(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_t);
+            nvmlDeviceGetGraphicsRunningProcesses(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v1_t);
+            nvmlDeviceGetGraphicsRunningProcesses_v2(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v2_t);
+            nvmlDeviceGetGraphicsRunningProcesses_v3(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_t);
+            nvmlDeviceGetMPSComputeRunningProcesses(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v1_t);
+            nvmlDeviceGetMPSComputeRunningProcesses_v2(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v2_t);
+            nvmlDeviceGetMPSComputeRunningProcesses_v3(
+                device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_t);
+            nvmlDeviceGetProcessUtilization(
+                device: nvmlDevice_t, rows: *mut nvmlProcessUtilizationSample_t,
+                count: *mut c_uint, since: c_ulonglong);
+            nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint);
+            nvmlDeviceGetMaxMigDeviceCount(device: nvmlDevice_t, count: *mut c_uint);
+            nvmlDeviceGetMigDeviceHandleByIndex(
+                device: nvmlDevice_t, index: c_uint, slice: *mut nvmlDevice_t);
+            nvmlDeviceGetGpuInstanceId(device: nvmlDevice_t, id: *mut c_uint);
+            nvmlGpmQueryDeviceSupport(device: nvmlDevice_t, support: *mut nvmlGpmSupport_t);
+            nvmlGpmSampleAlloc(sample: *mut nvmlGpmSample_t);
+            nvmlGpmSampleFree(sample: nvmlGpmSample_t);
+            nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t);
+            nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t);
+        }
+    };
+}
+
+macro_rules! signatures {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        /// Every function that [`functions`] declares.
+        pub const SIGNATURES: &[Signature] =
+            &[$(Signature { name: stringify!($name), arguments: &[$(stringify!($type)),*] }),*];
+    };
+}
+functions!(signatures);
+
+/// A return code in words.
+pub fn meaning(code: nvmlReturn_t) -> &'static std::ffi::CStr {
+    match code {
+        NVML_SUCCESS => c"success",
+        NVML_ERROR_UNINITIALIZED => c"not initialised",
+        NVML_ERROR_INVALID_ARGUMENT => c"invalid argument",
+        NVML_ERROR_NOT_SUPPORTED => c"not supported",
+        NVML_ERROR_NO_PERMISSION => c"no permission",
+        NVML_ERROR_NOT_FOUND => c"not found",
+        NVML_ERROR_INSUFFICIENT_SIZE => c"buffer too small",
+        NVML_ERROR_INSUFFICIENT_POWER => c"a power cable is loose",
+        NVML_ERROR_DRIVER_NOT_LOADED => c"driver not loaded",
+        NVML_ERROR_TIMEOUT => c"timed out",
+        NVML_ERROR_IRQ_ISSUE => c"interrupt problem",
+        NVML_ERROR_LIBRARY_NOT_FOUND => c"library not found",
+        NVML_ERROR_FUNCTION_NOT_FOUND => c"function not found",
+        NVML_ERROR_GPU_IS_LOST => c"the GPU is lost",
+        NVML_ERROR_RESET_REQUIRED => c"the GPU needs a reset",
+        NVML_ERROR_OPERATING_SYSTEM => c"blocked by the operating system",
+        NVML_ERROR_LIB_RM_VERSION_MISMATCH => c"driver/library version mismatch",
+        NVML_ERROR_IN_USE => c"the GPU is in use",
+        NVML_ERROR_MEMORY => c"out of memory",
+        NVML_ERROR_NO_DATA => c"no data",
+        NVML_ERROR_ARGUMENT_VERSION_MISMATCH => c"unsupported struct version",
+        _ => c"unknown error",
+    }
+}
