@@ -1,0 +1,16 @@
+//! Finds the process that `pid = "job"` stands for.
+
+use std::fs;
+use std::os::unix::process::parent_id;
+
+/// The first process, other than the sampler, that the sampler's host started.
+pub fn pid() -> Option<u32> {
+    let keeper = parent_id();
+    let status = fs::read_to_string(format!("/proc/{keeper}/status")).ok()?;
+    let host = status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim();
+    let children = fs::read_to_string(format!("/proc/{host}/task/{host}/children")).ok()?;
+    let is_sampler = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(b"\0serve\0"))
+    };
+    children.split_whitespace().filter_map(|pid| pid.parse().ok()).find(|pid| !is_sampler(pid))
+}

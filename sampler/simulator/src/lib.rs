@@ -1,0 +1,19 @@
+//! A simulated driver with NVML's C interface. None of its figures is real.
+//!
+//! Linked in, it is set up by [`install`] and reached through [`symbol`]. Built as a shared
+//! library and named `libnvidia-ml.so*`, it reads the scenario `<its own path>.toml`.
+//! `docs/simulator.md` describes scenarios.
+
+mod answers;
+mod builtin;
+mod driver;
+mod exports;
+mod job;
+mod mischief;
+mod records;
+mod scenario;
+
+pub use builtin::builtins;
+pub use driver::install;
+pub use exports::symbol;
+pub use scenario::{Scenario, ScenarioError};
