@@ -297,4 +297,5 @@ problem_kinds! {
     Off "off" "Sampling is switched off.",
     Unattributed "unattributed" "Use of a GPU cannot be tied to a process or a job.",
     Gap "gap" "Part of a job's time was not sampled.",
+    BadSetting "bad_setting" "An option or environment variable cannot be used.",
 }

@@ -87,7 +87,8 @@ impl Validate for Gpu {
         line(self.name.as_deref(), NAME_BYTES)?;
         line(self.pci_address.as_deref(), NAME_BYTES)?;
         if self.status != GpuStatus::Ok {
-            let figures = (self.memory_total_bytes, self.memory_used_bytes, self.energy_millijoules);
+            let figures =
+                (self.memory_total_bytes, self.memory_used_bytes, self.energy_millijoules);
             let rates = (self.utilization_percent, self.power_milliwatts, self.window_milliseconds);
             let lists = self.mig.is_none() && self.processes.is_none();
             let unknown = figures == (None, None, None) && rates == (None, None, 0) && lists;

@@ -8,8 +8,8 @@ mod describe;
 
 pub use std::ffi::{c_char, c_double, c_uint, c_ulonglong};
 
-use describe::{constants, structs};
 pub use describe::{Field, Plain, Signature, Struct};
+use describe::{constants, structs};
 
 pub type nvmlReturn_t = c_uint;
 pub type nvmlDevice_t = *mut std::ffi::c_void;

@@ -73,7 +73,8 @@ impl<'a> Device<'a> {
 
     pub fn uuid(self) -> String {
         let Some(slice) = self.slice else { return self.gpu.uuid.clone() };
-        let default = || format!("MIG-00000000-0000-0000-{:04}-{:012}", self.index, slice.index);
+        let default =
+            || format!("MIG-{:04}{:04}-0000-0000-0000-000000000000", self.index, slice.index);
         slice.uuid.clone().unwrap_or_else(default)
     }
 
@@ -98,7 +99,10 @@ impl<'a> Device<'a> {
     pub fn utilization(self) -> Answer<nvmlUtilization_t> {
         self.without_mig()?;
         let sum = self.processes().map(|(_, p)| p.sm_percent).fold(0, u32::saturating_add);
-        Ok(nvmlUtilization_t { gpu: self.gpu.utilization_percent.unwrap_or(sum.min(100)), memory: 0 })
+        Ok(nvmlUtilization_t {
+            gpu: self.gpu.utilization_percent.unwrap_or(sum.min(100)),
+            memory: 0,
+        })
     }
 
     /// Unless the scenario fixes it, the counter rises with the power draw.
@@ -132,7 +136,8 @@ impl<'a> Device<'a> {
             ..Default::default()
         };
         let extra = self.gpu.extra_rows.iter();
-        let extra = extra.map(|extra| row(extra.pid, extra.sm_percent, extra.timestamp.unwrap_or(now)));
+        let extra =
+            extra.map(|extra| row(extra.pid, extra.sm_percent, extra.timestamp.unwrap_or(now)));
         let busy = self.processes().filter(|(_, process)| process.sm_percent > 0 && now > since);
         let rows: Vec<_> = extra.chain(busy.map(|(pid, p)| row(pid, p.sm_percent, now))).collect();
         if rows.is_empty() { Err(NVML_ERROR_NOT_FOUND) } else { Ok(rows) }
@@ -141,7 +146,8 @@ impl<'a> Device<'a> {
     /// The busy time of a GPU instance, as GPM measures it.
     pub fn busy_percent(self, instance: u32) -> Answer<u32> {
         let slices = self.gpu.slices.iter().filter(|_| self.gpu.gpm);
-        let mut found = slices.filter(|s| Self { slice: Some(s), ..self }.instance() == Ok(instance));
+        let mut found =
+            slices.filter(|s| Self { slice: Some(s), ..self }.instance() == Ok(instance));
         found.next().map(|slice| slice.utilization_percent).ok_or(NVML_ERROR_NOT_SUPPORTED)
     }
 

@@ -85,7 +85,8 @@ impl Driver {
                 continue;
             }
             *matches += 1;
-            let (nth, every) = (matches.saturating_sub(fault.after), fault.every.map_or(1, u64::from));
+            let (nth, every) =
+                (matches.saturating_sub(fault.after), fault.every.map_or(1, u64::from));
             if nth > 0 && nth % every == 0 && fault.times.is_none_or(|times| nth / every <= times) {
                 actions.push(fault.action.clone());
             }

@@ -88,7 +88,9 @@ impl TryFrom<usize> for RecordBytes {
     fn try_from(bytes: usize) -> Result<Self, String> {
         ((16..=MAX_RECORD_BYTES).contains(&bytes) && bytes.is_multiple_of(8))
             .then_some(Self(bytes))
-            .ok_or_else(|| format!("a record size is a multiple of 8 from 16 to {MAX_RECORD_BYTES}"))
+            .ok_or_else(|| {
+                format!("a record size is a multiple of 8 from 16 to {MAX_RECORD_BYTES}")
+            })
     }
 }
 
@@ -283,7 +285,7 @@ impl Scenario {
         scenario.check()?;
         for (index, gpu) in scenario.gpus.iter_mut().enumerate() {
             if gpu.uuid.is_empty() {
-                gpu.uuid = format!("GPU-00000000-0000-0000-0000-{index:012}");
+                gpu.uuid = format!("GPU-{index:08}-0000-0000-0000-000000000000");
             }
         }
         Ok(scenario)

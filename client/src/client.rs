@@ -1,0 +1,322 @@
+//! Carries out the policy: starts samplers, asks them, and tells the policy what happened.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem, process};
+
+use gpu_sampler_protocol::limits;
+use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending, Report};
+
+use crate::logbook::Logbook;
+use crate::policy::Policy;
+use crate::sampler::{self, Broken, Budget, Sampler, Token};
+use crate::settings::Settings;
+use crate::{
+    Builder, Error, Fault, FaultKind, GpuStatus, Problem, ProblemKind, Sample, Source, State,
+    Status,
+};
+
+/// Takes samples through a sampler process that it starts, watches and replaces.
+///
+/// Dropping it ends the sampler within a second. In a forked copy of the host it leaves the
+/// parent's sampler alone, and starts its own when asked for a sample.
+pub struct Client {
+    settings: Settings,
+    policy: Policy,
+    sampler: Option<Sampler>,
+    token: Token,
+    /// The process that `sampler` belongs to.
+    owner: u32,
+    /// Cuts a wait short, for a host that is shutting down.
+    pub(crate) cancel: Arc<AtomicBool>,
+    born: Instant,
+    logbook: Logbook,
+    /// The counters of [`Status`]. Its other fields are worked out on demand.
+    history: Status,
+    off: bool,
+    worn_out: bool,
+}
+
+/// How a request failed.
+enum Setback {
+    /// Somebody else asked the sampler to stop.
+    Dismissed(Report),
+    Failed(Error),
+}
+
+impl Client {
+    /// The options for a new client.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(settings: Settings) -> Self {
+        let simulated = matches!(settings.driver, DriverChoice::Simulated(_));
+        let source = if simulated { Source::Simulated } else { Source::Nvml };
+        Self {
+            off: settings.disable,
+            settings,
+            policy: Policy::default(),
+            sampler: None,
+            token: Token::default(),
+            owner: process::id(),
+            cancel: Arc::default(),
+            born: Instant::now(),
+            logbook: Logbook::default(),
+            history: Status { source, ..Status::default() },
+            worn_out: false,
+        }
+    }
+
+    /// Takes a sample, starting a sampler if none is running.
+    ///
+    /// It returns within the timeout, plus the start timeout if it has to start a sampler, plus
+    /// a second to end one that failed. While the client waits, is disabled or is switched off,
+    /// it returns at once.
+    pub fn sample(&mut self) -> Result<Sample, Error> {
+        self.disown_if_forked();
+        let outcome = self.attempt();
+        if mem::take(&mut self.worn_out) {
+            self.sampler = None;
+        }
+        let now = self.now();
+        if !self.cancel.load(Ordering::Relaxed) {
+            self.logbook.note(now, &outcome);
+        }
+        // The third strike is logged now: the host may never ask again.
+        if let (false, disabled @ Err(Error::Disabled(_))) = (self.off, self.policy.permit(now, 0))
+        {
+            self.logbook.note(now, &disabled.map(|()| Sample::default()));
+        }
+        outcome
+    }
+
+    /// How the client is doing, as of its last sample.
+    pub fn status(&self) -> Status {
+        let stuck = self.stuck();
+        let state = match self.policy.permit(self.now(), stuck) {
+            _ if self.off => State::Off,
+            Err(Error::Disabled(_)) => State::Disabled,
+            Err(_) => State::Waiting,
+            Ok(()) if self.sampler.is_some() => State::Running,
+            Ok(()) => State::Idle,
+        };
+        let (strikes, quarantined) = (self.policy.strikes(), self.policy.quarantined());
+        Status { state, strikes, quarantined, stuck, ..self.history.clone() }
+    }
+
+    /// Forgets every strike, quarantine and wait, as after a driver upgrade.
+    pub fn rearm(&mut self) {
+        self.policy = Policy::default();
+    }
+
+    fn attempt(&mut self) -> Result<Sample, Error> {
+        let off = self.settings.switched_off();
+        self.off = off.is_some();
+        if let Some(off) = off {
+            self.sampler = None;
+            return Err(off);
+        }
+        // A SIGTERM meant for the job may have reached a sampler between two samples.
+        if self.sampler.is_some() {
+            match self.collect() {
+                Err(Setback::Dismissed(_)) => {}
+                outcome => return outcome.map_err(|setback| self.give_up(setback)),
+            }
+        }
+        self.policy.permit(self.now(), self.stuck())?;
+        self.start().and_then(|()| self.collect()).map_err(|setback| self.give_up(setback))
+    }
+
+    fn start(&mut self) -> Result<(), Setback> {
+        let mut budget = self.budget(self.settings.start_timeout);
+        let launched = sampler::launch(&self.settings, self.token.clone(), &mut budget);
+        self.sampler = launched.map_err(|problem| self.unavailable(problem))?;
+        self.history.starts += 1;
+        let greeted =
+            self.sampler.as_mut().map_or(Err(Broken::Late), |sampler| sampler.greet(&mut budget));
+        greeted.map_err(|broken| self.broke(broken, &budget, false))?;
+        let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget, false)?;
+        if let Answer::Started { source, confined } = answer {
+            (self.history.source, self.history.confined) = (source, Some(confined));
+        }
+        Ok(())
+    }
+
+    /// Asks the GPUs that have done no harm, then each of the others on its own.
+    fn collect(&mut self) -> Result<Sample, Setback> {
+        let mut budget = self.budget(self.settings.timeout);
+        let mut sample =
+            self.fetch(Command::SampleExcept(self.policy.avoided()), &mut budget, false)?;
+        self.policy.listed(&sample.gpus.iter().map(crate::Gpu::id).collect::<Vec<_>>());
+
+        for position in 0..sample.gpus.len() {
+            let avoided =
+                sample.gpus.get(position).filter(|gpu| gpu.status == GpuStatus::Quarantined);
+            let Some(gpu) = avoided.map(crate::Gpu::id) else { continue };
+            if self.sampler.is_some() && self.policy.may_retry(&gpu, self.now(), self.stuck()) {
+                let answered = sample.gpus.iter().any(|gpu| gpu.status == GpuStatus::Ok);
+                match self.fetch(Command::SampleOne(gpu.index), &mut budget, answered) {
+                    Ok(retried) => {
+                        self.policy.survived(self.now(), &gpu);
+                        merge(&mut sample, position, retried);
+                        continue;
+                    }
+                    Err(Setback::Failed(error)) if answered => {
+                        sample.problems.push(error.problem())
+                    }
+                    Err(setback) => return Err(setback),
+                }
+            }
+            let cause = self.policy.cause_of_quarantine(&gpu).map(ToString::to_string);
+            let message =
+                format!("GPU {} is quarantined: {}", gpu.index, cause.unwrap_or_default());
+            let call =
+                self.policy.cause_of_quarantine(&gpu).and_then(|cause| cause.call.as_deref());
+            sample
+                .problems
+                .push(Problem::new(ProblemKind::Quarantined, message).on(gpu).in_call(call));
+        }
+        sample.problems.truncate(limits::PROBLEMS);
+        self.policy.sampled(self.now());
+        Ok(sample)
+    }
+
+    fn fetch(
+        &mut self,
+        command: Command,
+        budget: &mut Budget,
+        answered: bool,
+    ) -> Result<Sample, Setback> {
+        let Answer::Sample { sample, worn_out } = self.ask(command, budget, answered)? else {
+            return Err(self.broke(Broken::BadFrame("it is no sample".into()), budget, answered));
+        };
+        self.worn_out |= worn_out;
+        for gpu in sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Ok) {
+            self.policy.answered(self.now(), &gpu.id());
+        }
+        Ok(sample)
+    }
+
+    /// `answered` tells whether some GPU has already answered for this sample.
+    fn ask(
+        &mut self,
+        command: Command,
+        budget: &mut Budget,
+        answered: bool,
+    ) -> Result<Answer, Setback> {
+        match self
+            .sampler
+            .as_mut()
+            .map_or(Err(Broken::Ended), |sampler| sampler.ask(command, budget))
+        {
+            Ok(Answer::Unavailable { source, problem }) => {
+                self.history.source = source;
+                Err(self.unavailable(problem))
+            }
+            outcome => outcome.map_err(|broken| self.broke(broken, budget, answered)),
+        }
+    }
+
+    fn broke(&mut self, broken: Broken, budget: &Budget, answered: bool) -> Setback {
+        let killed = Report { ending: Ending::Killed, ..Report::default() };
+        let mut report =
+            self.sampler.take().and_then(|mut sampler| sampler.stop()).unwrap_or(killed);
+        report.another_answered |= answered;
+        let seen = match (broken, report.ending) {
+            _ if self.cancel.load(Ordering::Relaxed) => {
+                return Setback::Failed(Error::off("sampling has been stopped"));
+            }
+            (_, Ending::NotStarted(errno)) => {
+                return self
+                    .unavailable(sampler::no_resources(&io::Error::from_raw_os_error(errno)));
+            }
+            (Broken::Incompatible(theirs), _) => {
+                let message = format!(
+                    "the sampler speaks protocol {} to {}, and this client does not. Install a \
+                     gpu-sampler that is at least as new as the client",
+                    theirs.oldest, theirs.newest
+                );
+                return self.unavailable(Problem::new(ProblemKind::NoSampler, message));
+            }
+            (Broken::Ended, Ending::Stopped) => return Setback::Dismissed(report),
+            (Broken::Ended, _) => FaultKind::Vanished,
+            (Broken::Late, _) => FaultKind::Hang(budget.total),
+            (Broken::BadFrame(why), _) => FaultKind::BadFrame(why),
+        };
+        Setback::Failed(self.fault(seen, report))
+    }
+
+    fn give_up(&mut self, setback: Setback) -> Error {
+        match setback {
+            Setback::Dismissed(report) => self.fault(FaultKind::Vanished, report),
+            Setback::Failed(error) => error,
+        }
+    }
+
+    fn fault(&mut self, seen: FaultKind, report: Report) -> Error {
+        if report.source == Source::Simulated {
+            self.history.source = report.source;
+        }
+        let another_answered = report.another_answered;
+        let fault = Fault::new(seen, report);
+        self.policy.fault(self.now(), fault.problem(), another_answered);
+        self.history.faults += 1;
+        self.history.last_fault = Some(fault.clone());
+        Error::Fault(fault.into())
+    }
+
+    fn unavailable(&mut self, problem: Problem) -> Setback {
+        self.sampler = None;
+        Setback::Failed(self.policy.unavailable(self.now(), problem))
+    }
+
+    /// A forked copy may have closed and reused our descriptors, so they are not even closed.
+    fn disown_if_forked(&mut self) {
+        if mem::replace(&mut self.owner, process::id()) != self.owner {
+            mem::forget(self.sampler.take());
+            self.token = Token::default();
+        }
+    }
+
+    fn stuck(&self) -> u32 {
+        let accounted_for = 1 + usize::from(self.sampler.is_some());
+        Arc::strong_count(&self.token).saturating_sub(accounted_for) as u32
+    }
+
+    fn budget(&self, total: Duration) -> Budget {
+        Budget::new(total, Some(self.cancel.clone()))
+    }
+
+    fn now(&self) -> Duration {
+        self.born.elapsed()
+    }
+}
+
+/// Puts a GPU that was asked on its own in its place, unless it is already there under another index.
+fn merge(sample: &mut Sample, position: usize, mut retried: Sample) {
+    let is_new = |gpu: &crate::Gpu| {
+        gpu.uuid.is_none()
+            || sample.gpus.iter().all(|seen| seen.index == gpu.index || seen.uuid != gpu.uuid)
+    };
+    if let Some(gpu) = retried.gpus.pop().filter(is_new)
+        && let Some(place) = sample.gpus.get_mut(position)
+    {
+        *place = gpu;
+    }
+    sample.driver = retried.driver;
+    sample.problems.append(&mut retried.problems);
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.disown_if_forked();
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.status()).finish()
+    }
+}

@@ -1,0 +1,54 @@
+//! Samples GPUs through a sacrificial process, so that a driver can never kill its caller.
+//!
+//! ```no_run
+//! let mut client = gpu_sampler_client::Client::builder().build()?;
+//! match client.sample() {
+//!     Ok(sample) => println!("{} GPUs", sample.gpus.len()),
+//!     Err(reason) => println!("no sample: {reason}"),
+//! }
+//! # Ok::<(), gpu_sampler_client::SettingError>(())
+//! ```
+//!
+//! Nothing here loads vendor code, prints, panics or changes the host's signal state. Changes of
+//! state go to the [`log`] crate.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::exit,
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::print_stderr,
+        clippy::print_stdout,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
+)]
+
+mod client;
+mod error;
+mod fault;
+mod logbook;
+mod os;
+mod policy;
+mod procfs;
+mod sampler;
+mod settings;
+mod status;
+
+pub use client::Client;
+pub use error::Error;
+pub use fault::{Fault, FaultKind};
+pub use gpu_sampler_protocol::{
+    Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
+};
+pub use settings::{Builder, SettingError, parse_duration};
+pub use status::{State, Status};
+
+/// For this project's command line and fuzz targets. Not part of the API.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::policy::Policy;
+    pub use crate::sampler::{Broken, Conversation, Transport};
+    pub use crate::settings::Settings;
+}

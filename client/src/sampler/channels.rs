@@ -1,0 +1,140 @@
+//! The two pipes and the lifeline. All are close-on-exec from birth, and never block.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use gpu_sampler_protocol::message::Report;
+use gpu_sampler_protocol::{frame, limits, text};
+use interprocess::os::unix::unnamed_pipe::UnnamedPipeExt;
+use interprocess::unnamed_pipe::{Recver, Sender};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{Broken, Budget, Transport};
+
+/// No report is longer.
+const REPORT_BYTES: usize = 8192;
+
+pub struct Channels {
+    requests: Sender,
+    /// While a reader exists, a write to a dead sampler cannot raise SIGPIPE in the host.
+    _spare_reader: OwnedFd,
+    replies: Recver,
+    lifeline: UnixStream,
+}
+
+/// Keeps us off descriptors 0 to 2, which a host that closed them may still write to or replace.
+pub fn above_stdio(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+    let descriptor = descriptor.into();
+    match descriptor.as_raw_fd() {
+        0..=2 => Ok(rustix::io::fcntl_dupfd_cloexec(&descriptor, 3)?),
+        _ => Ok(descriptor),
+    }
+}
+
+fn both<A: Into<OwnedFd>, B: Into<OwnedFd>>((a, b): (A, B)) -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok((above_stdio(a)?, above_stdio(b)?))
+}
+
+impl Channels {
+    /// Also returns the sampler's descriptors 0, 1 and 2.
+    pub fn open() -> io::Result<(Self, [OwnedFd; 3])> {
+        let (their_requests, requests) = both(io::pipe()?)?;
+        let (replies, their_replies) = both(io::pipe()?)?;
+        let (lifeline, their_lifeline) = both(UnixStream::pair()?)?;
+        let channels = Self {
+            requests: requests.into(),
+            _spare_reader: their_requests.try_clone()?,
+            replies: replies.into(),
+            lifeline: lifeline.into(),
+        };
+        channels.requests.set_nonblocking(true)?;
+        channels.replies.set_nonblocking(true)?;
+        channels.lifeline.set_nonblocking(true)?;
+        Ok((channels, [their_requests, their_replies, their_lifeline]))
+    }
+
+    pub fn within<'a>(&'a mut self, budget: &'a mut Budget) -> impl Transport {
+        Timed { channels: self, budget }
+    }
+
+    /// Whether the keeper has reported or died.
+    pub fn keeper_has_spoken(&self) -> bool {
+        poll(&mut [PollFd::new(&self.lifeline, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Tells the keeper to stop, and waits for its report. Unlike `close`, `shutdown` is heard
+    /// even while a forked copy of the host holds the socket.
+    ///
+    /// Without a report, returns the text that came instead, such as the dynamic loader's.
+    pub fn hang_up(&mut self, budget: &mut Budget) -> Result<Report, String> {
+        let _ = self.lifeline.shutdown(Shutdown::Write);
+        let mut bytes = Vec::new();
+        while frame::missing(&bytes) != Ok(0)
+            && budget.wait(&mut [PollFd::new(&self.lifeline, PollFlags::IN)])
+        {
+            let room = REPORT_BYTES.saturating_sub(bytes.len());
+            if !read_available(&self.lifeline, &mut bytes, room)
+                .is_err_and(|e| e.kind() == ErrorKind::WouldBlock)
+            {
+                break;
+            }
+        }
+        frame::decode(&bytes).map_err(|_| text::printable(bytes.trim_ascii(), limits::NAME_BYTES))
+    }
+}
+
+/// Appends up to `count` bytes. Memory grows with what arrives, not with what was announced.
+fn read_available(from: impl Read, into: &mut Vec<u8>, count: usize) -> io::Result<usize> {
+    into.reserve(count.min(64 << 10));
+    from.take(count as u64).read_to_end(into)
+}
+
+struct Timed<'a> {
+    channels: &'a mut Channels,
+    budget: &'a mut Budget,
+}
+
+impl Transport for Timed<'_> {
+    fn send(&mut self, mut bytes: &[u8]) -> Result<(), Broken> {
+        let requests = &mut self.channels.requests;
+        loop {
+            match requests.write(bytes) {
+                Ok(written) => bytes = bytes.get(written..).unwrap_or_default(),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(_) => return Err(Broken::Ended),
+            }
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            if !self.budget.wait(&mut [PollFd::new(requests, PollFlags::OUT)]) {
+                return Err(Broken::Late);
+            }
+        }
+    }
+
+    fn receive(&mut self, into: &mut Vec<u8>, count: usize) -> Result<(), Broken> {
+        let Channels { replies, lifeline, .. } = &mut *self.channels;
+        let wanted = into.len() + count;
+        // The pipe alone does not tell of a death: a child of the driver may hold it open.
+        let mut ended = false;
+        loop {
+            let outcome = read_available(&mut *replies, into, wanted.saturating_sub(into.len()));
+            if into.len() >= wanted {
+                return Ok(());
+            }
+            if ended || !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                return Err(Broken::Ended);
+            }
+            let mut watched =
+                [PollFd::new(replies, PollFlags::IN), PollFd::new(lifeline, PollFlags::IN)];
+            if !self.budget.wait(&mut watched) {
+                return Err(Broken::Late);
+            }
+            let [_, keeper] = watched;
+            ended = !keeper.revents().is_empty();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The client's side of the protocol, apart from pipes and time. Every byte is untrusted.
+
+use gpu_sampler_protocol::handshake::{self, Greeting};
+use gpu_sampler_protocol::message::{Answer, Command, Reply, Request};
+use gpu_sampler_protocol::{GpuStatus, ProblemKind, frame};
+
+/// Moves bytes to and from a sampler.
+pub trait Transport {
+    /// Sends all of `bytes`.
+    fn send(&mut self, bytes: &[u8]) -> Result<(), Broken>;
+    /// Appends exactly `count` bytes to `into`.
+    fn receive(&mut self, into: &mut Vec<u8>, count: usize) -> Result<(), Broken>;
+}
+
+/// Why a conversation cannot go on.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Broken {
+    /// The sampler has gone.
+    Ended,
+    /// The deadline has passed.
+    Late,
+    /// The sampler sent this nonsense.
+    BadFrame(String),
+    /// The sampler speaks only these versions.
+    Incompatible(Greeting),
+}
+
+impl From<gpu_sampler_protocol::Error> for Broken {
+    fn from(error: gpu_sampler_protocol::Error) -> Self {
+        Self::BadFrame(error.to_string())
+    }
+}
+
+/// Matches replies to requests.
+#[derive(Default)]
+pub struct Conversation {
+    last_number: u32,
+}
+
+impl Conversation {
+    /// Shakes hands.
+    pub fn greet(&mut self, transport: &mut impl Transport) -> Result<(), Broken> {
+        let mut bytes = Vec::new();
+        transport.send(&Greeting::OURS.encode())?;
+        transport.receive(&mut bytes, handshake::LENGTH)?;
+        let peer = Greeting::decode(&bytes)?;
+        Greeting::OURS.common(peer).map(drop).ok_or(Broken::Incompatible(peer))
+    }
+
+    /// Sends `command`, and returns a plausible answer to it.
+    pub fn ask(
+        &mut self,
+        transport: &mut impl Transport,
+        command: Command,
+    ) -> Result<Answer, Broken> {
+        self.last_number = self.last_number.wrapping_add(1);
+        let request = Request { number: self.last_number, command };
+        transport.send(&frame::encode(&request)?)?;
+
+        let mut bytes = Vec::new();
+        while let missing @ 1.. = frame::missing(&bytes)? {
+            transport.receive(&mut bytes, missing)?;
+        }
+        let Reply { number, answer } = frame::decode(&bytes)?;
+        if number != request.number {
+            Err(Broken::BadFrame(format!("reply {number} to request {}", request.number)))
+        } else if !answers(&request.command, &answer) {
+            Err(Broken::BadFrame("it answers another question".into()))
+        } else {
+            Ok(answer)
+        }
+    }
+}
+
+fn answers(command: &Command, answer: &Answer) -> bool {
+    use ProblemKind::*;
+    match (command, answer) {
+        (Command::Start(_), Answer::Started { .. }) => true,
+        (Command::SampleExcept(avoid), Answer::Sample { sample, .. }) => {
+            let left_out = sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Quarantined);
+            left_out
+                .map(|gpu| gpu.id())
+                .all(|gpu| avoid.iter().any(|avoided| avoided.matches(&gpu)))
+        }
+        (Command::SampleOne(index), Answer::Sample { sample, .. }) => sample
+            .gpus
+            .iter()
+            .all(|gpu| gpu.index == *index && gpu.status != GpuStatus::Quarantined),
+        (_, Answer::Unavailable { problem, .. }) => {
+            matches!(
+                problem.kind,
+                NoLibrary | BadScenario | DriverNotLoaded | VersionMismatch | DriverError
+            )
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,41 @@
+//! Finds the sampler binary. Never through `PATH` or the working directory, which may be a job's.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Problem, ProblemKind, os};
+
+const NAME: &str = "gpu-sampler";
+pub const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
+
+pub fn binary() -> Result<PathBuf, Problem> {
+    let holders = [os::own_library(), std::env::current_exe().ok()];
+    let holders = holders.into_iter().flatten().filter(|path| path.is_absolute());
+    let near = holders.flat_map(|holder| folders_near(&holder.canonicalize().unwrap_or(holder)));
+    let mut folders: Vec<PathBuf> =
+        near.chain(["/usr/local/bin".into(), "/usr/bin".into()]).collect();
+    folders.dedup();
+    folders.iter().map(|folder| folder.join(NAME)).find(|path| path.is_file()).ok_or_else(|| {
+        let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+        Problem::new(
+            ProblemKind::NoSampler,
+            format!("no {NAME} in {}. {REMEDY}", folders.join(", ")),
+        )
+    })
+}
+
+/// The holder's own folder, and the `bin` of the prefix that it is installed under. No other
+/// ancestor is tried: one of them could be `/tmp`.
+fn folders_near(holder: &Path) -> Vec<PathBuf> {
+    let is_installed = |folder: &&Path| {
+        folder
+            .file_name()
+            .is_some_and(|name| ["lib", "lib64", "sbin", "libexec"].iter().any(|n| name == *n))
+    };
+    let prefix = holder.ancestors().skip(1).take(3).find(is_installed).and_then(Path::parent);
+    holder
+        .parent()
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(prefix.map(|prefix| prefix.join("bin")))
+        .collect()
+}

@@ -1,0 +1,79 @@
+//! One sampler process: starting it, talking to it under a deadline, and getting rid of it.
+
+mod budget;
+mod channels;
+mod child;
+mod conversation;
+mod launch;
+mod locate;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_sampler_protocol::message::{Answer, Command, Ending, Report};
+
+pub use budget::Budget;
+pub use conversation::{Broken, Conversation, Transport};
+pub use launch::{launch, no_resources};
+
+use crate::os;
+use channels::Channels;
+use child::Child;
+
+/// The keeper takes up to 600 ms to end its worker and report.
+const REPORT_WAIT: Duration = Duration::from_millis(800);
+const EXIT_WAIT: Duration = Duration::from_millis(100);
+
+/// Held for every sampler that exists in any state, so that its count is the number of them.
+pub type Token = Arc<()>;
+
+pub struct Sampler {
+    channels: Channels,
+    conversation: Conversation,
+    /// `None` once it has been stopped.
+    process: Option<(Child, Token)>,
+}
+
+impl Sampler {
+    pub fn greet(&mut self, budget: &mut Budget) -> Result<(), Broken> {
+        self.conversation.greet(&mut self.channels.within(budget))
+    }
+
+    pub fn ask(&mut self, command: Command, budget: &mut Budget) -> Result<Answer, Broken> {
+        self.conversation.ask(&mut self.channels.within(budget), command)
+    }
+
+    /// Ends the sampler within 0.9 s, and returns its keeper's report. One that will not die is
+    /// left to a thread, which reaps it whenever it does.
+    pub fn stop(&mut self) -> Option<Report> {
+        let (child, token) = self.process.take()?;
+        let mut budget = Budget::new(REPORT_WAIT, None);
+        let report = self.channels.hang_up(&mut budget);
+        // A keeper that has reported is clearing up, and is best left to it.
+        let gone = match &report {
+            Ok(report) if report.ending == Ending::Unkillable => false,
+            Ok(_) => child.reap(&mut budget),
+            Err(_) => {
+                child.kill();
+                child.reap(&mut Budget::new(EXIT_WAIT, None))
+            }
+        };
+        if !gone {
+            let _ = os::spawn_thread(move || {
+                child.reap_eventually();
+                drop(token);
+            });
+        }
+        Some(report.unwrap_or_else(|output| Report {
+            ending: Ending::Killed,
+            output,
+            ..Report::default()
+        }))
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

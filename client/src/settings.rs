@@ -1,0 +1,247 @@
+//! Options, the environment that fills in for them, and their limits.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::{env, fmt, time::Duration};
+
+use gpu_sampler_protocol::message::DriverChoice;
+
+use crate::{Client, os};
+
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
+/// Faster polling holds the driver's lock long enough to stall the job.
+pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A setting that cannot be used. The message names it, and says what would do.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(String);
+
+fn refuse<T>(name: &str, why: impl fmt::Display) -> Result<T, SettingError> {
+    Err(SettingError(format!("{name}: {why}")))
+}
+
+/// Reads `500ms`, `2s`, `1.5s`, `1m`, or a bare number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, SettingError> {
+    let bare =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    // Lower case, because humantime takes `1M` for a month.
+    bare.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()).ok_or_else(|| {
+        SettingError(format!("{text:?} is not a duration; write it like 500ms, 1.5s, 1m or 30"))
+    })
+}
+
+/// Options for a client. One that is not set is read from `GPU_SAMPLER_<NAME>`, except in a
+/// setuid process.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Builder {
+    library: Option<PathBuf>,
+    simulate: Option<PathBuf>,
+    binary: Option<PathBuf>,
+    run_dir: Option<PathBuf>,
+    timeout: Option<Duration>,
+    start_timeout: Option<Duration>,
+    interval: Option<Duration>,
+    disable: Option<bool>,
+    ignore_environment: bool,
+}
+
+impl Builder {
+    /// The NVML library to load, in place of the system's `libnvidia-ml.so.1`.
+    pub fn library(self, path: impl Into<PathBuf>) -> Self {
+        Self { library: Some(path.into()), ..self }
+    }
+
+    /// Uses the simulated driver, with this built-in scenario or scenario file.
+    pub fn simulate(self, scenario: impl Into<PathBuf>) -> Self {
+        Self { simulate: Some(scenario.into()), ..self }
+    }
+
+    /// The `gpu-sampler` program. By default it is looked for near the library or program that
+    /// holds this client, then in `/usr/local/bin` and `/usr/bin`.
+    pub fn binary(self, path: impl Into<PathBuf>) -> Self {
+        Self { binary: Some(path.into()), ..self }
+    }
+
+    /// The folder in which a file named `off` switches sampling off. Default `/run/gpu-sampler`.
+    pub fn run_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { run_dir: Some(path.into()), ..self }
+    }
+
+    /// The deadline for one sample. Default 10 s.
+    pub fn timeout(self, deadline: Duration) -> Self {
+        Self { timeout: Some(deadline), ..self }
+    }
+
+    /// The deadline for starting a sampler and initialising the driver. Default 60 s.
+    pub fn start_timeout(self, deadline: Duration) -> Self {
+        Self { start_timeout: Some(deadline), ..self }
+    }
+
+    /// The time between samples in the background. Default 1 s, at least 100 ms.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval: Some(interval), ..self }
+    }
+
+    /// Switches sampling off for this client.
+    pub fn disable(self, disable: bool) -> Self {
+        Self { disable: Some(disable), ..self }
+    }
+
+    /// Reads no environment variable, `LD_LIBRARY_PATH` included. For a host whose environment
+    /// belongs to a job.
+    pub fn ignore_environment(self) -> Self {
+        Self { ignore_environment: true, ..self }
+    }
+
+    /// A client that samples when asked. Nothing is started until then.
+    pub fn build(self) -> Result<Client, SettingError> {
+        self.settings().map(Client::new)
+    }
+
+    #[doc(hidden)]
+    pub fn settings(self) -> Result<Settings, SettingError> {
+        let environment = Environment { trusted: !self.ignore_environment && !os::is_setuid() };
+        let path = |option: Option<PathBuf>, name| option.or_else(|| environment.path(name));
+        let duration = |option: Option<Duration>, name: &str, default, shortest| {
+            environment.duration(option, name, Duration::from_secs(default), shortest)
+        };
+        let (library, simulate) = match (self.library, self.simulate) {
+            (None, None) => (environment.path("LIBRARY"), environment.path("SIMULATE")),
+            chosen => chosen,
+        };
+        let driver = match (library, simulate) {
+            (None, None) => DriverChoice::System,
+            (Some(library), None) => DriverChoice::Library(library_name(library)?),
+            (None, Some(scenario)) => DriverChoice::Simulated(scenario_name(scenario)?),
+            (Some(_), Some(_)) => return refuse("library and simulate", "both are set; keep one"),
+        };
+        let run_dir = path(self.run_dir, "RUN_DIR").unwrap_or_else(|| "/run/gpu-sampler".into());
+        Ok(Settings {
+            driver,
+            binary: path(self.binary, "BINARY")
+                .map(|path| absolute("binary", &path))
+                .transpose()?,
+            off_file: absolute("run_dir", &run_dir)?.join("off"),
+            timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
+            start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
+            interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
+            disable: self.disable.map_or_else(|| environment.switch("DISABLE"), Ok)?,
+            library_path: environment.library_path(),
+        })
+    }
+}
+
+/// Every setting, checked. Paths are absolute, since the host may change its folder.
+#[derive(Debug, Clone)]
+#[doc(hidden)]
+pub struct Settings {
+    pub driver: DriverChoice,
+    pub binary: Option<PathBuf>,
+    pub off_file: PathBuf,
+    pub timeout: Duration,
+    pub start_timeout: Duration,
+    pub interval: Duration,
+    pub disable: bool,
+    /// The sampler's `LD_LIBRARY_PATH`, and its whole environment.
+    pub library_path: Option<OsString>,
+}
+
+impl Settings {
+    /// Whether an admin has switched sampling off, and how.
+    pub fn switched_off(&self) -> Option<crate::Error> {
+        let why = match self.disable {
+            true => "by GPU_SAMPLER_DISABLE or the `disable` option".into(),
+            false => format!(
+                "while {} exists",
+                self.off_file.symlink_metadata().map(|_| self.off_file.display()).ok()?
+            ),
+        };
+        Some(crate::Error::off(format!("sampling is switched off {why}")))
+    }
+}
+
+fn absolute(name: &str, path: &Path) -> Result<PathBuf, SettingError> {
+    match std::path::absolute(path) {
+        Ok(full) if full.as_os_str().len() >= 4096 => refuse(name, "the path exceeds 4095 bytes"),
+        Ok(full) if full.as_os_str().as_bytes().contains(&0) => {
+            refuse(name, "the path holds a NUL")
+        }
+        Ok(full) => Ok(full),
+        Err(error) => refuse(name, format!("cannot resolve {path:?}: {error}")),
+    }
+}
+
+/// A bare name is left to the dynamic loader, which never looks in the working directory.
+fn library_name(path: PathBuf) -> Result<Vec<u8>, SettingError> {
+    let full = absolute("library", &path)?;
+    let bare = !path.as_os_str().as_bytes().contains(&b'/');
+    Ok(if bare { path } else { full }.into_os_string().into_vec())
+}
+
+/// A bare name is a built-in scenario, unless a file has that name.
+fn scenario_name(path: PathBuf) -> Result<Vec<u8>, SettingError> {
+    let full = absolute("simulate", &path)?;
+    let bare = !path.as_os_str().as_bytes().contains(&b'/') && !full.is_file();
+    Ok(if bare { path } else { full }.into_os_string().into_vec())
+}
+
+struct Environment {
+    trusted: bool,
+}
+
+impl Environment {
+    /// An empty variable counts as unset.
+    fn raw(&self, name: &str) -> Option<OsString> {
+        env::var_os(name).filter(|value| self.trusted && !value.as_bytes().trim_ascii().is_empty())
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        let value = self.raw(&format!("GPU_SAMPLER_{name}"))?;
+        Some(OsString::from_vec(value.as_bytes().trim_ascii().to_vec()).into())
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        self.path(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    fn duration(
+        &self,
+        option: Option<Duration>,
+        name: &str,
+        default: Duration,
+        shortest: Duration,
+    ) -> Result<Duration, SettingError> {
+        let (label, value) = match (option, self.text(name)) {
+            (None, Some(text)) => (format!("GPU_SAMPLER_{name}"), parse_duration(&text)),
+            _ => (name.to_lowercase().replace('_', " "), Ok(option.unwrap_or(default))),
+        };
+        match value {
+            Ok(value) if (shortest..=LONGEST).contains(&value) => Ok(value),
+            Ok(value) => {
+                let [value, shortest] = [value, shortest].map(humantime::format_duration);
+                refuse(&label, format!("{value} is out of range; use {shortest} to 24h"))
+            }
+            Err(error) => refuse(&label, error),
+        }
+    }
+
+    fn switch(&self, name: &str) -> Result<bool, SettingError> {
+        match self.text(name).map(|text| text.to_lowercase()).as_deref() {
+            Some("1" | "true" | "yes" | "on") => Ok(true),
+            Some("0" | "false" | "no" | "off") | None => Ok(false),
+            Some(other) => {
+                refuse(&format!("GPU_SAMPLER_{name}"), format!("{other:?} is not 1 or 0"))
+            }
+        }
+    }
+
+    /// Relative entries are dropped: a daemon's working directory may be a job's.
+    fn library_path(&self) -> Option<OsString> {
+        let value = self.raw("LD_LIBRARY_PATH")?;
+        env::join_paths(env::split_paths(&value).filter(|folder| folder.is_absolute())).ok()
+    }
+}
