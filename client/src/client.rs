@@ -22,7 +22,7 @@ use crate::{
 /// Dropping it ends the sampler within a second. In a forked copy of the host it leaves the
 /// parent's sampler alone, and starts its own when asked for a sample.
 pub struct Client {
-    settings: Settings,
+    pub(crate) settings: Settings,
     policy: Policy,
     sampler: Option<Sampler>,
     token: Token,
@@ -307,6 +307,13 @@ fn merge(sample: &mut Sample, position: usize, mut retried: Sample) {
     }
     sample.driver = retried.driver;
     sample.problems.append(&mut retried.problems);
+}
+
+#[doc(hidden)]
+impl From<Settings> for Client {
+    fn from(settings: Settings) -> Self {
+        Self::new(settings)
+    }
 }
 
 impl Drop for Client {

@@ -9,6 +9,9 @@
 //! # Ok::<(), gpu_sampler_client::SettingError>(())
 //! ```
 //!
+//! A [`Client`] samples when asked. A [`Monitor`] runs one in the background, and keeps the
+//! [`Totals`] of each [`Job`] attached to it.
+//!
 //! Nothing here loads vendor code, prints, panics or changes the host's signal state. Changes of
 //! state go to the [`log`] crate.
 #![cfg_attr(
@@ -28,7 +31,10 @@
 mod client;
 mod error;
 mod fault;
+mod guarded;
+mod job;
 mod logbook;
+mod monitor;
 mod os;
 mod policy;
 mod procfs;
@@ -42,6 +48,8 @@ pub use fault::{Fault, FaultKind};
 pub use gpu_sampler_protocol::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
 };
+pub use job::{EnergyMethod, GpuTotals, Job, Members, Totals, Usage};
+pub use monitor::{Monitor, Reading};
 pub use settings::{Builder, SettingError, parse_duration};
 pub use status::{State, Status};
 

@@ -1,6 +1,9 @@
 //! What `/proc` says about a process.
 
-use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, time::Duration};
+
+use rustix::time::{ClockId, clock_gettime};
 
 /// Two fields of `/proc/PID/stat`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,4 +19,17 @@ pub fn stat(pid: u32) -> Option<Stat> {
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
     let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
     Some(Stat { parent: fields.nth(1)?.parse().ok()?, started: fields.nth(17)?.parse().ok()? })
+}
+
+/// Now, on the clock of [`Stat::started`].
+pub fn ticks_since_boot() -> u64 {
+    let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    (now.as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000 + 1
+}
+
+/// Whether this process sees every process of the machine, under the pid that the kernel uses.
+pub fn in_host_pid_namespace() -> bool {
+    /// `PROC_PID_INIT_INO`, which the kernel's ABI fixes.
+    const FIRST_NAMESPACE: u64 = 0xefff_fffc;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == FIRST_NAMESPACE)
 }

@@ -1,0 +1,124 @@
+//! Accounting for one job: who belongs to it, and what they used.
+
+mod energy;
+mod ledger;
+mod members;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod totals;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+pub use members::Members;
+pub use totals::{EnergyMethod, GpuTotals, Totals, Usage};
+
+use crate::guarded::Guarded;
+use crate::monitor::Shared;
+use crate::{Error, Sample};
+use ledger::Ledger;
+use members::Roster;
+
+/// How long a finished job waits for a last reading of the energy counters.
+const LAST_READING_WAIT: Duration = Duration::from_millis(200);
+
+/// A job that a [`Monitor`](crate::Monitor) accounts for. Dropping it detaches the job.
+pub struct Job {
+    account: Arc<Account>,
+    monitor: Arc<Shared>,
+}
+
+/// The part of a job that the background thread writes to.
+pub(crate) struct Account {
+    attached: Instant,
+    /// Only the background thread takes this, since it reads files under it.
+    roster: Guarded<Roster>,
+    ledger: Guarded<Ledger>,
+}
+
+impl Job {
+    pub(crate) fn attach(
+        monitor: Arc<Shared>,
+        members: Members,
+        standing: Option<&Error>,
+    ) -> io::Result<Self> {
+        let roster = Guarded::new(Roster::new(members)?);
+        let mut ledger = Ledger::default();
+        // A disabled monitor will not come by to say so.
+        if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing {
+            ledger.miss(Duration::ZERO, error.problem());
+        }
+        let account =
+            Arc::new(Account { attached: Instant::now(), roster, ledger: Guarded::new(ledger) });
+        monitor.tell(|board| {
+            board.jobs.retain(|job| job.strong_count() > 0);
+            board.jobs.push(Arc::downgrade(&account));
+            board.hurry = true;
+        });
+        Ok(Self { account, monitor })
+    }
+
+    /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
+    /// even if the job never uses them, and other GPUs' failures do not lower its coverage.
+    pub fn set_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
+        let uuids = uuids.into_iter().map(Into::into).collect();
+        if let Some(mut ledger) = self.account.ledger.lock() {
+            ledger.give(uuids);
+        }
+    }
+
+    /// The totals so far. Returns at once.
+    pub fn totals(&self) -> Totals {
+        let ledger = self.account.ledger.lock();
+        ledger.map(|ledger| ledger.totals(self.account.attached.elapsed())).unwrap_or_default()
+    }
+
+    /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
+    /// of the energy counters. Later calls return the same totals.
+    pub fn finish(&self) -> Totals {
+        let Account { attached, ledger, .. } = &*self.account;
+        if ledger.lock().is_some_and(|mut ledger| ledger.end(attached.elapsed())) {
+            self.monitor.tell(|board| board.hurry = true);
+            self.monitor
+                .wait(LAST_READING_WAIT, |_| ledger.lock().is_none_or(|ledger| ledger.is_sealed()));
+            if let Some(mut ledger) = ledger.lock() {
+                ledger.seal();
+            }
+        }
+        self.totals()
+    }
+}
+
+impl Account {
+    /// Books an attempt that `began` then and ended at `ticks` after boot. The next is `pace` away.
+    pub(crate) fn charge(
+        &self,
+        outcome: &Result<Sample, Error>,
+        began: Instant,
+        ticks: u64,
+        pace: Duration,
+    ) {
+        let owners = outcome
+            .as_ref()
+            .ok()
+            .and_then(|sample| Some(self.roster.lock()?.owners(sample, ticks)));
+        let Some(mut ledger) = self.ledger.lock() else { return };
+        let now = self.attached.elapsed();
+        match outcome {
+            Ok(sample) => ledger.add(now, sample, &owners.unwrap_or_default(), pace),
+            Err(error) => ledger.miss(now, error.problem()),
+        }
+        if ledger.ended.is_some_and(|end| began.saturating_duration_since(self.attached) >= end) {
+            ledger.seal();
+        }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Job").field(&self.totals()).finish()
+    }
+}

@@ -1,0 +1,77 @@
+//! What a job used. `docs/accounting.md` defines each figure; `None` means unknown.
+
+use crate::Problem;
+
+/// A job's totals.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The time since the job was attached, on a monotonic clock.
+    pub elapsed_seconds: f64,
+    /// The job as a whole. Memory, SM use and energy add up across its GPUs.
+    pub usage: Usage,
+    /// Each GPU that the job used or was given, by UUID.
+    pub gpus: Vec<GpuTotals>,
+    /// The job's SM use in percent, over at most 64 equal steps of time.
+    pub sm_timeline: Vec<Option<f64>>,
+    /// Why coverage is below 1 or a figure is unknown: the first of each kind, at most 32.
+    pub problems: Vec<Problem>,
+}
+
+/// A job's totals on one GPU.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct GpuTotals {
+    /// Which GPU. Slices count towards their parent.
+    pub uuid: String,
+    /// What the job used of it.
+    pub usage: Usage,
+    /// How its energy was measured.
+    pub energy_method: Option<EnergyMethod>,
+    /// Whether a process of the job was ever seen on it.
+    pub used: bool,
+    /// Whether other processes were seen on it too, so that the energy is not the job's alone.
+    pub shared: bool,
+}
+
+/// The figures that a job and each of its GPUs have alike.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The share of the elapsed time, from 0 to 1, in which the job's processes could be listed.
+    pub coverage: f64,
+    /// The most memory held at one moment.
+    pub memory_peak_bytes: Option<u64>,
+    /// Memory held, over the time that it was measured.
+    pub memory_mean_bytes: Option<u64>,
+    /// SM use, over the time that it was measured. One busy GPU is 100.
+    pub sm_mean_percent: Option<f64>,
+    /// SM use as seconds of one fully busy GPU.
+    pub sm_seconds: Option<f64>,
+    /// The time in which SM use was measured.
+    pub sm_measured_seconds: f64,
+    /// The part of that time with no SM use.
+    pub idle_seconds: Option<f64>,
+    /// The energy of the whole device or devices.
+    pub energy_joules: Option<f64>,
+}
+
+/// Where an energy figure comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EnergyMethod {
+    /// All of it from the GPU's energy counter.
+    Counter,
+    /// Some or all of it from the power draw at each sample.
+    Power,
+}
+
+impl EnergyMethod {
+    /// The name used in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Counter => "counter",
+            Self::Power => "power",
+        }
+    }
+}

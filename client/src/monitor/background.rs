@@ -1,0 +1,163 @@
+//! The thread that samples, and what it shares with the host.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, PoisonError, Weak};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::Reading;
+use super::blend::blend;
+use super::schedule::Schedule;
+use crate::guarded::Guarded;
+use crate::job::Account;
+use crate::{Client, Error, Sample, State, os, procfs};
+
+pub struct Shared {
+    pub board: Guarded<Board>,
+    changed: Condvar,
+    pub cancel: Arc<AtomicBool>,
+    interval: Duration,
+    wake: (Sender<()>, Receiver<()>),
+}
+
+#[derive(Default)]
+pub struct Board {
+    pub latest: Arc<Reading>,
+    pub jobs: Vec<Weak<Account>>,
+    /// The client, while no thread has it.
+    pub parked: Option<Client>,
+    pub running: bool,
+    pub rearm: bool,
+    pub hurry: bool,
+}
+
+impl Shared {
+    pub fn new(client: Client, interval: Duration) -> Self {
+        let cancel = client.cancel.clone();
+        let latest = Arc::new(Reading { status: client.status(), ..Reading::default() });
+        let board = Guarded::new(Board { latest, parked: Some(client), ..Board::default() });
+        Self {
+            board,
+            changed: Condvar::new(),
+            cancel,
+            interval,
+            wake: crossbeam_channel::bounded(1),
+        }
+    }
+
+    /// Changes the board, and has the thread look at it. Does nothing in a forked copy.
+    pub fn tell(&self, change: impl FnOnce(&mut Board)) {
+        if let Some(mut board) = self.board.lock().filter(|_| !self.board.is_forked_copy()) {
+            change(&mut board);
+            let _ = self.wake.0.try_send(());
+        }
+    }
+
+    /// Waits until `done` holds or the thread has ended, for at most `limit`.
+    pub fn wait(&self, limit: Duration, mut done: impl FnMut(&Board) -> bool) {
+        if let Some(board) = self.board.lock().filter(|_| !self.board.is_forked_copy()) {
+            let waiting = |board: &mut Board| board.running && !done(board);
+            drop(
+                self.changed
+                    .wait_timeout_while(board, limit, waiting)
+                    .unwrap_or_else(PoisonError::into_inner),
+            );
+        }
+    }
+
+    /// Starts the thread, unless it is running.
+    pub fn start(self: &Arc<Self>) -> io::Result<()> {
+        if self.board.lock().is_none_or(|mut board| mem::replace(&mut board.running, true)) {
+            return Ok(());
+        }
+        let shared = self.clone();
+        os::spawn_thread(move || shared.run())
+            .map(drop)
+            .inspect_err(|_| self.tell(|board| board.running = false))
+    }
+
+    fn run(&self) {
+        let Some(mut client) = self.board.lock().and_then(|mut board| board.parked.take()) else {
+            return;
+        };
+        let mut schedule = Schedule::new(self.interval);
+        let mut unpublished: Option<Sample> = None;
+        while self.sleep(&mut schedule, &mut client) {
+            let began = Instant::now();
+            let publish = schedule.begin(began);
+            let mut outcome = client.sample();
+            if self.cancel.load(Ordering::Relaxed) {
+                break;
+            }
+            self.charge_jobs(&outcome, began, schedule.pace);
+            if let (Some(earlier), Ok(sample)) = (unpublished.take(), &mut outcome) {
+                blend(&earlier, sample);
+            }
+            match outcome {
+                Ok(sample) if !publish => unpublished = Some(sample),
+                outcome => self.publish(outcome, &client),
+            }
+            if client.is_out_of_service() {
+                // Checked under the lock, so that a re-arm finds either the thread or the client.
+                if let Some(mut board) = self.board.lock().filter(|board| !board.rearm) {
+                    (board.parked, board.running) = (Some(client), false);
+                    return self.changed.notify_all();
+                }
+            }
+        }
+        drop(client);
+        self.tell(|board| board.running = false);
+        self.changed.notify_all();
+    }
+
+    /// Until the next sample is due. False if the monitor has been stopped.
+    fn sleep(&self, schedule: &mut Schedule, client: &mut Client) -> bool {
+        while !self.cancel.load(Ordering::Relaxed) {
+            let wishes =
+                self.board.lock().map(|mut b| (mem::take(&mut b.rearm), mem::take(&mut b.hurry)));
+            let (rearm, hurry) = wishes.unwrap_or_default();
+            if rearm {
+                client.rearm();
+            }
+            if rearm || hurry {
+                schedule.hurry();
+            }
+            if schedule.due().is_none_or(|due| self.wake.1.recv_deadline(due).is_err()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn charge_jobs(&self, outcome: &Result<Sample, Error>, began: Instant, pace: Duration) {
+        let ticks = procfs::ticks_since_boot();
+        let jobs = self.board.lock().map(|mut board| {
+            board.jobs.retain(|job| job.strong_count() > 0);
+            board.jobs.clone()
+        });
+        for job in jobs.iter().flatten().filter_map(Weak::upgrade) {
+            job.charge(outcome, began, ticks, pace);
+        }
+    }
+
+    fn publish(&self, outcome: Result<Sample, Error>, client: &Client) {
+        let (status, error) = (client.status(), outcome.as_ref().err().cloned());
+        let fresh = outcome.ok().map(|sample| (Arc::new(sample), Instant::now()));
+        let replaced = self.board.lock().map(|mut board| {
+            let sample = fresh.or_else(|| board.latest.sample.clone());
+            let reading = Reading { number: board.latest.number + 1, sample, error, status };
+            mem::replace(&mut board.latest, reading.into())
+        });
+        drop(replaced);
+        self.changed.notify_all();
+    }
+}
+
+impl Client {
+    /// Whether only a re-arm, or nothing at all, can bring another sample.
+    fn is_out_of_service(&self) -> bool {
+        self.settings.disable || self.status().state == State::Disabled
+    }
+}

@@ -1,0 +1,75 @@
+//! Sampling in the background, for hosts that must never wait for the driver.
+
+mod background;
+mod blend;
+mod reading;
+mod schedule;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{fmt, io, time::Duration};
+
+pub(crate) use background::Shared;
+pub use reading::Reading;
+
+use crate::{Client, Job, Members};
+
+/// A wait is cut short within 50 ms, and ending a sampler takes at most 0.9 s.
+const STOP_WAIT: Duration = Duration::from_secs(1);
+
+/// A [`Client`] on a thread of its own. No method waits for the driver unless it says so.
+///
+/// Dropping it ends the thread and the sampler, within a second even while the driver hangs.
+/// A forked copy of the host can read and drop it, and gets no new samples.
+pub struct Monitor {
+    shared: Arc<Shared>,
+}
+
+impl Monitor {
+    /// Starts sampling at the client's interval, and returns at once. Fails only if no thread
+    /// can be created.
+    pub fn start(client: Client) -> io::Result<Self> {
+        let interval = client.settings.interval;
+        let shared = Arc::new(Shared::new(client, interval));
+        shared.start()?;
+        Ok(Self { shared })
+    }
+
+    /// The latest reading, with no system call and no allocation.
+    pub fn latest(&self) -> Arc<Reading> {
+        self.shared.board.lock().map(|board| board.latest.clone()).unwrap_or_default()
+    }
+
+    /// Waits up to `limit` for a reading with a number above `seen`, and returns the latest.
+    /// A disabled client has no more to come, so then it returns at once.
+    pub fn wait(&self, seen: u64, limit: Duration) -> Arc<Reading> {
+        self.shared.wait(limit, |board| board.latest.number() > seen);
+        self.latest()
+    }
+
+    /// Starts accounting for a job. Any number of jobs share one sampler.
+    ///
+    /// Fails if a pid or the cgroup does not exist.
+    pub fn attach(&self, members: Members) -> io::Result<Job> {
+        Job::attach(self.shared.clone(), members, self.latest().error())
+    }
+
+    /// Forgets every strike, quarantine and wait, and resumes sampling.
+    pub fn rearm(&self) -> io::Result<()> {
+        self.shared.tell(|board| board.rearm = true);
+        if self.shared.board.is_forked_copy() { Ok(()) } else { self.shared.start() }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.shared.tell(|_| self.shared.cancel.store(true, Ordering::Relaxed));
+        self.shared.wait(STOP_WAIT, |_| false);
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Monitor").field(self.latest().status()).finish()
+    }
+}

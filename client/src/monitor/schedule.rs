@@ -1,0 +1,91 @@
+//! When the background thread samples next. Pure: every `now` is the caller's.
+
+use std::time::{Duration, Instant};
+
+use crate::settings::SHORTEST_INTERVAL;
+
+/// Well inside the 12 s of utilisation history that a driver keeps.
+const LONGEST_PERIOD: Duration = Duration::from_secs(8);
+
+pub struct Schedule {
+    /// The interval is this many periods.
+    steps: u32,
+    period: Duration,
+    /// The time between the last sample and the next: shorter than `period` after a hurry.
+    pub pace: Duration,
+    last_start: Option<Instant>,
+    last_published: Option<Instant>,
+}
+
+impl Schedule {
+    pub fn new(interval: Duration) -> Self {
+        let steps = interval.as_nanos().div_ceil(LONGEST_PERIOD.as_nanos()).max(1) as u32;
+        let period = interval / steps;
+        Self { steps, period, pace: period, last_start: None, last_published: None }
+    }
+
+    /// `None` means at once.
+    pub fn due(&self) -> Option<Instant> {
+        self.last_start.map(|start| start + self.pace)
+    }
+
+    /// Samples as soon as allowed, then slows down by doubling, so that short jobs are seen.
+    pub fn hurry(&mut self) {
+        self.pace = SHORTEST_INTERVAL;
+    }
+
+    /// A sample begins. Returns whether it ends an interval, and so is to be published.
+    pub fn begin(&mut self, now: Instant) -> bool {
+        // Keep to the grid unless we have fallen behind it.
+        let due = self.due().filter(|due| *due <= now && now - *due < SHORTEST_INTERVAL / 2);
+        let hurried = self.pace < self.period;
+        self.last_start = Some(due.unwrap_or(now));
+        self.pace = self.period.min(self.pace.saturating_mul(2));
+        let nearly_an_interval = self.period * self.steps - self.period / 2;
+        let publish = hurried
+            || self.steps == 1
+            || self.last_published.is_none_or(|published| now - published >= nearly_an_interval);
+        if publish {
+            self.last_published = Some(now);
+        }
+        publish
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The milliseconds at which samples are taken, and whether each is published.
+    fn first(count: usize, schedule: &mut Schedule) -> Vec<(u128, bool)> {
+        let start = schedule.last_start.unwrap_or_else(Instant::now);
+        let step = |_| {
+            let now = schedule.due().unwrap_or(start);
+            ((now - start).as_millis(), schedule.begin(now))
+        };
+        (0..count).map(step).collect()
+    }
+
+    #[test]
+    fn a_long_interval_is_sampled_within_the_drivers_history() {
+        let samples = first(6, &mut Schedule::new(Duration::from_secs(30)));
+        let expected = [
+            (0, true),
+            (7500, false),
+            (15000, false),
+            (22500, false),
+            (30000, true),
+            (37500, false),
+        ];
+        assert_eq!(samples, expected);
+    }
+
+    #[test]
+    fn a_hurry_doubles_back_to_the_interval() {
+        let mut schedule = Schedule::new(Duration::from_secs(1));
+        first(1, &mut schedule);
+        schedule.hurry();
+        let times: Vec<_> = first(6, &mut schedule).into_iter().map(|(time, _)| time).collect();
+        assert_eq!(times, [100, 300, 700, 1500, 2500, 3500]);
+    }
+}

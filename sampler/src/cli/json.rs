@@ -1,0 +1,139 @@
+//! The JSON of samples and job reports. Keys are only ever added; `docs/json.md` lists them.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use gpu_sampler_client::{
+    EnergyMethod, Gpu, GpuTotals, Problem, Process, Slice, Status, Totals, Usage,
+};
+use serde_json::{Value, json};
+
+use super::outcome::Outcome;
+
+const SCHEMA: u32 = 1;
+
+pub fn sample(outcome: &Outcome) -> Value {
+    let driver = outcome.sample.as_ref().map(|sample| sample.driver.clone()).unwrap_or_default();
+    let last_version =
+        outcome.status.last_fault.as_ref().and_then(|fault| fault.driver_version.clone());
+    json!({
+        "schema": SCHEMA,
+        "time": humantime::format_rfc3339_millis(outcome.time).to_string(),
+        "source": outcome.source().name(),
+        "driver": {
+            "version": driver.version.or(last_version),
+            "library": driver.library,
+            "process_record_bytes": driver.process_record_bytes,
+        },
+        "gpus": list(outcome.sample.as_ref().map(|sample| &sample.gpus), gpu),
+        "sampler": sampler(&outcome.status),
+        "problems": list(Some(&outcome.problems), problem),
+    })
+}
+
+pub fn report(ending: ExitStatus, totals: &Totals, status: &Status) -> Value {
+    let head = json!({
+        "schema": SCHEMA,
+        "source": status.source.name(),
+        "exit_code": ending.code(),
+        "signal": ending.signal(),
+        "elapsed_seconds": rounded(totals.elapsed_seconds),
+    });
+    let tail = json!({
+        "gpus": list(Some(&totals.gpus), gpu_totals),
+        "sampler": sampler(status),
+        "problems": list(Some(&totals.problems), problem),
+    });
+    joined([head, usage(&totals.usage), tail])
+}
+
+fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
+    items.map_or(Value::Null, |items| items.iter().map(each).collect())
+}
+
+fn joined<const N: usize>(objects: [Value; N]) -> Value {
+    let members = |object| if let Value::Object(members) = object { Some(members) } else { None };
+    Value::Object(objects.into_iter().filter_map(members).flatten().collect())
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+fn gpu(gpu: &Gpu) -> Value {
+    json!({
+        "uuid": gpu.uuid,
+        "index": gpu.index,
+        "minor": gpu.minor,
+        "name": gpu.name,
+        "pci_address": gpu.pci_address,
+        "status": gpu.status.name(),
+        "memory_total_bytes": gpu.memory_total_bytes,
+        "memory_used_bytes": gpu.memory_used_bytes,
+        "memory_unattributed_bytes": gpu.memory_unattributed_bytes(),
+        "utilization_percent": gpu.utilization_percent,
+        "power_milliwatts": gpu.power_milliwatts,
+        "energy_millijoules": gpu.energy_millijoules,
+        "window_milliseconds": Some(gpu.window_milliseconds).filter(|window| *window > 0),
+        "mig": list(gpu.mig.as_ref(), slice),
+        "processes": list(gpu.processes.as_ref(), process),
+    })
+}
+
+fn slice(slice: &Slice) -> Value {
+    json!({
+        "uuid": slice.uuid,
+        "memory_total_bytes": slice.memory_total_bytes,
+        "memory_used_bytes": slice.memory_used_bytes,
+        "utilization_percent": slice.utilization_percent,
+    })
+}
+
+fn process(process: &Process) -> Value {
+    json!({
+        "pid": process.pid,
+        "kinds": process.kinds.names().collect::<Vec<_>>(),
+        "memory_bytes": process.memory_bytes,
+        "sm_percent": process.sm_percent,
+        "mig_uuid": process.mig_uuid,
+    })
+}
+
+fn problem(problem: &Problem) -> Value {
+    json!({
+        "kind": problem.kind.name(),
+        "gpu": problem.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref()),
+        "gpu_index": problem.gpu.as_ref().map(|gpu| gpu.index),
+        "call": problem.call,
+        "message": problem.message,
+    })
+}
+
+fn sampler(status: &Status) -> Value {
+    json!({
+        "starts": status.starts,
+        "state": status.state.name(),
+        "strikes": status.strikes,
+        "stuck": status.stuck,
+        "confined": status.confined,
+    })
+}
+
+fn usage(usage: &Usage) -> Value {
+    json!({
+        "coverage": rounded(usage.coverage),
+        "memory_peak_bytes": usage.memory_peak_bytes,
+        "memory_mean_bytes": usage.memory_mean_bytes,
+        "sm_mean_percent": usage.sm_mean_percent.map(rounded),
+        "sm_seconds": usage.sm_seconds.map(rounded),
+        "sm_measured_seconds": rounded(usage.sm_measured_seconds),
+        "idle_seconds": usage.idle_seconds.map(rounded),
+        "energy_joules": usage.energy_joules.map(rounded),
+    })
+}
+
+fn gpu_totals(gpu: &GpuTotals) -> Value {
+    let method = gpu.energy_method.map(EnergyMethod::name);
+    let tail = json!({ "energy_method": method, "used": gpu.used, "shared": gpu.shared });
+    joined([json!({ "uuid": gpu.uuid }), usage(&gpu.usage), tail])
+}

@@ -1,0 +1,75 @@
+//! The command line.
+
+mod args;
+mod json;
+mod once;
+mod outcome;
+mod prometheus;
+mod replace;
+mod run;
+mod sink;
+mod table;
+mod units;
+mod watch;
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Problem, ProblemKind, Source, Status};
+use gpu_sampler_protocol::message::DriverChoice;
+use gpu_sampler_simulator::Scenario;
+
+use args::{Cli, Command};
+use outcome::{Exit, Outcome};
+
+pub fn main() -> ExitCode {
+    let cli = Cli::checked();
+    if cli.lists_scenarios() {
+        for (name, about) in gpu_sampler_simulator::builtins() {
+            let _ = writeln!(io::stdout(), "{name:17}{about}");
+        }
+        return ExitCode::SUCCESS;
+    }
+    let outcome = settings(&cli).and_then(|settings| match &cli.command {
+        None => once::main(settings, &cli.format, cli.in_process).map(ExitCode::from),
+        Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
+        Some(Command::Run(options)) => run::main(settings, options),
+    });
+    outcome.unwrap_or_else(|problem| {
+        complain(&problem);
+        if cli.format.json {
+            let mut status = Status::default();
+            if cli.driver.simulate.is_some() || problem.kind == ProblemKind::BadScenario {
+                status.source = Source::Simulated;
+            }
+            let _ = writeln!(
+                io::stdout(),
+                "{}",
+                json::sample(&Outcome::new(None, vec![problem], status))
+            );
+        }
+        Exit::Usage.into()
+    })
+}
+
+/// A scenario is read here too, so that a bad one is a usage error before anything starts.
+fn settings(cli: &Cli) -> Result<Settings, Problem> {
+    let settings = cli.builder().settings().map_err(usage)?;
+    if let DriverChoice::Simulated(name) = &settings.driver {
+        Scenario::open(OsStr::from_bytes(name).as_ref())
+            .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;
+    }
+    Ok(settings)
+}
+
+fn usage(why: impl std::fmt::Display) -> Problem {
+    Problem::new(ProblemKind::BadSetting, why)
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+fn complain(what: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "gpu-sampler: {what}");
+}

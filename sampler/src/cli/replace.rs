@@ -1,0 +1,59 @@
+//! A file that readers see whole or not at all.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use gpu_sampler_client::Problem;
+use tempfile::NamedTempFile;
+
+pub struct Replaceable {
+    path: PathBuf,
+}
+
+impl Replaceable {
+    /// Refuses now what could not be written later. Leaves an existing file as it is.
+    pub fn check(flag: &str, path: &Path) -> Result<Self, Problem> {
+        let checked = || {
+            // A link is written through, not replaced.
+            let file = Self { path: path.canonicalize().or_else(|_| std::path::absolute(path))? };
+            match fs::metadata(&file.path) {
+                Ok(existing) if existing.is_file() => {
+                    drop(fs::File::options().append(true).open(&file.path)?)
+                }
+                Ok(_) => return Err(io::Error::other("it is not a regular file")),
+                Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                    return Err(io::ErrorKind::IsADirectory.into());
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+            file.draft().map_err(|error| io::Error::from(error.kind()))?;
+            Ok(file)
+        };
+        checked().map_err(|error: io::Error| {
+            let error = if error.kind() == io::ErrorKind::NotFound { "no such folder".into() } else { error.to_string() };
+            super::usage(format!("{flag}: cannot write {path:?}: {error}. Name a file in a folder that you may write to"))
+        })
+    }
+
+    pub fn replace(&self, text: &str) -> io::Result<()> {
+        let mut draft = self.draft()?;
+        draft.write_all(text.as_bytes())?;
+        if let Ok(existing) = fs::metadata(&self.path) {
+            draft.as_file().set_permissions(existing.permissions())?;
+        }
+        draft.as_file().sync_data()?;
+        draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
+    }
+
+    /// Hidden, and without the file's ending, so that no collector picks it up.
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        tempfile::Builder::new()
+            .prefix(".gpu-sampler-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+    }
+}

@@ -1,0 +1,94 @@
+//! `run`: accounts for one command, like time(1). Whatever happens to sampling, the command runs.
+
+mod command;
+mod given;
+mod inherited;
+mod summary;
+
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{self, ExitCode, ExitStatus};
+use std::{env, time::Instant};
+
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, Status, Totals};
+
+pub use inherited::was_ignored;
+
+use super::args::Run;
+use super::replace::Replaceable;
+use super::{complain, json};
+
+pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
+    let report =
+        options.report.as_deref().map(|path| Replaceable::check("--report", path)).transpose()?;
+    let client = Client::from(settings);
+    let (began, unstarted) = (Instant::now(), client.status());
+    // The command goes first, so that sampling can neither delay it nor use up its last process.
+    let mut running = command::start(&options.command);
+    let accounting = Accounting::start(client);
+    let mut doubts = None;
+    let chore = || {
+        doubts = accounting.as_ref().map_or(Some(Vec::new()), Accounting::name_gpus);
+        doubts.is_some()
+    };
+    let ending = running.as_mut().map(|running| running.wait(chore)).unwrap_or_else(|error| {
+        complain(format!("cannot run {:?}: {error}", options.command[0]));
+        ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8)
+    });
+
+    let (totals, status) =
+        accounting.as_ref().map(|accounting| accounting.finish(doubts)).unwrap_or_else(|error| {
+            let mut totals = Totals::default();
+            totals.elapsed_seconds = began.elapsed().as_secs_f64();
+            totals
+                .problems
+                .push(Problem::new(ProblemKind::NoResources, format!("cannot sample: {error}")));
+            (totals, unstarted)
+        });
+    if let Some(report) = report {
+        let json = json::report(ending, &totals, &status);
+        if let Err(error) = report.replace(&format!("{json:#}\n")) {
+            complain(format!("cannot write the report: {error}. It is: {json}"));
+        }
+    }
+    if running.is_ok() {
+        let _ = write!(anstream::stderr(), "{}", summary::render(&totals, status.source));
+    }
+    drop(accounting);
+    if let Some(signal) = ending.signal() {
+        inherited::die_of(signal);
+    }
+    Ok(ExitCode::from(
+        ending.code().or(ending.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    ))
+}
+
+struct Accounting {
+    monitor: Monitor,
+    job: Job,
+}
+
+impl Accounting {
+    fn start(client: Client) -> io::Result<Self> {
+        let monitor = Monitor::start(client)?;
+        Ok(Self { job: monitor.attach(Members::Tree(process::id()))?, monitor })
+    }
+
+    /// Tells the job which GPUs it was given, once there is a sample to look them up in.
+    fn name_gpus(&self) -> Option<Vec<Problem>> {
+        let Some(list) = env::var_os("CUDA_VISIBLE_DEVICES") else { return Some(Vec::new()) };
+        let by_bus = env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
+        let (uuids, doubts) =
+            given::resolve(&list.to_string_lossy(), by_bus, self.monitor.latest().sample()?);
+        self.job.set_gpus(uuids);
+        Some(doubts)
+    }
+
+    fn finish(&self, doubts: Option<Vec<Problem>>) -> (Totals, Status) {
+        let doubts = doubts.or_else(|| self.name_gpus());
+        let mut totals = self.job.finish();
+        totals.problems.extend(doubts.into_iter().flatten());
+        (totals, self.monitor.latest().status().clone())
+    }
+}

@@ -1,0 +1,58 @@
+//! The few lines that `run` prints when its command has ended.
+
+use gpu_sampler_client::{GpuTotals, Source, Totals, Usage};
+
+use crate::cli::{table, units};
+
+const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+pub fn render(totals: &Totals, source: Source) -> String {
+    let label = if source == Source::Simulated { " (simulated: no figure is real)" } else { "" };
+    // Rounded down, so that 100% means all.
+    let measured = (totals.usage.coverage * 100.0).floor();
+    let mut text = format!(
+        "gpu-sampler: {}, {measured}% measured{label}\n",
+        units::seconds(totals.elapsed_seconds)
+    );
+    if !totals.gpus.is_empty() {
+        let headings = ["GPU", ">PEAK MEMORY", ">MEAN SM", ">IDLE", ">ENERGY", ""];
+        let each =
+            totals.gpus.iter().map(|gpu| row(units::short_uuid(&gpu.uuid), &gpu.usage, notes(gpu)));
+        let sum = (totals.gpus.len() > 1).then(|| row("all".into(), &totals.usage, String::new()));
+        text += &table::columns(&headings, each.chain(sum));
+    }
+    match totals.usage.sm_mean_percent {
+        Some(_) if totals.gpus.is_empty() => text += "No GPU was used in the time measured.\n",
+        Some(0.0) => text += "The GPUs sat idle for all the time measured.\n",
+        Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
+        None => {}
+    }
+    totals.problems.iter().fold(text, |text, problem| format!("{text}Problem: {problem}\n"))
+}
+
+fn notes(gpu: &GpuTotals) -> String {
+    let unused = (!gpu.used && gpu.usage.coverage > 0.0).then_some("not used");
+    unused.into_iter().chain(gpu.shared.then_some("shared")).collect::<Vec<_>>().join(", ")
+}
+
+fn row(name: String, usage: &Usage, notes: String) -> Vec<String> {
+    vec![
+        name,
+        units::bytes(usage.memory_peak_bytes),
+        units::percent(usage.sm_mean_percent),
+        units::or_unknown(usage.idle_seconds, units::seconds),
+        units::energy(usage.energy_joules),
+        notes,
+    ]
+}
+
+/// Full height is every GPU of the job fully busy. `_` is idle and `?` is unmeasured.
+fn sparkline(totals: &Totals) -> String {
+    let full = 100.0 * totals.gpus.len() as f64;
+    let bar = |step: &Option<f64>| match *step {
+        None => '?',
+        Some(0.0) => '_',
+        Some(percent) => LEVELS[((percent / full * 8.0) as usize).min(7)],
+    };
+    totals.sm_timeline.iter().map(bar).collect()
+}

@@ -1,0 +1,121 @@
+//! A sample as a table for people.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{CellAlignment, Table, presets};
+use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample, Source};
+use gpu_sampler_protocol::text;
+
+use super::outcome::Outcome;
+use super::units::{self, UNKNOWN, or_unknown};
+
+const HEADING: Style = Style::new().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default();
+
+/// With colour codes, which the caller strips where they are not wanted.
+pub fn render(outcome: &Outcome) -> String {
+    let version = outcome.sample.as_ref().and_then(|sample| sample.driver.version.as_deref());
+    let time = humantime::format_rfc3339_seconds(outcome.time);
+    let mut page = format!("Driver {}, {time}", version.unwrap_or(UNKNOWN));
+    if outcome.source() == Source::Simulated {
+        let _ = write!(page, ", {WARNING}simulated: no figure is real{WARNING:#}");
+    }
+    page += "\n";
+    if let Some(sample) = outcome.sample.as_ref().filter(|sample| !sample.gpus.is_empty()) {
+        page += &format!("\n{}\n{}", gpus(sample), processes(sample));
+    }
+    if !outcome.problems.is_empty() {
+        page += "\n";
+    }
+    for problem in &outcome.problems {
+        let _ = writeln!(page, "{WARNING}Problem:{WARNING:#} {problem}");
+    }
+    page
+}
+
+/// Aligned columns. A heading that starts with `>` is set to the right.
+pub fn columns(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(headings.iter().map(|h| h.trim_start_matches('>')));
+    table.add_rows(rows);
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    let line = |(number, line): (usize, String)| {
+        let style = if number == 0 { HEADING } else { Style::new() };
+        format!("{style}{}{style:#}\n", line.trim_end())
+    };
+    table.lines().enumerate().map(line).collect()
+}
+
+fn gpus(sample: &Sample) -> String {
+    let mut rows = Vec::new();
+    for gpu in &sample.gpus {
+        let name = match gpu.status {
+            GpuStatus::Ok => or_unknown(gpu.name.clone(), |name| name),
+            status => format!("({})", status.name().replace('_', " ")),
+        };
+        rows.push(vec![
+            gpu.index.to_string(),
+            or_unknown(gpu.uuid.as_deref(), units::short_uuid),
+            name,
+            units::bytes(gpu.memory_used_bytes),
+            units::bytes(gpu.memory_total_bytes),
+            units::percent(gpu.utilization_percent),
+            or_unknown(gpu.power_milliwatts, |milliwatts| {
+                format!("{} W", (milliwatts + 500) / 1000)
+            }),
+        ]);
+        rows.extend(gpu.mig.iter().flatten().map(|slice| {
+            vec![
+                String::new(),
+                units::short_uuid(&slice.uuid),
+                "slice".into(),
+                units::bytes(slice.memory_used_bytes),
+                units::bytes(slice.memory_total_bytes),
+                units::percent(slice.utilization_percent),
+                String::new(),
+            ]
+        }));
+    }
+    columns(&["GPU", "UUID", "NAME", ">MEMORY", ">OF", ">UTIL", ">POWER"], rows)
+}
+
+fn processes(sample: &Sample) -> String {
+    let row = |gpu: &Gpu, process: &Process| {
+        let slice = process.mig_uuid.as_deref().map(|uuid| format!(" {}", units::short_uuid(uuid)));
+        vec![
+            format!("{}{}", gpu.index, slice.unwrap_or_default()),
+            process.pid.to_string(),
+            name(process.pid),
+            process.kinds.names().collect::<Vec<_>>().join("+"),
+            units::bytes(process.memory_bytes),
+            units::percent(process.sm_percent),
+        ]
+    };
+    let rows_of = |gpu: &Gpu| match &gpu.processes {
+        Some(processes) => processes.iter().map(|process| row(gpu, process)).collect(),
+        None => vec![
+            [&gpu.index.to_string(), UNKNOWN, "(unknown)", UNKNOWN, UNKNOWN, UNKNOWN]
+                .map(String::from)
+                .to_vec(),
+        ],
+    };
+    let rows: Vec<_> = sample.gpus.iter().flat_map(rows_of).collect();
+    if rows.is_empty() {
+        return "No process is using a GPU.\n".into();
+    }
+    columns(&["GPU", ">PID", "PROCESS", "TYPE", ">MEMORY", ">SM"], rows)
+}
+
+/// A job chooses its own name, escape sequences and all.
+fn name(pid: u32) -> String {
+    let name = std::fs::read(format!("/proc/{pid}/comm")).ok();
+    or_unknown(name, |name| text::printable(name.strip_suffix(b"\n").unwrap_or(&name), 32))
+}

@@ -1,0 +1,19 @@
+//! The `gpu-sampler` program. It is a library only so that tests and fuzz targets can reach its
+//! parts, and has no stable API: programs use `gpu-sampler-client`.
+
+mod cli;
+mod nvml;
+mod serve;
+mod trail;
+
+#[doc(hidden)]
+pub use {nvml::records, serve::session};
+
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    // Before anything of the command line's is touched, so that serving does not carry its weight.
+    if std::env::args_os().skip(1).eq(["serve"]) {
+        serve::main();
+    }
+    cli::main()
+}

@@ -1,0 +1,268 @@
+//! Every call into the driver. It only ever sees scratch memory, and what a failed call left
+//! there is never read.
+#![allow(unsafe_code)]
+
+use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::{Problem, ProblemKind, limits, text};
+
+use super::failure::{Cause, Failure, Queried};
+use super::library::{Function, Table};
+use super::records::{FILL, MAX_RECORD_BYTES};
+use super::scratch::Scratch;
+use crate::trail::Trail;
+
+/// A handle that the driver gave out.
+#[derive(Clone, Copy)]
+pub struct Device(nvmlDevice_t);
+
+/// A set of GPM counters that the driver allocated.
+pub struct Counters(nvmlGpmSample_t);
+
+/// A function that fills in one value about a device.
+pub type Getter<T> = Function<unsafe extern "C" fn(nvmlDevice_t, *mut T) -> nvmlReturn_t>;
+type TextGetter = Function<unsafe extern "C" fn(nvmlDevice_t, *mut c_char, c_uint) -> nvmlReturn_t>;
+type Lister<R> = Function<unsafe extern "C" fn(nvmlDevice_t, *mut c_uint, *mut R) -> nvmlReturn_t>;
+pub type Row = nvmlProcessUtilizationSample_t;
+
+/// A list can grow between the call that sizes it and the next.
+const LIST_ATTEMPTS: usize = 8;
+/// Enough for the largest `nvmlGpmMetricsGet_t` so far, four times over.
+const GPM_REQUEST_BYTES: usize = 80_000;
+
+pub struct Calls {
+    pub table: &'static Table,
+    pub trail: &'static Trail,
+    out: Scratch,
+    /// For a call's second out-parameter.
+    side: Scratch,
+    /// Entries that the last lists needed, so that sizing calls are rare.
+    record_capacity: usize,
+    row_capacity: usize,
+}
+
+/// Calls `$function` with `$arguments`, noting it in the trail.
+macro_rules! invoke {
+    ($calls:expr, $function:expr $(, $argument:expr)*) => {{
+        let Function { name, pointer } = $function;
+        let _call = $calls.trail.calling(name);
+        // SAFETY: pointers lead into scratch memory at least as large as nvml.h demands, and
+        // handles came from this driver.
+        match pointer.map_or(NVML_ERROR_FUNCTION_NOT_FOUND, |f| unsafe { f($($argument),*) }) {
+            NVML_SUCCESS => Ok(()),
+            code => Err(Failure { call: name, cause: Cause::Code(code) }),
+        }
+    }};
+}
+
+fn read<T: Plain>(bytes: &[u8]) -> T {
+    assert!(bytes.len() >= size_of::<T>());
+    // SAFETY: the bytes are there, and any bytes make a `Plain` value.
+    unsafe { bytes.as_ptr().cast::<T>().read_unaligned() }
+}
+
+impl Calls {
+    pub fn new(table: Table, trail: &'static Trail) -> Result<Self, Problem> {
+        let scratch = || {
+            let failed = |error| format!("the sampler cannot map memory: {error}");
+            Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
+        };
+        let (table, out, side) = (Box::leak(Box::new(table)), scratch()?, scratch()?);
+        Ok(Self { table, trail, out, side, record_capacity: 32, row_capacity: 128 })
+    }
+
+    pub fn init(&mut self) -> Queried<()> {
+        match self.table.nvmlInit_v2.pointer {
+            Some(_) => invoke!(self, self.table.nvmlInit_v2),
+            None => invoke!(self, self.table.nvmlInitWithFlags, 0),
+        }
+    }
+
+    pub fn shutdown(&mut self) -> Queried<()> {
+        invoke!(self, self.table.nvmlShutdown)
+    }
+
+    pub fn driver_version(&mut self) -> Queried<String> {
+        let (function, out) = (self.table.nvmlSystemGetDriverVersion, self.text_buffer());
+        invoke!(self, function, out, NVML_DEVICE_UUID_V2_BUFFER_SIZE)?;
+        self.take_text(function.name)
+    }
+
+    pub fn count(&mut self) -> Queried<u32> {
+        let out = self.buffer();
+        invoke!(self, self.table.nvmlDeviceGetCount_v2, out).map(|()| self.take())
+    }
+
+    pub fn device(&mut self, index: u32) -> Queried<Device> {
+        let (function, out) = (self.table.nvmlDeviceGetHandleByIndex_v2, self.buffer());
+        invoke!(self, function, index, out)?;
+        self.take_handle(function.name).map(Device)
+    }
+
+    pub fn slice(&mut self, gpu: Device, index: u32) -> Queried<Device> {
+        let (function, out) = (self.table.nvmlDeviceGetMigDeviceHandleByIndex, self.buffer());
+        invoke!(self, function, gpu.0, index, out)?;
+        self.take_handle(function.name).map(Device)
+    }
+
+    /// A value that `accept` finds plausible.
+    pub fn get<T: Plain, U>(
+        &mut self,
+        function: Getter<T>,
+        device: Device,
+        accept: impl FnOnce(T) -> Option<U>,
+    ) -> Queried<U> {
+        self.get_versioned(function, device, None, accept)
+    }
+
+    /// The same for a struct that starts with its version.
+    pub fn get_versioned<T: Plain, U>(
+        &mut self,
+        function: Getter<T>,
+        device: Device,
+        version: Option<c_uint>,
+        accept: impl FnOnce(T) -> Option<U>,
+    ) -> Queried<U> {
+        let buffer = self.out.prepare(size_of::<T>());
+        version.inspect(|version| buffer[..4].copy_from_slice(&version.to_ne_bytes()));
+        let out = buffer.as_mut_ptr().cast();
+        invoke!(self, function, device.0, out)?;
+        accept(self.take()).ok_or_else(|| Failure::nonsense(function.name, "an impossible value"))
+    }
+
+    pub fn text(&mut self, function: TextGetter, device: Device) -> Queried<String> {
+        let out = self.text_buffer();
+        invoke!(self, function, device.0, out, NVML_DEVICE_UUID_V2_BUFFER_SIZE)?;
+        self.take_text(function.name)
+    }
+
+    pub fn mig_enabled(&mut self, gpu: Device) -> Queried<bool> {
+        let function = self.table.nvmlDeviceGetMigMode;
+        let (current, pending) = (self.buffer(), self.side.prepare(4).as_mut_ptr().cast());
+        invoke!(self, function, gpu.0, current, pending)?;
+        match self.take() {
+            NVML_DEVICE_MIG_DISABLE => Ok(false),
+            NVML_DEVICE_MIG_ENABLE => Ok(true),
+            _ => Err(Failure::nonsense(function.name, "an unknown mode")),
+        }
+    }
+
+    /// The raw buffer of a process list, and how many records the driver says it holds.
+    pub fn records<R>(&mut self, function: Lister<R>, device: Device) -> Queried<(&[u8], usize)> {
+        let mut capacity = self.record_capacity;
+        let count =
+            self.list(function.name, &mut capacity, MAX_RECORD_BYTES, |calls, out, count| {
+                invoke!(calls, function, device.0, count, out.cast())
+            })?;
+        self.record_capacity = capacity;
+        Ok((self.out.contents(capacity * MAX_RECORD_BYTES), count))
+    }
+
+    /// The utilisation rows newer than `since`, in microseconds of Unix time.
+    pub fn rows(&mut self, device: Device, since: u64) -> Queried<Vec<Row>> {
+        let (function, mut capacity) =
+            (self.table.nvmlDeviceGetProcessUtilization, self.row_capacity);
+        let count =
+            self.list(function.name, &mut capacity, size_of::<Row>(), |calls, out, count| {
+                invoke!(calls, function, device.0, out.cast(), count, since)
+            })?;
+        self.row_capacity = capacity;
+        let bytes = self.out.contents(capacity * size_of::<Row>());
+        Ok(bytes.chunks_exact(size_of::<Row>()).take(count).map(read).collect())
+    }
+
+    pub fn new_counters(&mut self) -> Queried<Counters> {
+        let (function, out) = (self.table.nvmlGpmSampleAlloc, self.buffer());
+        invoke!(self, function, out)?;
+        self.take_handle(function.name).map(Counters)
+    }
+
+    pub fn free_counters(&mut self, counters: Counters) -> Queried<()> {
+        invoke!(self, self.table.nvmlGpmSampleFree, counters.0)
+    }
+
+    pub fn read_counters(&mut self, gpu: Device, instance: u32, into: &Counters) -> Queried<()> {
+        invoke!(self, self.table.nvmlGpmMigSampleGet, gpu.0, instance, into.0)
+    }
+
+    /// The busy time between two readings, in percent.
+    pub fn busy_between(&mut self, first: &Counters, second: &Counters) -> Queried<u8> {
+        let function = self.table.nvmlGpmMetricsGet;
+        let wanted = NVML_GPM_METRIC_GRAPHICS_UTIL;
+        let request = nvmlGpmMetricsGet_t {
+            version: NVML_GPM_METRICS_GET_VERSION,
+            numMetrics: 1,
+            sample1: first.0,
+            sample2: second.0,
+            metrics: [nvmlGpmMetric_t { metricId: wanted, value: f64::NAN, ..Default::default() }],
+        };
+        let out = self.out.prepare(GPM_REQUEST_BYTES).as_mut_ptr().cast::<nvmlGpmMetricsGet_t>();
+        // SAFETY: the buffer is aligned, and larger than the request.
+        unsafe { out.write(request) };
+        invoke!(self, function, out)?;
+        let [metric] = read::<nvmlGpmMetricsGet_t>(self.out.contents(GPM_REQUEST_BYTES)).metrics;
+        match (metric.nvmlReturn, metric.value.round()) {
+            (NVML_SUCCESS, percent @ 0.0..=100.0) => Ok(percent as u8),
+            (NVML_SUCCESS, _) => Err(Failure::nonsense(function.name, "an impossible value")),
+            (code, _) => Err(Failure { call: function.name, cause: Cause::Code(code) }),
+        }
+    }
+
+    /// Repeats `fetch` with more capacity until the list fits, and returns its length.
+    fn list(
+        &mut self,
+        name: &'static str,
+        capacity: &mut usize,
+        entry_bytes: usize,
+        fetch: impl Fn(&Self, *mut u8, *mut c_uint) -> Queried<()>,
+    ) -> Queried<usize> {
+        for _ in 0..LIST_ATTEMPTS {
+            let out = self.out.prepare(*capacity * entry_bytes).as_mut_ptr();
+            let count = self.side.prepare(4);
+            count[..4].copy_from_slice(&(*capacity as c_uint).to_ne_bytes());
+            let count = count.as_mut_ptr().cast();
+            let outcome = fetch(self, out, count);
+            let count = read::<c_uint>(self.side.contents(4)) as usize;
+            match outcome {
+                Ok(()) if count <= *capacity => return Ok(count),
+                Err(failure) if !failure.is(NVML_ERROR_INSUFFICIENT_SIZE) => return Err(failure),
+                _ => *capacity = (count.max(*capacity) * 3 / 2).min(limits::PROCESSES),
+            }
+        }
+        let limit = limits::PROCESSES;
+        Err(Failure::nonsense(
+            name,
+            format!("a list that keeps growing or exceeds {limit} entries"),
+        ))
+    }
+
+    fn buffer<T>(&mut self) -> *mut T {
+        self.out.prepare(size_of::<T>()).as_mut_ptr().cast()
+    }
+
+    fn take<T: Plain>(&mut self) -> T {
+        read(self.out.contents(size_of::<T>()))
+    }
+
+    fn take_handle(&mut self, call: &'static str) -> Queried<*mut std::ffi::c_void> {
+        let handle: *mut std::ffi::c_void = self.take();
+        let untouched = handle.addr().to_ne_bytes() == [FILL; size_of::<usize>()];
+        if untouched { Err(Failure::nonsense(call, "no handle")) } else { Ok(handle) }
+    }
+
+    /// UUIDs are the longest of NVML's strings.
+    fn text_buffer(&mut self) -> *mut c_char {
+        self.buffer::<[u8; NVML_DEVICE_UUID_V2_BUFFER_SIZE as usize]>().cast()
+    }
+
+    fn take_text(&mut self, call: &'static str) -> Queried<String> {
+        let length = NVML_DEVICE_UUID_V2_BUFFER_SIZE as usize;
+        terminated(&self.out.contents(length)[..length])
+            .ok_or_else(|| Failure::nonsense(call, "empty or unterminated text"))
+    }
+}
+
+/// The C string at the start of `bytes`, made printable.
+pub fn terminated(bytes: &[u8]) -> Option<String> {
+    let text = std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_bytes();
+    (!text.is_empty()).then(|| text::printable(text, limits::NAME_BYTES))
+}

@@ -1,0 +1,168 @@
+//! The NVML binding. NVML's types stay in here; what leaves is the protocol's model.
+
+mod calls;
+mod failure;
+mod gpm;
+mod gpu;
+mod library;
+mod mig;
+mod processes;
+mod query;
+pub mod records;
+mod scratch;
+mod utilization;
+
+use gpu_sampler_protocol::message::DriverChoice;
+use gpu_sampler_protocol::{Driver, Gpu, GpuId, GpuStatus, Problem, Sample, limits};
+
+use crate::trail::Trail;
+use calls::Calls;
+use failure::{Failure, Queried};
+use gpu::Known;
+use query::Query;
+
+/// An initialised driver.
+pub struct Nvml {
+    calls: Calls,
+    driver: Driver,
+    /// By index. Emptied when the number of GPUs changes.
+    slots: Vec<Slot>,
+}
+
+#[derive(Default)]
+struct Slot {
+    known: Option<Known>,
+    /// What was last known of a GPU that has stopped answering.
+    labels: Gpu,
+}
+
+impl Nvml {
+    /// Loads and initialises a driver, noting each step in `trail`.
+    pub fn start(choice: &DriverChoice, trail: &'static Trail) -> Result<Self, Problem> {
+        let library = library::load(choice, trail)?;
+        let mut calls = Calls::new(library.table, trail)?;
+        calls.init().map_err(|failure| failure.fatal())?;
+        let mut driver = Driver::default();
+        (driver.version, driver.library) = (calls.driver_version().ok(), library.name);
+        trail.set_driver_version(driver.version.as_deref());
+        Ok(Self { calls, driver, slots: Vec::new() })
+    }
+
+    /// Lets go of the GPUs. Some drivers wedge if a process leaves without this.
+    pub fn stop(mut self) {
+        let _ = self.calls.shutdown();
+    }
+
+    /// Every GPU. Those in `avoid` are listed as quarantined, and the driver is not asked about
+    /// them unless their index has changed.
+    pub fn sample_except(&mut self, avoid: &[GpuId]) -> Result<Sample, Problem> {
+        let mut sample = self.begin()?;
+        let (mut avoided, others): (Vec<u32>, Vec<u32>) = (0..self.slots.len() as u32)
+            .partition(|index| avoid.iter().any(|gpu| gpu.index == *index));
+        for index in others {
+            self.visit(index, avoid, &mut sample);
+        }
+        while let Some(index) = avoided.pop() {
+            let uuid = avoid.iter().find(|gpu| gpu.index == index).and_then(|gpu| gpu.uuid.clone());
+            if uuid.is_some() && sample.gpus.iter().any(|gpu| gpu.uuid == uuid) {
+                // The GPU to avoid turned up elsewhere, so this index is another's.
+                self.visit(index, avoid, &mut sample);
+            } else {
+                let mut gpu = Gpu::default();
+                (gpu.index, gpu.uuid, gpu.status) = (index, uuid, GpuStatus::Quarantined);
+                sample.gpus.push(gpu);
+            }
+        }
+        sample.gpus.sort_by_key(|gpu| gpu.index);
+        Ok(self.finish(sample))
+    }
+
+    /// The GPU at `index`, or none if there is no such GPU.
+    pub fn sample_one(&mut self, index: u32) -> Result<Sample, Problem> {
+        let mut sample = self.begin()?;
+        if (index as usize) < self.slots.len() {
+            self.visit(index, &[], &mut sample);
+        }
+        Ok(self.finish(sample))
+    }
+
+    fn begin(&mut self) -> Result<Sample, Problem> {
+        let count = self.calls.count().map_err(|failure| failure.fatal())?;
+        if count as usize > limits::GPUS {
+            let what = format!("{count} GPUs, and the limit is {}", limits::GPUS);
+            return Err(
+                Failure::nonsense(self.calls.table.nvmlDeviceGetCount_v2.name, what).fatal()
+            );
+        }
+        if count as usize != self.slots.len() {
+            (0..self.slots.len()).for_each(|index| self.forget(index));
+            self.slots = (0..count).map(|_| Slot::default()).collect();
+        }
+        self.calls.trail.begin_sample(count);
+        Ok(Sample::default())
+    }
+
+    fn finish(&self, mut sample: Sample) -> Sample {
+        (sample.source, sample.driver) = (self.calls.trail.source(), self.driver.clone());
+        sample.problems.truncate(limits::PROBLEMS);
+        sample
+    }
+
+    /// Adds one GPU to `sample`, whether it answers or not.
+    fn visit(&mut self, index: u32, avoid: &[GpuId], sample: &mut Sample) {
+        let gpu = self.ask(index, avoid, sample).unwrap_or_else(|failure| {
+            self.forget(index as usize);
+            let mut gpu = self.slots[index as usize].labels.clone();
+            (gpu.index, gpu.status) = (index, failure.status());
+            gpu.uuid
+                .take_if(|uuid| sample.gpus.iter().any(|seen| seen.uuid.as_ref() == Some(uuid)));
+            sample
+                .problems
+                .push(failure.problem(format!("GPU {index} cannot be read")).on(gpu.id()));
+            gpu
+        });
+        self.calls.trail.leave_gpu(gpu.status == GpuStatus::Ok);
+        sample.gpus.push(gpu);
+    }
+
+    fn ask(&mut self, index: u32, avoid: &[GpuId], sample: &mut Sample) -> Queried<Gpu> {
+        let (slot, calls) = (&mut self.slots[index as usize], &mut self.calls);
+        let known = match &mut slot.known {
+            Some(known) => known,
+            empty => {
+                calls.trail.enter_gpu(&GpuId { index, uuid: slot.labels.uuid.clone() });
+                empty.insert(Known::identify(calls, index)?)
+            }
+        };
+        let id = known.labels.id();
+        if sample.gpus.iter().any(|seen| seen.uuid == id.uuid) {
+            return Err(Failure::nonsense(
+                calls.table.nvmlDeviceGetUUID.name,
+                "another GPU's UUID",
+            ));
+        }
+        if avoid.iter().any(|gpu| gpu.uuid == id.uuid) {
+            let mut gpu = known.labels.clone();
+            gpu.status = GpuStatus::Quarantined;
+            return Ok(gpu);
+        }
+        calls.trail.enter_gpu(&id);
+        let record_bytes = &mut self.driver.process_record_bytes;
+        let mut query = Query { calls, gpu: id, problems: Vec::new(), record_bytes };
+        let gpu = known.sample(&mut query)?;
+        sample.problems.append(&mut query.problems);
+        Ok(gpu)
+    }
+
+    /// Drops a GPU's handle, so that it is looked up again.
+    fn forget(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        if let Some(mut known) = slot.known.take() {
+            known.gpm.forget(&mut self.calls, |_| true);
+            // A GPU that fails before it is labelled again keeps the labels that it had.
+            if known.labels.name.is_some() || known.labels.uuid != slot.labels.uuid {
+                slot.labels = known.labels;
+            }
+        }
+    }
+}

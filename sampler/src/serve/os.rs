@@ -1,0 +1,108 @@
+//! The system calls of `serve` that have no safe wrapper. All assume a single thread.
+#![allow(unsafe_code)]
+
+use std::os::fd::AsRawFd;
+use std::{fs, io, ptr};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::Pid;
+
+use crate::trail::Trail;
+
+/// What a scheduler or a terminal may send to everything in a job. None is meant for us.
+/// SIGTERM asks the keeper for an orderly stop, and it installs a handler for that.
+const IGNORED: [i32; 14] = {
+    use libc::*;
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGPIPE, SIGALRM, SIGTERM, SIGTSTP, SIGTTIN,
+        SIGTTOU, SIGXCPU, SIGIO, SIGPWR,
+    ]
+};
+
+/// Forgets the host's mask and dispositions, which survive `exec`.
+pub fn reset_signals() {
+    // SAFETY: no handler is installed, and the set is initialised before it is used.
+    unsafe {
+        for signal in 1..=libc::SIGRTMAX() {
+            let ignored = IGNORED.contains(&signal) || signal >= libc::SIGRTMIN();
+            libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL });
+        }
+        let mut none = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut());
+    }
+}
+
+/// Closes everything above 2. Must run before this process opens anything.
+pub fn close_inherited_descriptors() {
+    // SAFETY: no Rust value owns any of these descriptors yet.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
+        return;
+    }
+    // Kernels before 5.9.
+    let open: Vec<i32> = match fs::read_dir("/proc/self/fd") {
+        Ok(entries) => entries.filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok()).collect(),
+        Err(_) => (0..1 << 16).collect(),
+    };
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: as above; the listing's own descriptor is closed already.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Closes the worker's copy of a descriptor that the keeper's stack frame owns.
+pub fn close_in_child(descriptor: &impl AsRawFd) {
+    // SAFETY: the worker leaves by `_exit`, and never returns to the frame that would use it.
+    unsafe { libc::close(descriptor.as_raw_fd()) };
+}
+
+/// A trail that stays shared across `fork`.
+pub fn shared_trail() -> io::Result<&'static Trail> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the mapping is fresh, aligned, large enough and never unmapped.
+    unsafe {
+        let trail =
+            mm::mmap_anonymous(ptr::null_mut(), size_of::<Trail>(), access, MapFlags::SHARED)?;
+        trail.cast::<Trail>().write(Trail::default());
+        Ok(&*trail.cast())
+    }
+}
+
+pub enum Side {
+    Parent(Pid),
+    Child,
+}
+
+pub fn fork() -> io::Result<Side> {
+    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid).map_or(Side::Child, Side::Parent)),
+    }
+}
+
+/// Makes the driver's `printf` reach the keeper before a crash can lose it.
+pub fn unbuffer_c_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: libc initialises `stdout`, and nothing has been written to it.
+    unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IONBF, 0) };
+}
+
+/// The most memory that this process has had resident.
+pub fn peak_resident_bytes() -> u64 {
+    // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    usage.ru_maxrss as u64 * 1024
+}
+
+/// Ends the process without running the driver's destructors.
+pub fn leave(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}

@@ -1,0 +1,108 @@
+//! The worker's side of the conversation, over any reader and writer.
+
+use std::io::{self, Read, Write};
+
+use gpu_sampler_protocol::handshake::{self, Greeting};
+use gpu_sampler_protocol::message::{Answer, Command, Reply, Request};
+use gpu_sampler_protocol::{Problem, ProblemKind, frame};
+
+use super::wear::Wear;
+use crate::nvml::Nvml;
+use crate::trail::Trail;
+
+/// Runs the driver's start-up, and tells whether the process is confined afterwards.
+pub type Confine = fn(start: &mut dyn FnMut()) -> bool;
+
+/// Answers requests until they end, then shuts the driver down.
+pub fn serve(
+    mut requests: impl Read,
+    mut replies: impl Write,
+    trail: &'static Trail,
+    confine: Confine,
+) -> io::Result<()> {
+    let mut greeting = [0; handshake::LENGTH];
+    if !fill(&mut requests, &mut greeting)? {
+        return Ok(());
+    }
+    let client = Greeting::decode(&greeting).map_err(io::Error::other)?;
+    replies.write_all(&Greeting::OURS.encode())?;
+    if Greeting::OURS.common(client).is_none() {
+        return Ok(());
+    }
+    let mut session =
+        Session { trail, confine, driver: None, started: false, wear: Wear::default() };
+    let outcome = session.answer_all(requests, replies);
+    if let Some(driver) = session.driver {
+        driver.stop();
+    }
+    outcome
+}
+
+struct Session {
+    trail: &'static Trail,
+    confine: Confine,
+    driver: Option<Nvml>,
+    started: bool,
+    wear: Wear,
+}
+
+impl Session {
+    fn answer_all(&mut self, mut requests: impl Read, mut replies: impl Write) -> io::Result<()> {
+        while let Some(Request { number, command }) = read_request(&mut requests)? {
+            let reply = Reply { number, answer: self.answer(command)? };
+            let frame = frame::encode(&reply).or_else(|error| {
+                let problem = Problem::new(ProblemKind::DriverError, error);
+                frame::encode(&Reply { number, answer: self.unavailable(problem) })
+            });
+            replies.write_all(&frame.map_err(io::Error::other)?)?;
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, command: Command) -> io::Result<Answer> {
+        let sample = match (command, &mut self.driver) {
+            (Command::Start(choice), _) if !self.started => {
+                self.started = true;
+                let mut outcome = Ok(());
+                let confined = (self.confine)(&mut || {
+                    outcome = Nvml::start(&choice, self.trail).map(|nvml| self.driver = Some(nvml));
+                });
+                let started = Answer::Started { source: self.trail.source(), confined };
+                return Ok(outcome.map_or_else(|problem| self.unavailable(problem), |()| started));
+            }
+            (Command::SampleExcept(avoid), Some(driver)) => driver.sample_except(&avoid),
+            (Command::SampleOne(index), Some(driver)) => driver.sample_one(index),
+            _ => return Err(io::Error::other("a command came out of turn")),
+        };
+        Ok(match sample {
+            Ok(sample) => Answer::Sample { sample, worn_out: self.wear.is_excessive() },
+            Err(problem) => self.unavailable(problem),
+        })
+    }
+
+    fn unavailable(&self, problem: Problem) -> Answer {
+        Answer::Unavailable { source: self.trail.source(), problem }
+    }
+}
+
+fn read_request(requests: &mut impl Read) -> io::Result<Option<Request>> {
+    let mut bytes = Vec::new();
+    loop {
+        let (have, missing) = (bytes.len(), frame::missing(&bytes).map_err(io::Error::other)?);
+        if missing == 0 {
+            return frame::decode(&bytes).map(Some).map_err(io::Error::other);
+        }
+        bytes.resize(have + missing, 0);
+        if !fill(requests, &mut bytes[have..])? {
+            return Ok(None);
+        }
+    }
+}
+
+/// False at the end of the input.
+fn fill(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<bool> {
+    match input.read_exact(buffer) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}

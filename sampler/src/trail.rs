@@ -1,0 +1,106 @@
+//! What the worker is doing, kept in memory that its keeper can still read after it has died.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+use gpu_sampler_protocol::message::Report;
+use gpu_sampler_protocol::{GpuId, Source, Validate, limits, text};
+
+/// Only plain integers, so that nothing the driver scribbles here can hurt a reader.
+#[derive(Default)]
+pub struct Trail {
+    simulated: AtomicU8,
+    driver_version: Note,
+    call: Note,
+    /// The index plus one, or 0 outside a GPU's query.
+    gpu: AtomicU32,
+    gpu_uuid: Note,
+    gpu_count: AtomicU32,
+    another_answered: AtomicU8,
+}
+
+/// Clears the call when dropped.
+pub struct Call<'a>(&'a Trail);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.call.set(None);
+    }
+}
+
+impl Trail {
+    #[must_use]
+    pub fn calling(&self, name: &str) -> Call<'_> {
+        self.call.set(Some(name));
+        Call(self)
+    }
+
+    pub fn set_source(&self, source: Source) {
+        self.simulated.store((source == Source::Simulated).into(), Relaxed);
+    }
+
+    pub fn source(&self) -> Source {
+        if self.simulated.load(Relaxed) == 1 { Source::Simulated } else { Source::Nvml }
+    }
+
+    pub fn set_driver_version(&self, version: Option<&str>) {
+        self.driver_version.set(version);
+    }
+
+    pub fn begin_sample(&self, gpu_count: u32) {
+        self.gpu_count.store(gpu_count, Relaxed);
+        self.another_answered.store(0, Relaxed);
+    }
+
+    pub fn enter_gpu(&self, gpu: &GpuId) {
+        self.gpu_uuid.set(gpu.uuid.as_deref());
+        self.gpu.store(gpu.index + 1, Relaxed);
+    }
+
+    pub fn leave_gpu(&self, answered: bool) {
+        self.gpu.store(0, Relaxed);
+        self.another_answered.fetch_or(answered.into(), Relaxed);
+    }
+
+    /// A report of everything but the ending and the output.
+    pub fn read(&self) -> Report {
+        let index = self.gpu.load(Relaxed).checked_sub(1);
+        let gpu = index.map(|index| GpuId { index, uuid: self.gpu_uuid.get() });
+        Report {
+            source: self.source(),
+            driver_version: self.driver_version.get(),
+            call: self.call.get(),
+            gpu: gpu.filter(|gpu| gpu.validate().is_ok()),
+            gpu_count: self.gpu_count.load(Relaxed),
+            another_answered: self.another_answered.load(Relaxed) == 1,
+            ..Report::default()
+        }
+    }
+}
+
+/// A short text. The length is written last, so that a half-written one reads as none.
+struct Note {
+    length: AtomicU8,
+    bytes: [AtomicU8; 96],
+}
+
+impl Default for Note {
+    fn default() -> Self {
+        Self { length: AtomicU8::new(0), bytes: std::array::from_fn(|_| AtomicU8::new(0)) }
+    }
+}
+
+impl Note {
+    fn set(&self, text: Option<&str>) {
+        self.length.store(0, Release);
+        let text = text.unwrap_or_default();
+        self.bytes.iter().zip(text.bytes()).for_each(|(cell, byte)| cell.store(byte, Relaxed));
+        self.length.store(text.len().min(self.bytes.len()) as u8, Release);
+    }
+
+    fn get(&self) -> Option<String> {
+        let cells = self.bytes.iter().take(self.length.load(Acquire).into());
+        let bytes: Vec<u8> = cells.map(|cell| cell.load(Relaxed)).collect();
+        (!bytes.is_empty()).then(|| text::printable(&bytes, limits::NAME_BYTES))
+    }
+}
