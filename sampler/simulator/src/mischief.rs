@@ -32,7 +32,7 @@ pub fn perform(action: &Action, call: &str) {
         Action::Abort => std::process::abort(),
         Action::OverflowStack => drop(black_box(descend(0))),
         Action::Spin => loop {
-            std::hint::spin_loop();
+            thread::yield_now();
         },
         // SAFETY: none. Breaking this process is the purpose, and the scenario asked for it.
         _ => unsafe { damage(action) },

@@ -1,0 +1,1 @@
+//! Tests with real processes, pipes and libraries. Only the driver is simulated.
