@@ -1,4 +1,4 @@
-//! Lists that are refused by their length prefix, before anything is allocated for them.
+//! Lists for which no more than their limit is ever allocated, whatever their length prefix says.
 
 use std::{fmt, marker::PhantomData};
 
@@ -22,13 +22,12 @@ impl<'de, T: Deserialize<'de>, const MAX: usize> Visitor<'de> for Items<T, MAX> 
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Vec<T>, A::Error> {
-        // postcard gives no hint when the length exceeds the bytes that are left.
-        let length = sequence.size_hint().unwrap_or(usize::MAX);
-        if length > MAX {
-            return Err(A::Error::invalid_length(length, &self));
-        }
-        let mut items = Vec::with_capacity(length);
+        let announced = sequence.size_hint().unwrap_or(0);
+        let mut items = Vec::with_capacity(announced.min(MAX));
         while let Some(item) = sequence.next_element()? {
+            if items.len() == MAX {
+                return Err(A::Error::invalid_length(MAX + 1, &self));
+            }
             items.push(item);
         }
         Ok(items)

@@ -1,1 +1,279 @@
+//! The fold, on a clock of its own.
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::members::{Owner, Owners};
+use super::*;
+use crate::{Gpu, GpuStatus, Problem, ProblemKind, Process};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Pids below 100 are the job's. Each process is a pid, its memory and its SM use.
+fn gpu(index: u32, processes: &[(u32, Option<u64>, Option<u8>)]) -> Gpu {
+    let process = |&(pid, memory_bytes, sm_percent): &(u32, _, _)| {
+        let mut process = Process::default();
+        (process.pid, process.memory_bytes, process.sm_percent) = (pid, memory_bytes, sm_percent);
+        process
+    };
+    let mut gpu = Gpu::default();
+    (gpu.index, gpu.uuid, gpu.window_milliseconds) = (index, Some(format!("GPU-{index}")), 1000);
+    gpu.processes = Some(processes.iter().map(process).collect());
+    gpu
+}
+
+fn busy(index: u32, memory: u64, sm: u8) -> Gpu {
+    gpu(index, &[(1, Some(memory), Some(sm))])
+}
+
+fn lost(index: u32) -> Gpu {
+    let mut gpu = gpu(index, &[]);
+    (gpu.status, gpu.processes, gpu.window_milliseconds) = (GpuStatus::Lost, None, 0);
+    gpu
+}
+
+fn metered(joules: Option<u64>, watts: Option<u32>) -> Vec<Gpu> {
+    let mut gpu = busy(0, 1, 1);
+    (gpu.energy_millijoules, gpu.power_milliwatts) =
+        (joules.map(|j| j * 1000), watts.map(|w| w * 1000));
+    vec![gpu]
+}
+
+#[derive(Default)]
+struct Run {
+    ledger: Ledger,
+    now: Duration,
+}
+
+impl Run {
+    /// One sample a second.
+    fn of(samples: impl IntoIterator<Item = Vec<Gpu>>) -> Self {
+        samples.into_iter().fold(Self::default(), |mut run, gpus| {
+            run.sample(SECOND, gpus);
+            run
+        })
+    }
+
+    fn sample(&mut self, after: Duration, gpus: Vec<Gpu>) {
+        let pids =
+            gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten()).map(|process| process.pid);
+        let owners: Owners =
+            pids.map(|pid| (pid, if pid < 100 { Owner::Job } else { Owner::Stranger })).collect();
+        let mut sample = Sample::default();
+        (sample.gpus, self.now) = (gpus, self.now + after);
+        self.ledger.add(self.now, &sample, &owners, SECOND);
+    }
+
+    fn crash(&mut self, after: Duration) {
+        self.now += after;
+        self.ledger.miss(self.now, Problem::new(ProblemKind::Crash, "crash"));
+    }
+
+    fn totals(&self) -> Totals {
+        self.ledger.totals(self.now)
+    }
+}
+
+#[test]
+fn the_peak_is_the_peak_of_the_sum_and_use_adds_across_gpus() {
+    let totals =
+        Run::of([vec![busy(0, 10, 100), busy(1, 1, 0)], vec![busy(0, 2, 50), busy(1, 7, 50)]])
+            .totals();
+    let peaks: Vec<_> = totals.gpus.iter().map(|gpu| gpu.usage.memory_peak_bytes).collect();
+    assert_eq!((totals.usage.memory_peak_bytes, peaks), (Some(11), vec![Some(10), Some(7)]));
+    assert_eq!(
+        (totals.usage.memory_mean_bytes, totals.usage.sm_mean_percent),
+        (Some(10), Some(100.0))
+    );
+    assert_eq!(
+        (totals.usage.coverage, totals.usage.idle_seconds, totals.gpus[1].usage.idle_seconds),
+        (1.0, Some(0.0), Some(1.0))
+    );
+    assert_eq!(totals.problems, []);
+}
+
+#[test]
+fn means_are_weighted_by_time() {
+    let mut run = Run::of([vec![busy(0, 8, 100)]]);
+    let mut quiet = busy(0, 4, 0);
+    quiet.window_milliseconds = 3000;
+    run.sample(3 * SECOND, vec![quiet]);
+    let usage = run.totals().usage;
+    assert_eq!(
+        (usage.memory_mean_bytes, usage.sm_mean_percent, usage.sm_seconds),
+        (Some(5), Some(25.0), Some(1.0))
+    );
+}
+
+#[test]
+fn a_gap_lowers_coverage_and_never_becomes_zeros() {
+    let mut run = Run::of(vec![vec![busy(0, 8, 80)]; 5]);
+    run.crash(5 * SECOND);
+    let Totals { usage, problems, sm_timeline, .. } = run.totals();
+    assert_eq!(
+        (usage.coverage, usage.sm_mean_percent, usage.memory_mean_bytes),
+        (0.5, Some(80.0), Some(8))
+    );
+    assert_eq!((usage.idle_seconds, problems[0].kind), (Some(0.0), ProblemKind::Crash));
+    assert_eq!(sm_timeline, [[Some(80.0); 20], [None; 20]].concat());
+}
+
+#[test]
+fn a_sample_speaks_only_for_its_window_and_until_the_next_is_due() {
+    let mut run = Run::default();
+    run.sample(10 * SECOND, vec![busy(0, 8, 80)]);
+    assert_eq!(
+        (run.totals().usage.coverage, run.totals().problems[0].kind),
+        (0.1, ProblemKind::Gap)
+    );
+    run.ledger.end(100 * SECOND);
+    assert_eq!(run.totals().usage.sm_measured_seconds, 2.25);
+}
+
+#[test]
+fn the_sample_after_the_end_adds_energy_and_no_idle_time() {
+    let mut run = Run::of([metered(Some(100), None)]);
+    run.ledger.end(2 * SECOND);
+    let mut gone = metered(Some(130), None);
+    gone[0].processes = Some(vec![]);
+    run.sample(SECOND, gone);
+    let usage = run.totals().usage;
+    assert_eq!(
+        (usage.coverage, usage.idle_seconds, usage.energy_joules),
+        (1.0, Some(0.0), Some(30.0))
+    );
+}
+
+#[test]
+fn a_job_that_was_never_sampled_has_no_figures() {
+    let mut run = Run::default();
+    run.crash(SECOND);
+    assert_eq!(run.totals().usage, Usage::default());
+    assert_eq!(Run::of([vec![lost(0)]]).totals().usage, Usage::default());
+}
+
+#[test]
+fn a_lost_or_unlisted_gpu_keeps_its_totals_and_halves_later_coverage() {
+    for later in [vec![busy(0, 1, 40), lost(1)], vec![busy(0, 1, 40)]] {
+        let totals = Run::of([vec![busy(0, 1, 40), busy(1, 2, 60)], later]).totals();
+        let second = totals.gpus[1].usage;
+        assert_eq!((totals.usage.coverage, totals.usage.sm_mean_percent), (0.75, Some(100.0)));
+        assert_eq!(
+            (second.coverage, second.memory_peak_bytes, second.sm_mean_percent),
+            (0.5, Some(2), Some(60.0))
+        );
+        assert!(!totals.problems.is_empty());
+    }
+}
+
+#[test]
+fn another_gpus_failure_counts_only_while_it_could_be_the_jobs() {
+    let mut run = Run::of([vec![busy(0, 1, 40), lost(1)]]);
+    assert_eq!(run.totals().usage.coverage, 0.5);
+    run.ledger.give(vec!["GPU-0".into()]);
+    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
+    assert_eq!(run.totals().usage.coverage, 0.75);
+}
+
+#[test]
+fn unknown_figures_stay_unknown_whatever_was_measured_before_the_job_began() {
+    let usage = Run::of([vec![gpu(0, &[])], vec![gpu(0, &[(1, None, None)])]]).totals().usage;
+    assert_eq!(usage, Usage { coverage: 1.0, ..Usage::default() });
+    let usage =
+        Run::of([vec![gpu(0, &[(1, None, Some(70)), (2, Some(5), Some(70))])]]).totals().usage;
+    assert_eq!(
+        (usage.memory_peak_bytes, usage.memory_mean_bytes, usage.sm_mean_percent),
+        (Some(5), None, Some(100.0))
+    );
+}
+
+#[test]
+fn energy_survives_resets_glitches_and_a_missing_counter() {
+    use EnergyMethod::{Counter, Power};
+    let energy = |counters: &[Option<u64>]| {
+        let totals = Run::of(counters.iter().map(|joules| metered(*joules, Some(7)))).totals();
+        totals.usage.energy_joules.zip(totals.gpus[0].energy_method)
+    };
+    assert_eq!(energy(&[Some(500)]), None);
+    assert_eq!(energy(&[Some(500), Some(600), Some(30), Some(50)]), Some((150.0, Counter)));
+    assert_eq!(energy(&[Some(500), None, Some(600)]), Some((100.0, Counter)));
+    assert_eq!(energy(&[None, None, None]), Some((14.0, Power)));
+    assert_eq!(energy(&[Some(9_000_000), Some(0), Some(9_000_020)]), Some((7.0, Power)));
+}
+
+fn any_gpu() -> impl Strategy<Value = Gpu> {
+    let process = (
+        0..200_u32,
+        prop::option::weighted(0.9, 0..1_u64 << 40),
+        prop::option::weighted(0.9, 0..=100_u8),
+    );
+    let meters = (prop::option::of(0..5_000_000_u64), prop::option::of(0..700_000_u32));
+    (0..4_u32, prop::collection::vec(process, 0..3), meters, 0..=12_000_u32, 0..8).prop_map(
+        |(index, processes, (energy, power), window, luck)| {
+            let mut gpu = gpu(index, &processes);
+            (gpu.energy_millijoules, gpu.power_milliwatts, gpu.window_milliseconds) =
+                (energy, power, window);
+            if luck == 0 { lost(index) } else { gpu }
+        },
+    )
+}
+
+fn running_totals(totals: &Totals) -> Vec<(String, [Option<f64>; 4])> {
+    let of = |u: &Usage| {
+        [u.memory_peak_bytes.map(|b| b as f64), u.sm_seconds, u.idle_seconds, u.energy_joules]
+    };
+    totals
+        .gpus
+        .iter()
+        .map(|gpu| (gpu.uuid.clone(), of(&gpu.usage)))
+        .chain([("job".into(), of(&totals.usage))])
+        .collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(20113), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn totals_never_fall_and_coverage_is_a_share(
+        steps in prop::collection::vec((0..20_000_u64, prop::option::weighted(0.8, prop::collection::vec(any_gpu(), 0..4))), 1..30),
+    ) {
+        let (mut run, mut highest) = (Run::default(), std::collections::BTreeMap::new());
+        for (milliseconds, gpus) in steps {
+            match gpus {
+                Some(mut gpus) => {
+                    gpus.sort_by_key(|gpu| gpu.index);
+                    gpus.dedup_by_key(|gpu| gpu.index);
+                    run.sample(Duration::from_millis(milliseconds), gpus);
+                }
+                None => run.crash(Duration::from_millis(milliseconds)),
+            }
+            let totals = run.totals();
+            for (name, figures) in running_totals(&totals) {
+                for (which, figure) in figures.into_iter().enumerate().filter_map(|(n, f)| Some((n, f?))) {
+                    let before = highest.insert((name.clone(), which), figure).unwrap_or(0.0);
+                    prop_assert!(figure >= before, "figure {which} of {name} fell from {before} to {figure}");
+                }
+            }
+            for usage in totals.gpus.iter().map(|gpu| &gpu.usage).chain([&totals.usage]) {
+                prop_assert!((0.0..=1.0).contains(&usage.coverage));
+                prop_assert!(usage.sm_measured_seconds <= totals.elapsed_seconds + 1e-6);
+                prop_assert!(usage.idle_seconds.unwrap_or(0.0) <= usage.sm_measured_seconds + 1e-6);
+                prop_assert!(usage.memory_mean_bytes <= usage.memory_peak_bytes);
+            }
+            prop_assert!(totals.usage.coverage == 1.0 || !totals.problems.is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_longer_job_takes_no_more_memory() {
+    // Every pid, GPU and problem is new. The debug text holds all that the ledger does.
+    let mut run = Run::default();
+    let mut entries_after = |samples: std::ops::Range<u32>| {
+        for n in samples {
+            run.sample(SECOND, vec![gpu(n, &[(n % 100, Some(1), None), (100 + n, None, None)])]);
+        }
+        format!("{:?}", run.ledger).matches(',').count()
+    };
+    assert_eq!(entries_after(0..512), entries_after(512..1024));
+}

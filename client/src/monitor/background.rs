@@ -12,7 +12,7 @@ use super::blend::blend;
 use super::schedule::Schedule;
 use crate::guarded::Guarded;
 use crate::job::Account;
-use crate::{Client, Error, Sample, State, os, procfs};
+use crate::{Client, Error, Sample, os, procfs};
 
 pub struct Shared {
     pub board: Guarded<Board>,
@@ -91,6 +91,7 @@ impl Shared {
             if self.cancel.load(Ordering::Relaxed) {
                 break;
             }
+            let is_final = client.settings.disable || matches!(outcome, Err(Error::Disabled(_)));
             self.charge_jobs(&outcome, began, schedule.pace);
             if let (Some(earlier), Ok(sample)) = (unpublished.take(), &mut outcome) {
                 blend(&earlier, sample);
@@ -99,7 +100,7 @@ impl Shared {
                 Ok(sample) if !publish => unpublished = Some(sample),
                 outcome => self.publish(outcome, &client),
             }
-            if client.is_out_of_service() {
+            if is_final {
                 // Checked under the lock, so that a re-arm finds either the thread or the client.
                 if let Some(mut board) = self.board.lock().filter(|board| !board.rearm) {
                     (board.parked, board.running) = (Some(client), false);
@@ -152,12 +153,5 @@ impl Shared {
         });
         drop(replaced);
         self.changed.notify_all();
-    }
-}
-
-impl Client {
-    /// Whether only a re-arm, or nothing at all, can bring another sample.
-    fn is_out_of_service(&self) -> bool {
-        self.settings.disable || self.status().state == State::Disabled
     }
 }

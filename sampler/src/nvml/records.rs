@@ -12,7 +12,7 @@ pub const MAX_RECORD_BYTES: usize = 256;
 
 /// MIG instance ids are below this.
 const INSTANCE_IDS: u32 = 64;
-const PAGE_BYTES: u64 = 4096;
+const PAGE_BYTES: u32 = 4096;
 
 /// One process of a list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,8 +49,8 @@ pub fn decode(buffer: &[u8], count: usize) -> Result<List, Undecodable> {
     // A record holds a 64-bit field, so C makes its size a multiple of 8.
     let sizes = (16..=MAX_RECORD_BYTES).step_by(8);
     let mut readings: Vec<_> = sizes.filter_map(|size| Reading::of(buffer, count, size)).collect();
-    if count > 1 && readings.iter().any(|reading| reading.is_odd() || readings.len() > 1) {
-        drop_shifted(&mut readings, buffer);
+    if readings.iter().any(Reading::is_odd) {
+        drop_shifted(&mut readings, end_of_content(buffer));
     }
     let mut readings = readings.into_iter().peekable();
     let first = readings.next().ok_or(Undecodable::NoSizeFits)?;
@@ -61,22 +61,30 @@ pub fn decode(buffer: &[u8], count: usize) -> Result<List, Undecodable> {
     }
 }
 
-/// Under MIG a shifted reading can pass for a list, because an instance id is a valid pid.
-/// It gives itself away by odd values, or by ending in bytes that hold nothing.
-fn drop_shifted(readings: &mut Vec<Reading>, buffer: &[u8]) {
-    let end = end_of_content(buffer);
-    let leaves_content = |reading: &Reading| reading.records.len() * reading.size < end;
-    let runs_dry = |reading: &Reading| (reading.records.len() - 1) * reading.size + 8 >= end;
-    let is_sound = |reading: &Reading| !reading.is_odd() && !runs_dry(reading);
-
-    if readings.iter().any(|reading| is_sound(reading) && !leaves_content(reading)) {
-        // A sound reading that explains every byte outweighs an unsound one, unless that one
-        // may be the short list of which it reads leftovers.
-        let widest = readings.iter().filter(|r| is_sound(r)).map(|r| r.size).max().unwrap_or(0);
-        readings.retain(|reading| is_sound(reading) || !reading.is_shift_of(widest));
-    } else if readings.len() == 1 {
-        readings.retain(|reading| !(reading.has_id_for_pid() && leaves_content(reading)));
-    }
+/// A reading that is shifted against the true one can be plausible, because an instance id, or a
+/// small amount of memory, is also a valid pid. Such an odd reading does not fit if one that is
+/// not odd explains its pids.
+fn drop_shifted(readings: &mut Vec<Reading>, end_of_content: usize) {
+    let last_start = |reading: &Reading| (reading.records.len() - 1) * reading.size;
+    let is_shift_of = |odd: &Reading, sound: &Reading| {
+        if sound.size.is_multiple_of(odd.size) {
+            // `sound` may as well be every nth record of `odd`, running on into leftovers.
+            odd.size == 16 && odd.has_ids_for_a_record() && last_start(sound) + 16 < end_of_content
+        } else {
+            !odd.size.is_multiple_of(sound.size)
+        }
+    };
+    let fits = |reading: &Reading| {
+        let mut sound = readings.iter().filter(|other| !other.is_odd());
+        if readings.len() == 1 {
+            // The true reading may have failed, on a pid of 0 for instance.
+            !reading.has_ids_for_a_record() || last_start(reading) + reading.size >= end_of_content
+        } else {
+            !reading.is_odd() || !sound.any(|sound| is_shift_of(reading, sound))
+        }
+    };
+    let mut verdicts = readings.iter().map(fits).collect::<Vec<_>>().into_iter();
+    readings.retain(|_| verdicts.next() == Some(true));
 }
 
 /// Where the bytes end that are neither untouched nor part of a wipe of the whole buffer.
@@ -129,23 +137,17 @@ impl Reading {
         self.records.iter().skip(1)
     }
 
-    /// A process with a pid as small as an instance id, and memory no larger than a pid.
-    fn has_id_for_pid(&self) -> bool {
+    /// A pid that could be an instance id, or the low half of a number of pages.
+    fn is_odd(&self) -> bool {
+        self.later_records()
+            .any(|record| record.pid < INSTANCE_IDS || record.pid.is_multiple_of(PAGE_BYTES))
+    }
+
+    /// A pid that could be an instance id, with no more memory than the field after it could hold.
+    fn has_ids_for_a_record(&self) -> bool {
         self.later_records().any(|record| {
             record.pid < INSTANCE_IDS && record.memory_bytes.unwrap_or(0) <= limits::PID.into()
         })
-    }
-
-    fn is_odd(&self) -> bool {
-        let less_than_a_page =
-            |r: &Record| r.memory_bytes.is_some_and(|m| (1..PAGE_BYTES).contains(&m));
-        self.has_id_for_pid() || self.later_records().any(less_than_a_page)
-    }
-
-    /// Whether this reading's second record starts in the middle of one of `size` bytes, on
-    /// its memory or its instance ids.
-    fn is_shift_of(&self, size: usize) -> bool {
-        matches!(self.size % size, 8 | 16)
     }
 }
 

@@ -111,7 +111,8 @@ pub fn adopt(habit: &str, number: i32) -> Value {
             "fork-and-linger" => return json!(linger()),
             "recycle" => {
                 kill(number, SIGKILL);
-                waitpid(number, ptr::null_mut(), 0);
+                // The worker too: its session holds the keeper's pid.
+                while wait(ptr::null_mut()) > 0 {}
                 // Pids take far longer than one clock tick to come round by themselves.
                 thread::sleep(Duration::from_millis(20));
                 fs::write("/proc/sys/kernel/ns_last_pid", (number - 1).to_string()).unwrap();
