@@ -9,6 +9,8 @@ pub struct Struct {
 
 pub struct Field {
     pub name: &'static str,
+    /// As Rust spells it.
+    pub type_name: &'static str,
     pub offset: usize,
     pub size: usize,
 }
@@ -55,6 +57,7 @@ macro_rules! structs {
             size: size_of::<$name>(),
             fields: &[$(Field {
                 name: stringify!($field),
+                type_name: stringify!($type),
                 offset: std::mem::offset_of!($name, $field),
                 size: size_of::<$type>(),
             }),*],

@@ -1,0 +1,24 @@
+#!/bin/bash
+# Every size, offset, type, constant and signature that we declare is the one in nvml.h.
+# shellcheck source=tests/nvidia/common.sh
+source "$(dirname "$0")/common.sh"
+
+# Each release, with the size of its nvmlProcessInfo_t.
+releases=(12.1.105:24 12.2.81:32 12.9.79:24)
+
+gpm_request_bytes=$(sed -n 's/.*const GPM_REQUEST_BYTES: usize = \([0-9_]*\);/\1/p' \
+    sampler/src/nvml/calls.rs | tr -d _)
+[[ $gpm_request_bytes ]] || fail "GPM_REQUEST_BYTES is not in sampler/src/nvml/calls.rs"
+
+"$target/debug/examples/assertions" >"$work/declarations.c"
+count=$(grep -c _Static_assert "$work/declarations.c")
+
+for release in "${releases[@]}"; do
+    version=${release%:*}
+    package=$(wheel nvidia-nvml-dev-cu12 "$version")
+    cc -std=c11 -fsyntax-only -isystem "$package/nvidia/nvml_dev/include" \
+        -DRECORD_BYTES="${release#*:}" -DGPM_REQUEST_BYTES="$gpm_request_bytes" \
+        -include tests/nvidia/assumptions.c "$work/declarations.c" ||
+        fail "our declarations differ from nvml.h $version"
+    echo "ok: nvml.h $version (${release#*:}-byte records) agrees with $count assertions"
+done
