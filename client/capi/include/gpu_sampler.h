@@ -1,0 +1,371 @@
+/* gpu-sampler: samples GPUs through a sacrificial process. SPDX-License-Identifier: MIT OR Apache-2.0
+ *
+ * - Every function may be called from any thread, and handles may be shared between threads.
+ *   Free a handle once, when no other call is using it. Handles may be freed in any order.
+ * - No pointer may be NULL unless its function says so. A failed call sets its new handle to NULL.
+ * - Pass sizeof your struct as `size`. The library writes exactly that many bytes, and fields
+ *   that it does not have read as unknown.
+ * - A number is unknown unless `known` is set. A string is unknown if it is NULL.
+ * - A string lives as long as the handle that it came from. Names are those of the JSON output;
+ *   expect new ones.
+ */
+
+#ifndef GPU_SAMPLER_H
+#define GPU_SAMPLER_H
+
+/* Generated from the Rust source by `make header`. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+// The process has a compute context.
+#define GPU_SAMPLER_COMPUTE 1
+
+// The process has a graphics context.
+#define GPU_SAMPLER_GRAPHICS 2
+
+// The process is a client of an MPS server.
+#define GPU_SAMPLER_MPS 4
+
+// The process is an MPS server, whose SM use is that of all its clients.
+#define GPU_SAMPLER_MPS_SERVER 8
+
+// What a call returns. After a failure, `gpu_sampler_last_error` says more.
+typedef enum gpu_sampler_result {
+  // The call did its work.
+  GPU_SAMPLER_OK = 0,
+  // A NULL pointer, or an index, size or pid that cannot be right.
+  GPU_SAMPLER_BAD_ARGUMENT = 1,
+  // An option or environment variable cannot be used.
+  GPU_SAMPLER_BAD_SETTING = 2,
+  // There is no such process or cgroup.
+  GPU_SAMPLER_NOT_FOUND = 3,
+  // The system refused a thread or a file.
+  GPU_SAMPLER_SYSTEM_ERROR = 4,
+  // The log callback is still running.
+  GPU_SAMPLER_BUSY = 5,
+  // A bug in this library.
+  GPU_SAMPLER_INTERNAL_ERROR = 6,
+} gpu_sampler_result;
+
+// A job that a monitor accounts for.
+typedef struct gpu_sampler_job gpu_sampler_job;
+
+// Samples in the background, through one sampler.
+typedef struct gpu_sampler_monitor gpu_sampler_monitor;
+
+// The outcome of a monitor's latest attempt, and its last good sample. It never changes.
+typedef struct gpu_sampler_reading gpu_sampler_reading;
+
+// What a job had used at one moment. It never changes.
+typedef struct gpu_sampler_totals gpu_sampler_totals;
+
+// Takes one line of the log, which lives until it returns. `priority` is syslog's: `LOG_ERR`,
+// `LOG_WARNING`, `LOG_INFO` or `LOG_DEBUG`. It may run on any thread, and on several at once.
+typedef void (*gpu_sampler_log_callback)(void *context, int priority, const char *message);
+
+// A real number that may be unknown.
+typedef struct gpu_sampler_f64 {
+  // Whether `value` means anything.
+  bool known;
+  // NaN for a figure that was not measured, so that it never passes for 0.
+  double value;
+} gpu_sampler_f64;
+
+// A whole number that may be unknown.
+typedef struct gpu_sampler_u64 {
+  // Whether `value` means anything.
+  bool known;
+  // `UINT64_MAX` for a figure that was not measured, so that it never passes for 0.
+  uint64_t value;
+} gpu_sampler_u64;
+
+// The last good sample. It stays through faults, so look at its age.
+typedef struct gpu_sampler_sample {
+  // The reading's number. It rises with each attempt, and is 0 before the first has ended.
+  uint64_t number;
+  // How old the sample is now. Unknown if there has been none.
+  struct gpu_sampler_f64 age_seconds;
+  // "nvml", or "simulated" if no figure is real.
+  const char *source;
+  // Such as "535.54.03".
+  const char *driver_version;
+  // Unknown if there has been no sample.
+  struct gpu_sampler_u64 gpu_count;
+  // Why the latest attempt failed, if it did, and then what the sample lacks.
+  uint64_t problem_count;
+} gpu_sampler_sample;
+
+// The monitor's health after its latest attempt.
+typedef struct gpu_sampler_status {
+  // "idle", "running", "waiting", "disabled" or "off".
+  const char *state;
+  // Why that attempt gave no sample. NULL if it gave one, and before the first has ended.
+  const char *error;
+  // Samplers started so far.
+  uint64_t starts;
+  // Crashes, hangs and bad frames so far.
+  uint64_t faults;
+  // Faults that count against the driver. Three disable the monitor.
+  uint32_t strikes;
+  // Earlier samplers that have not died yet.
+  uint32_t stuck;
+} gpu_sampler_status;
+
+// One physical GPU.
+typedef struct gpu_sampler_gpu {
+  // Its identity.
+  const char *uuid;
+  // The product name.
+  const char *name;
+  // As "domain:bus:device.function".
+  const char *pci_address;
+  // "ok", or why it did not answer: "lost", "no_permission", "failed" or "quarantined".
+  const char *status;
+  // The driver's index, which differs between cgroups.
+  uint32_t index;
+  // The time up to the sample that its processes' `sm_percent` is a mean over.
+  uint32_t window_milliseconds;
+  // The N of /dev/nvidiaN. Not `minor`, which is a macro in C.
+  struct gpu_sampler_u64 minor_number;
+  // Installed memory.
+  struct gpu_sampler_u64 memory_total_bytes;
+  // Memory in use.
+  struct gpu_sampler_u64 memory_used_bytes;
+  // The share of the last second or less in which a kernel ran.
+  struct gpu_sampler_u64 utilization_percent;
+  // Power draw of the whole board.
+  struct gpu_sampler_u64 power_milliwatts;
+  // Energy used since the driver was loaded.
+  struct gpu_sampler_u64 energy_millijoules;
+  // Its MIG slices: 0 when MIG is off.
+  struct gpu_sampler_u64 slice_count;
+  // Its processes and those of its slices.
+  struct gpu_sampler_u64 process_count;
+} gpu_sampler_gpu;
+
+// One MIG slice of a GPU.
+typedef struct gpu_sampler_slice {
+  // Its identity.
+  const char *uuid;
+  // Its share of the GPU's memory.
+  struct gpu_sampler_u64 memory_total_bytes;
+  // Memory in use.
+  struct gpu_sampler_u64 memory_used_bytes;
+  // Busy time since the previous sample.
+  struct gpu_sampler_u64 utilization_percent;
+} gpu_sampler_slice;
+
+// One process on one GPU or slice.
+typedef struct gpu_sampler_process {
+  // As the driver reports it.
+  uint32_t pid;
+  // The bits `GPU_SAMPLER_COMPUTE`, `_GRAPHICS`, `_MPS` and `_MPS_SERVER`.
+  uint32_t kinds;
+  // The slice that it runs on, or NULL.
+  const char *mig_uuid;
+  // GPU memory that it holds.
+  struct gpu_sampler_u64 memory_bytes;
+  // Its SM use; 0 when idle.
+  struct gpu_sampler_u64 sm_percent;
+} gpu_sampler_process;
+
+// Why a figure, a GPU or a whole sample is missing.
+typedef struct gpu_sampler_problem {
+  // For programs: "crash", "hang", "no_library" and so on.
+  const char *kind;
+  // For people: one line.
+  const char *message;
+  // The driver call that it concerns.
+  const char *call;
+  // The GPU that it concerns.
+  const char *gpu_uuid;
+  // Where that GPU was last seen.
+  struct gpu_sampler_u64 gpu_index;
+} gpu_sampler_problem;
+
+// What a job used. Memory, SM use and energy add up across its GPUs.
+typedef struct gpu_sampler_job_usage {
+  // "nvml", or "simulated" if no figure is real.
+  const char *source;
+  // The time since the job was attached, on a monotonic clock.
+  double elapsed_seconds;
+  // The share of that time, from 0 to 1, that was measured.
+  double coverage;
+  // The most memory held at one moment.
+  struct gpu_sampler_u64 memory_peak_bytes;
+  // Memory held, over the time that it was measured.
+  struct gpu_sampler_u64 memory_mean_bytes;
+  // SM use, over the time that it was measured. One busy GPU is 100.
+  struct gpu_sampler_f64 sm_mean_percent;
+  // SM use as seconds of one fully busy GPU.
+  struct gpu_sampler_f64 sm_seconds;
+  // The measured time with no SM use.
+  struct gpu_sampler_f64 idle_seconds;
+  // The energy of the whole devices.
+  struct gpu_sampler_f64 energy_joules;
+  // The GPUs that the job used or was given.
+  uint64_t gpu_count;
+  // Why coverage is below 1 or a figure is unknown.
+  uint64_t problem_count;
+} gpu_sampler_job_usage;
+
+// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
+typedef struct gpu_sampler_gpu_usage {
+  // Which GPU. Slices count towards their parent.
+  const char *uuid;
+  // Whether a process of the job was ever seen on it.
+  bool used;
+  // Whether other processes were seen on it too, so that the energy is not the job's alone.
+  bool shared;
+  double coverage;
+  struct gpu_sampler_u64 memory_peak_bytes;
+  struct gpu_sampler_u64 memory_mean_bytes;
+  struct gpu_sampler_f64 sm_mean_percent;
+  struct gpu_sampler_f64 sm_seconds;
+  struct gpu_sampler_f64 idle_seconds;
+  struct gpu_sampler_f64 energy_joules;
+  // "counter", or "power" if some of the energy is estimated from the power draw.
+  const char *energy_method;
+} gpu_sampler_gpu_usage;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Why this thread's last failed call failed. Never NULL; it lives until the thread's next failure.
+const char *gpu_sampler_last_error(void);
+
+// Sends the log of every monitor to `callback`, or nowhere (the default) if that is NULL.
+// `context` is passed on, and may be NULL. After success the old callback is not running and
+// never will be. Waits at most a second for that, then returns `GPU_SAMPLER_BUSY`.
+enum gpu_sampler_result gpu_sampler_set_log(gpu_sampler_log_callback callback, void *context);
+
+// Starts sampling in the background, and returns at once. A missing driver is no failure here:
+// readings report it. Each option is "name=value", such as "interval=500ms"; `options` may be
+// NULL if `count` is 0. The names are library, simulate, binary, run_dir, timeout,
+// start_timeout, interval, disable and ignore_environment.
+enum gpu_sampler_result gpu_sampler_start(const char *const *options,
+                                          size_t count,
+                                          struct gpu_sampler_monitor **out);
+
+// Ends the sampler and frees the monitor, within a second even while the driver hangs.
+// Accepts NULL.
+void gpu_sampler_stop(struct gpu_sampler_monitor *monitor);
+
+// Forgets every strike, quarantine and wait, and resumes sampling.
+enum gpu_sampler_result gpu_sampler_rearm(const struct gpu_sampler_monitor *monitor);
+
+// Gives the latest reading. Never waits for the driver.
+enum gpu_sampler_result gpu_sampler_latest(const struct gpu_sampler_monitor *monitor,
+                                           struct gpu_sampler_reading **out);
+
+// Waits up to `milliseconds` for a reading with a number above `seen`, then gives the latest,
+// new or not. A disabled monitor has no more to come, so then it returns at once.
+enum gpu_sampler_result gpu_sampler_wait(const struct gpu_sampler_monitor *monitor,
+                                         uint64_t seen,
+                                         uint32_t milliseconds,
+                                         struct gpu_sampler_reading **out);
+
+// The reading's sample: its age, and how many GPUs and problems there are.
+enum gpu_sampler_result gpu_sampler_reading_sample(const struct gpu_sampler_reading *reading,
+                                                   struct gpu_sampler_sample *out,
+                                                   size_t size);
+
+// The monitor's health at the time of the reading.
+enum gpu_sampler_result gpu_sampler_reading_status(const struct gpu_sampler_reading *reading,
+                                                   struct gpu_sampler_status *out,
+                                                   size_t size);
+
+// The GPU at position `gpu`, from 0. One that failed keeps its place.
+enum gpu_sampler_result gpu_sampler_reading_gpu(const struct gpu_sampler_reading *reading,
+                                                size_t gpu,
+                                                struct gpu_sampler_gpu *out,
+                                                size_t size);
+
+// One MIG slice of the GPU at position `gpu`.
+enum gpu_sampler_result gpu_sampler_reading_slice(const struct gpu_sampler_reading *reading,
+                                                  size_t gpu,
+                                                  size_t slice,
+                                                  struct gpu_sampler_slice *out,
+                                                  size_t size);
+
+// One process of the GPU at position `gpu`. They are sorted by pid.
+enum gpu_sampler_result gpu_sampler_reading_process(const struct gpu_sampler_reading *reading,
+                                                    size_t gpu,
+                                                    size_t process,
+                                                    struct gpu_sampler_process *out,
+                                                    size_t size);
+
+// One problem of the reading.
+enum gpu_sampler_result gpu_sampler_reading_problem(const struct gpu_sampler_reading *reading,
+                                                    size_t problem,
+                                                    struct gpu_sampler_problem *out,
+                                                    size_t size);
+
+// Frees a reading and its strings. Accepts NULL.
+void gpu_sampler_reading_free(struct gpu_sampler_reading *reading);
+
+// Starts accounting for these processes, and never for a later one with the same pid.
+enum gpu_sampler_result gpu_sampler_attach_pids(const struct gpu_sampler_monitor *monitor,
+                                                const pid_t *pids,
+                                                size_t count,
+                                                struct gpu_sampler_job **out);
+
+// Starts accounting for a process and its descendants. Orphans stay among those only if it is
+// a subreaper.
+enum gpu_sampler_result gpu_sampler_attach_tree(const struct gpu_sampler_monitor *monitor,
+                                                pid_t root,
+                                                struct gpu_sampler_job **out);
+
+// Starts accounting for the cgroup (v1 or v2) with this folder, and for its children.
+enum gpu_sampler_result gpu_sampler_attach_cgroup(const struct gpu_sampler_monitor *monitor,
+                                                  const char *folder,
+                                                  struct gpu_sampler_job **out);
+
+// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed even
+// if it never uses them, and other GPUs' failures do not lower its coverage. `uuids` may be
+// NULL if `count` is 0.
+enum gpu_sampler_result gpu_sampler_job_set_gpus(const struct gpu_sampler_job *job,
+                                                 const char *const *uuids,
+                                                 size_t count);
+
+// Gives the job's totals so far. Never waits for the driver.
+enum gpu_sampler_result gpu_sampler_job_totals(const struct gpu_sampler_job *job,
+                                               struct gpu_sampler_totals **out);
+
+// Ends the job now, and gives its final totals. Waits at most 200 ms for a last reading of the
+// energy counters. Later calls give the same totals.
+enum gpu_sampler_result gpu_sampler_job_finish(const struct gpu_sampler_job *job,
+                                               struct gpu_sampler_totals **out);
+
+// Detaches and frees a job. Accepts NULL.
+void gpu_sampler_job_free(struct gpu_sampler_job *job);
+
+// What the job used as a whole, and how many GPUs and problems there are.
+enum gpu_sampler_result gpu_sampler_totals_job(const struct gpu_sampler_totals *totals,
+                                               struct gpu_sampler_job_usage *out,
+                                               size_t size);
+
+// What the job used of one GPU. They are sorted by UUID.
+enum gpu_sampler_result gpu_sampler_totals_gpu(const struct gpu_sampler_totals *totals,
+                                               size_t gpu,
+                                               struct gpu_sampler_gpu_usage *out,
+                                               size_t size);
+
+// One problem of the totals.
+enum gpu_sampler_result gpu_sampler_totals_problem(const struct gpu_sampler_totals *totals,
+                                                   size_t problem,
+                                                   struct gpu_sampler_problem *out,
+                                                   size_t size);
+
+// Frees totals and their strings. Accepts NULL.
+void gpu_sampler_totals_free(struct gpu_sampler_totals *totals);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* GPU_SAMPLER_H */

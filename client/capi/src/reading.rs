@@ -1,0 +1,223 @@
+//! A monitor's reading, laid out for C.
+
+use std::ffi::c_char;
+use std::sync::Arc;
+
+use gpu_sampler_client as client;
+
+use crate::values::{MaybeF64, MaybeU64, Problem, Strings, count, real, whole};
+
+/// The process has a compute context.
+pub const GPU_SAMPLER_COMPUTE: u32 = 1;
+/// The process has a graphics context.
+pub const GPU_SAMPLER_GRAPHICS: u32 = 2;
+/// The process is a client of an MPS server.
+pub const GPU_SAMPLER_MPS: u32 = 4;
+/// The process is an MPS server, whose SM use is that of all its clients.
+pub const GPU_SAMPLER_MPS_SERVER: u32 = 8;
+
+/// The outcome of a monitor's latest attempt, and its last good sample. It never changes.
+pub struct Reading {
+    original: Arc<client::Reading>,
+    sample: Sample,
+    pub status: Status,
+    pub devices: Vec<Device>,
+    pub problems: Vec<Problem>,
+    _strings: Strings,
+}
+
+pub struct Device {
+    pub gpu: Gpu,
+    pub slices: Vec<Slice>,
+    pub processes: Vec<Process>,
+}
+
+/// The last good sample. It stays through faults, so look at its age.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Sample {
+    /// The reading's number. It rises with each attempt, and is 0 before the first has ended.
+    number: u64,
+    /// How old the sample is now. Unknown if there has been none.
+    age_seconds: MaybeF64,
+    /// "nvml", or "simulated" if no figure is real.
+    source: *const c_char,
+    /// Such as "535.54.03".
+    driver_version: *const c_char,
+    /// Unknown if there has been no sample.
+    gpu_count: MaybeU64,
+    /// Why the latest attempt failed, if it did, and then what the sample lacks.
+    problem_count: u64,
+}
+
+/// The monitor's health after its latest attempt.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Status {
+    /// "idle", "running", "waiting", "disabled" or "off".
+    state: *const c_char,
+    /// Why that attempt gave no sample. NULL if it gave one, and before the first has ended.
+    error: *const c_char,
+    /// Samplers started so far.
+    starts: u64,
+    /// Crashes, hangs and bad frames so far.
+    faults: u64,
+    /// Faults that count against the driver. Three disable the monitor.
+    strikes: u32,
+    /// Earlier samplers that have not died yet.
+    stuck: u32,
+}
+
+/// One physical GPU.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Gpu {
+    /// Its identity.
+    uuid: *const c_char,
+    /// The product name.
+    name: *const c_char,
+    /// As "domain:bus:device.function".
+    pci_address: *const c_char,
+    /// "ok", or why it did not answer: "lost", "no_permission", "failed" or "quarantined".
+    status: *const c_char,
+    /// The driver's index, which differs between cgroups.
+    index: u32,
+    /// The time up to the sample that its processes' `sm_percent` is a mean over.
+    window_milliseconds: u32,
+    /// The N of /dev/nvidiaN. Not `minor`, which is a macro in C.
+    minor_number: MaybeU64,
+    /// Installed memory.
+    memory_total_bytes: MaybeU64,
+    /// Memory in use.
+    memory_used_bytes: MaybeU64,
+    /// The share of the last second or less in which a kernel ran.
+    utilization_percent: MaybeU64,
+    /// Power draw of the whole board.
+    power_milliwatts: MaybeU64,
+    /// Energy used since the driver was loaded.
+    energy_millijoules: MaybeU64,
+    /// Its MIG slices: 0 when MIG is off.
+    slice_count: MaybeU64,
+    /// Its processes and those of its slices.
+    process_count: MaybeU64,
+}
+
+/// One MIG slice of a GPU.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Slice {
+    /// Its identity.
+    uuid: *const c_char,
+    /// Its share of the GPU's memory.
+    memory_total_bytes: MaybeU64,
+    /// Memory in use.
+    memory_used_bytes: MaybeU64,
+    /// Busy time since the previous sample.
+    utilization_percent: MaybeU64,
+}
+
+/// One process on one GPU or slice.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Process {
+    /// As the driver reports it.
+    pid: u32,
+    /// The bits `GPU_SAMPLER_COMPUTE`, `_GRAPHICS`, `_MPS` and `_MPS_SERVER`.
+    kinds: u32,
+    /// The slice that it runs on, or NULL.
+    mig_uuid: *const c_char,
+    /// GPU memory that it holds.
+    memory_bytes: MaybeU64,
+    /// Its SM use; 0 when idle.
+    sm_percent: MaybeU64,
+}
+
+impl Reading {
+    pub fn new(original: Arc<client::Reading>) -> Self {
+        let mut strings = Strings::default();
+        let (last, health) = (original.sample(), original.status());
+        let error = original.error().map(client::Error::problem);
+        let problems = error.iter().chain(last.iter().flat_map(|sample| &sample.problems));
+        let problems: Vec<_> = problems.map(|p| Problem::new(p, &mut strings)).collect();
+        let gpus = last.iter().flat_map(|sample| &sample.gpus);
+        let devices = gpus.map(|gpu| Device::new(gpu, &mut strings)).collect();
+        let sample = Sample {
+            number: original.number(),
+            age_seconds: real(None),
+            source: strings.keep(last.map_or(health.source, |sample| sample.source).name()),
+            driver_version: strings.keep(last.and_then(|sample| sample.driver.version.as_deref())),
+            gpu_count: count(last.map(|sample| &sample.gpus)),
+            problem_count: problems.len() as u64,
+        };
+        let status = Status {
+            state: strings.keep(health.state.name()),
+            error: strings.keep(error.as_ref().map(|problem| problem.message.as_str())),
+            starts: health.starts,
+            faults: health.faults,
+            strikes: health.strikes,
+            stuck: health.stuck,
+        };
+        Self { original, sample, status, devices, problems, _strings: strings }
+    }
+
+    pub fn sample(&self) -> Sample {
+        Sample {
+            age_seconds: real(self.original.age().map(|age| age.as_secs_f64())),
+            ..self.sample
+        }
+    }
+}
+
+impl Device {
+    fn new(gpu: &client::Gpu, strings: &mut Strings) -> Self {
+        Self {
+            gpu: Gpu {
+                uuid: strings.keep(gpu.uuid.as_deref()),
+                name: strings.keep(gpu.name.as_deref()),
+                pci_address: strings.keep(gpu.pci_address.as_deref()),
+                status: strings.keep(gpu.status.name()),
+                index: gpu.index,
+                window_milliseconds: gpu.window_milliseconds,
+                minor_number: whole(gpu.minor),
+                memory_total_bytes: whole(gpu.memory_total_bytes),
+                memory_used_bytes: whole(gpu.memory_used_bytes),
+                utilization_percent: whole(gpu.utilization_percent),
+                power_milliwatts: whole(gpu.power_milliwatts),
+                energy_millijoules: whole(gpu.energy_millijoules),
+                slice_count: count(gpu.mig.as_ref()),
+                process_count: count(gpu.processes.as_ref()),
+            },
+            slices: gpu.mig.iter().flatten().map(|slice| Slice::new(slice, strings)).collect(),
+            processes: gpu.processes.iter().flatten().map(|p| Process::new(p, strings)).collect(),
+        }
+    }
+}
+
+impl Slice {
+    fn new(slice: &client::Slice, strings: &mut Strings) -> Self {
+        Self {
+            uuid: strings.keep(slice.uuid.as_str()),
+            memory_total_bytes: whole(slice.memory_total_bytes),
+            memory_used_bytes: whole(slice.memory_used_bytes),
+            utilization_percent: whole(slice.utilization_percent),
+        }
+    }
+}
+
+impl Process {
+    fn new(process: &client::Process, strings: &mut Strings) -> Self {
+        let kinds = [
+            (process.kinds.compute, GPU_SAMPLER_COMPUTE),
+            (process.kinds.graphics, GPU_SAMPLER_GRAPHICS),
+            (process.kinds.mps, GPU_SAMPLER_MPS),
+            (process.kinds.mps_server, GPU_SAMPLER_MPS_SERVER),
+        ];
+        Self {
+            pid: process.pid,
+            kinds: kinds.into_iter().filter_map(|(set, bit)| set.then_some(bit)).sum(),
+            mig_uuid: strings.keep(process.mig_uuid.as_deref()),
+            memory_bytes: whole(process.memory_bytes),
+            sm_percent: whole(process.sm_percent),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A job's totals, laid out for C. The two structs repeat their figures, since a struct nested in
+//! another could not grow.
+
+use std::ffi::c_char;
+
+use gpu_sampler_client as client;
+
+use crate::values::{MaybeF64, MaybeU64, Problem, Strings, real, whole};
+
+/// What a job had used at one moment. It never changes.
+pub struct Totals {
+    pub job: JobUsage,
+    pub gpus: Vec<GpuUsage>,
+    pub problems: Vec<Problem>,
+    _strings: Strings,
+}
+
+/// What a job used. Memory, SM use and energy add up across its GPUs.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct JobUsage {
+    /// "nvml", or "simulated" if no figure is real.
+    source: *const c_char,
+    /// The time since the job was attached, on a monotonic clock.
+    elapsed_seconds: f64,
+    /// The share of that time, from 0 to 1, that was measured.
+    coverage: f64,
+    /// The most memory held at one moment.
+    memory_peak_bytes: MaybeU64,
+    /// Memory held, over the time that it was measured.
+    memory_mean_bytes: MaybeU64,
+    /// SM use, over the time that it was measured. One busy GPU is 100.
+    sm_mean_percent: MaybeF64,
+    /// SM use as seconds of one fully busy GPU.
+    sm_seconds: MaybeF64,
+    /// The measured time with no SM use.
+    idle_seconds: MaybeF64,
+    /// The energy of the whole devices.
+    energy_joules: MaybeF64,
+    /// The GPUs that the job used or was given.
+    gpu_count: u64,
+    /// Why coverage is below 1 or a figure is unknown.
+    problem_count: u64,
+}
+
+/// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct GpuUsage {
+    /// Which GPU. Slices count towards their parent.
+    uuid: *const c_char,
+    /// Whether a process of the job was ever seen on it.
+    used: bool,
+    /// Whether other processes were seen on it too, so that the energy is not the job's alone.
+    shared: bool,
+    coverage: f64,
+    memory_peak_bytes: MaybeU64,
+    memory_mean_bytes: MaybeU64,
+    sm_mean_percent: MaybeF64,
+    sm_seconds: MaybeF64,
+    idle_seconds: MaybeF64,
+    energy_joules: MaybeF64,
+    /// "counter", or "power" if some of the energy is estimated from the power draw.
+    energy_method: *const c_char,
+}
+
+impl Totals {
+    pub fn new(totals: &client::Totals, source: client::Source) -> Self {
+        let mut strings = Strings::default();
+        let usage = totals.usage;
+        Self {
+            job: JobUsage {
+                source: strings.keep(source.name()),
+                elapsed_seconds: totals.elapsed_seconds,
+                coverage: usage.coverage,
+                memory_peak_bytes: whole(usage.memory_peak_bytes),
+                memory_mean_bytes: whole(usage.memory_mean_bytes),
+                sm_mean_percent: real(usage.sm_mean_percent),
+                sm_seconds: real(usage.sm_seconds),
+                idle_seconds: real(usage.idle_seconds),
+                energy_joules: real(usage.energy_joules),
+                gpu_count: totals.gpus.len() as u64,
+                problem_count: totals.problems.len() as u64,
+            },
+            gpus: totals.gpus.iter().map(|gpu| GpuUsage::new(gpu, &mut strings)).collect(),
+            problems: totals.problems.iter().map(|p| Problem::new(p, &mut strings)).collect(),
+            _strings: strings,
+        }
+    }
+}
+
+impl GpuUsage {
+    fn new(gpu: &client::GpuTotals, strings: &mut Strings) -> Self {
+        let usage = gpu.usage;
+        Self {
+            uuid: strings.keep(gpu.uuid.as_str()),
+            used: gpu.used,
+            shared: gpu.shared,
+            coverage: usage.coverage,
+            memory_peak_bytes: whole(usage.memory_peak_bytes),
+            memory_mean_bytes: whole(usage.memory_mean_bytes),
+            sm_mean_percent: real(usage.sm_mean_percent),
+            sm_seconds: real(usage.sm_seconds),
+            idle_seconds: real(usage.idle_seconds),
+            energy_joules: real(usage.energy_joules),
+            energy_method: strings.keep(gpu.energy_method.map(client::EnergyMethod::name)),
+        }
+    }
+}
