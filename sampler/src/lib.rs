@@ -7,7 +7,7 @@ mod serve;
 mod trail;
 
 #[doc(hidden)]
-pub use {nvml::records, serve::session};
+pub use {cli::definition, nvml::records, serve::session};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {

@@ -25,6 +25,11 @@ use gpu_sampler_simulator::Scenario;
 use args::{Cli, Command};
 use outcome::{Exit, Outcome};
 
+/// The flags and their help, for generating manual pages and completions.
+pub fn definition() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 pub fn main() -> ExitCode {
     let cli = Cli::checked();
     if cli.lists_scenarios() {

@@ -1,0 +1,53 @@
+# make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole.
+
+PREFIX ?= /usr/local
+PROFILE ?= release
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+export CARGO_TARGET_DIR
+
+built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+stage := $(built)/stage
+root = $(DESTDIR)$(PREFIX)
+version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+sources := Makefile Cargo.toml Cargo.lock $(shell find client protocol sampler -type f)
+# As client/capi/build.rs gives it to the linker.
+soname := libgpu_sampler.so.0
+
+programs := bin/gpu-sampler lib/$(soname)
+# Patterns too, which the shell expands.
+data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc \
+	share/man/man1/gpu-sampler.1 share/man/man1/gpu-sampler-*.1 \
+	share/bash-completion/completions/gpu-sampler share/zsh/site-functions/_gpu-sampler \
+	share/fish/vendor_completions.d/gpu-sampler.fish
+
+.PHONY: all install uninstall header
+all: $(stage)/complete
+
+# A real target, so that `make && sudo make install` needs no cargo as root.
+$(stage)/complete: $(sources)
+	$(CARGO) build --locked --profile $(PROFILE) -p gpu-sampler
+	$(CARGO) rustc --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
+	rm -rf $(stage)
+	mkdir -p $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
+	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
+	cp $(built)/gpu-sampler $(stage)/bin/
+	cp client/capi/include/gpu_sampler.h $(stage)/include/
+	cp $(built)/libgpu_sampler_capi.so $(stage)/lib/$(soname)
+	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
+	sed 's/@VERSION@/$(version)/' client/capi/gpu-sampler.pc.in >$(stage)/lib/pkgconfig/gpu-sampler.pc
+	touch $@
+
+# install(1) unlinks first, so a running daemon keeps the library that it has mapped.
+install: all
+	for file in $(programs); do install -D -m 755 $(stage)/$$file "$(root)/$$file" || exit; done
+	for file in $$(cd $(stage) && echo $(data)); do \
+		install -D -m 644 $(stage)/$$file "$(root)/$$file" || exit; \
+	done
+	ln -sf $(soname) "$(root)/lib/libgpu_sampler.so"
+
+uninstall:
+	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
+
+header:
+	UPDATE_HEADER=1 $(CARGO) test -p gpu-sampler-capi --test header
