@@ -1,0 +1,71 @@
+//! What the header promises of every call, and what the library shows to a linker.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use gpu_sampler_tests::{Node, Ran, truth};
+
+use crate::{compile, library, repository, succeed};
+
+#[track_caller]
+fn holds(program: &str, promise: &str) {
+    let node = Node::new(&truth::scenario(1));
+    let program = compile(&node, &format!("tests/c_api/programs/{program}.c"));
+    let ran = Ran::of(node.command(program).arg(promise));
+    assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (Some(0), "", ""));
+    node.assert_nothing_left();
+}
+
+#[test]
+fn a_bad_option_is_named_with_its_remedy() {
+    holds("contract", "bad_options");
+}
+
+#[test]
+fn a_bad_argument_gives_a_code_and_a_message() {
+    holds("contract", "bad_arguments");
+}
+
+#[test]
+fn older_and_newer_structs_get_exactly_their_size() {
+    holds("contract", "growth");
+}
+
+#[test]
+fn threads_share_handles_and_keep_their_own_errors() {
+    holds("contract", "threads");
+}
+
+#[test]
+fn a_forked_copy_neither_waits_nor_ends_the_sampler() {
+    holds("contract", "forked_copy");
+}
+
+#[test]
+fn a_log_callback_is_called_until_it_is_replaced() {
+    holds("contract", "logging");
+}
+
+#[test]
+fn sampling_goes_on_after_dlclose() {
+    holds("unload", "");
+}
+
+#[test]
+fn the_library_has_a_soname_and_is_never_unloaded() {
+    let dynamic = succeed(Command::new("readelf").arg("--dynamic").arg(library()));
+    assert!(dynamic.contains("[libgpu_sampler.so.0]") && dynamic.contains("NODELETE"), "{dynamic}");
+}
+
+#[test]
+fn the_library_exports_the_headers_functions_and_nothing_else() {
+    let header = fs::read_to_string(repository("client/capi/include/gpu_sampler.h")).unwrap();
+    let before_brackets = header.split('(').filter_map(|text| text.rsplit([' ', '*']).next());
+    let declared: BTreeSet<_> =
+        before_brackets.filter(|w| w.starts_with("gpu_sampler_") && !w.ends_with(')')).collect();
+    let symbols = succeed(Command::new("nm").args(["-D", "--defined-only"]).arg(library()));
+    let exported: BTreeSet<_> = symbols.lines().filter_map(|l| l.rsplit(' ').next()).collect();
+    assert!(exported.contains("gpu_sampler_start"));
+    assert_eq!(exported, declared);
+}
