@@ -48,6 +48,7 @@ fn in_c(rust: &str) -> String {
         "c_char" => "char",
         "c_double" => "double",
         "c_uint" => "unsigned int",
+        "c_ulong" => "unsigned long",
         "c_ulonglong" => "unsigned long long",
         named_by_nvidia => named_by_nvidia,
     }

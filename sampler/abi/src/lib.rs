@@ -6,7 +6,7 @@
 
 mod describe;
 
-pub use std::ffi::{c_char, c_double, c_uint, c_ulonglong};
+pub use std::ffi::{c_char, c_double, c_uint, c_ulong, c_ulonglong};
 
 pub use describe::{Field, Plain, Signature, Struct};
 use describe::{constants, structs};
@@ -65,6 +65,11 @@ structs! {
     nvmlPciInfo_t {
         busIdLegacy: [u8; 16], domain: c_uint, bus: c_uint, device: c_uint, pciDeviceId: c_uint,
         pciSubSystemId: c_uint, busId: [u8; 32]
+    }
+    nvmlDeviceAttributes_t {
+        multiprocessorCount: c_uint, sharedCopyEngineCount: c_uint, sharedDecoderCount: c_uint,
+        sharedEncoderCount: c_uint, sharedJpegCount: c_uint, sharedOfaCount: c_uint,
+        gpuInstanceSliceCount: c_uint, computeInstanceSliceCount: c_uint, memorySizeMB: c_ulonglong
     }
     nvmlGpmSupport_t { version: c_uint, isSupportedDevice: c_uint }
     nvmlGpmMetric_t {
@@ -132,6 +137,33 @@ macro_rules! functions {
             nvmlGpmSampleFree(sample: nvmlGpmSample_t);
             nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t);
             nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t);
+
+            // The rest are only relayed, for Slurm's discovery and clock control and for hwloc.
+            nvmlSystemGetNVMLVersion(version: *mut c_char, length: c_uint);
+            nvmlDeviceGetSerial(device: nvmlDevice_t, serial: *mut c_char, length: c_uint);
+            nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, words: c_uint, set: *mut c_ulong);
+            nvmlDeviceGetComputeInstanceId(device: nvmlDevice_t, id: *mut c_uint);
+            nvmlDeviceGetAttributes_v2(device: nvmlDevice_t, out: *mut nvmlDeviceAttributes_t);
+            nvmlDeviceGetCurrPcieLinkGeneration(device: nvmlDevice_t, generation: *mut c_uint);
+            nvmlDeviceGetCurrPcieLinkWidth(device: nvmlDevice_t, lanes: *mut c_uint);
+            nvmlDeviceGetNvLinkState(device: nvmlDevice_t, link: c_uint, active: *mut c_uint);
+            nvmlDeviceGetNvLinkVersion(device: nvmlDevice_t, link: c_uint, version: *mut c_uint);
+            nvmlDeviceGetNvLinkRemoteDeviceType(
+                device: nvmlDevice_t, link: c_uint, kind: *mut c_uint);
+            nvmlDeviceGetNvLinkRemotePciInfo_v2(
+                device: nvmlDevice_t, link: c_uint, pci: *mut nvmlPciInfo_t);
+            nvmlDeviceGetClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetApplicationsClock(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetSupportedMemoryClocks(
+                device: nvmlDevice_t, count: *mut c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetSupportedGraphicsClocks(
+                device: nvmlDevice_t, memory_mhz: c_uint, count: *mut c_uint, mhz: *mut c_uint);
+            nvmlDeviceSetApplicationsClocks(device: nvmlDevice_t, memory: c_uint, graphics: c_uint);
+            nvmlDeviceSetGpuLockedClocks(device: nvmlDevice_t, least: c_uint, most: c_uint);
+            nvmlDeviceSetMemoryLockedClocks(device: nvmlDevice_t, least: c_uint, most: c_uint);
+            nvmlDeviceResetApplicationsClocks(device: nvmlDevice_t);
+            nvmlDeviceResetGpuLockedClocks(device: nvmlDevice_t);
+            nvmlDeviceResetMemoryLockedClocks(device: nvmlDevice_t);
         }
     };
 }

@@ -86,6 +86,25 @@ impl<'a> Device<'a> {
         pci
     }
 
+    /// Each GPU has one NVLink to each other GPU.
+    pub fn link_peer(self, scenario: &'a Scenario, link: u32) -> Answer<Self> {
+        let peer = link as usize + usize::from(link as usize >= self.index);
+        Self::at(scenario, peer).map_err(|_| NVML_ERROR_NOT_SUPPORTED)
+    }
+
+    pub fn attributes(self) -> Answer<nvmlDeviceAttributes_t> {
+        self.instance()?;
+        let megabytes = self.memory().total >> 20;
+        let sevenths = (megabytes / (10 << 10)).clamp(1, 7) as u32;
+        Ok(nvmlDeviceAttributes_t {
+            multiprocessorCount: 16 * sevenths,
+            gpuInstanceSliceCount: sevenths,
+            computeInstanceSliceCount: sevenths,
+            memorySizeMB: megabytes,
+            ..Default::default()
+        })
+    }
+
     pub fn memory(self) -> nvmlMemory_t {
         let held = self.processes().filter_map(|(_, process)| process.memory_bytes);
         let held = held.fold(0, u64::saturating_add);

@@ -24,6 +24,7 @@ pub struct Function<F> {
 
 macro_rules! table {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(dead_code)]
         pub struct Table {
             $(pub $name: Function<unsafe extern "C" fn($($type),*) -> nvmlReturn_t>,)*
         }

@@ -21,6 +21,8 @@ macro_rules! export {
     )*};
 }
 
+pub(super) use export;
+
 macro_rules! process_lists {
     ($($function:ident: $kind:ident $version:ident $record:ty;)*) => {
         export! {$(

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod call;
+mod discovery;
 mod functions;
 
 use std::ffi::{CStr, OsStr, c_void};
@@ -12,12 +13,16 @@ use gpu_sampler_nvml_abi::*;
 
 use crate::driver;
 
+mod all {
+    pub use super::{discovery::*, functions::*};
+}
+
 macro_rules! lookup {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         fn lookup(name: &str) -> Option<*mut c_void> {
             match name {
                 $(stringify!($name) => {
-                    let declared: unsafe extern "C" fn($($type),*) -> nvmlReturn_t = functions::$name;
+                    let declared: unsafe extern "C" fn($($type),*) -> nvmlReturn_t = all::$name;
                     Some(declared as *mut c_void)
                 })*
                 _ => None,
