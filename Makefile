@@ -14,7 +14,9 @@ sources := Makefile Cargo.toml Cargo.lock $(shell find client protocol sampler -
 # As client/capi/build.rs gives it to the linker.
 soname := libgpu_sampler.so.0
 
-programs := bin/gpu-sampler lib/$(soname)
+proxy := lib/gpu-sampler/proxy
+
+programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so
 # Patterns too, which the shell expands.
 data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc \
 	share/man/man1/gpu-sampler.1 share/man/man1/gpu-sampler-*.1 \
@@ -28,13 +30,18 @@ all: $(stage)/complete
 $(stage)/complete: $(sources)
 	$(CARGO) build --locked --profile $(PROFILE) -p gpu-sampler
 	$(CARGO) rustc --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
+	$(CARGO) rustc --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
 	rm -rf $(stage)
-	mkdir -p $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
+	mkdir -p $(stage)/$(proxy) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
 	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
 	cp $(built)/gpu-sampler $(stage)/bin/
 	cp client/capi/include/gpu_sampler.h $(stage)/include/
 	cp $(built)/libgpu_sampler_capi.so $(stage)/lib/$(soname)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
+	cp $(built)/libgpu_sampler_proxy.so $(stage)/$(proxy)/libnvidia-ml.so.1
+	# Not a link: a preloaded library answers only to its soname, and Slurm asks for both names.
+	$(CC) -shared -nostdlib -o $(stage)/$(proxy)/libnvidia-ml.so -Wl,-soname,libnvidia-ml.so,-z,nodelete \
+		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN',--no-as-needed $(stage)/$(proxy)/libnvidia-ml.so.1
 	sed 's/@VERSION@/$(version)/' client/capi/gpu-sampler.pc.in >$(stage)/lib/pkgconfig/gpu-sampler.pc
 	touch $@
 
@@ -48,6 +55,7 @@ install: all
 
 uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
+	rmdir "$(root)/$(proxy)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
 
 header:
 	UPDATE_HEADER=1 $(CARGO) test -p gpu-sampler-capi --test header

@@ -50,12 +50,14 @@ pub use gpu_sampler_protocol::{
 };
 pub use job::{EnergyMethod, GpuTotals, Job, Members, Totals, Usage};
 pub use monitor::{Monitor, Reading};
-pub use settings::{Builder, SettingError, parse_duration};
+pub use settings::{Builder, Fallback, SettingError, parse_duration};
 pub use status::{State, Status};
 
-/// For this project's command line and fuzz targets. Not part of the API.
+/// For this project's command line, proxy and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::monitor::blend;
+    pub use crate::os::{own_library, spawn_thread};
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
     pub use crate::settings::Settings;

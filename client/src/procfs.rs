@@ -5,9 +5,10 @@ use std::{fs, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Two fields of `/proc/PID/stat`.
+/// Some fields of `/proc/PID/stat`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
+    pub is_stopped: bool,
     pub parent: u32,
     /// Clock ticks after boot. With the pid, it tells a process from a later one.
     pub started: u64,
@@ -18,7 +19,11 @@ pub fn stat(pid: u32) -> Option<Stat> {
     // The name before it can hold any byte, parentheses included.
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
     let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
-    Some(Stat { parent: fields.nth(1)?.parse().ok()?, started: fields.nth(17)?.parse().ok()? })
+    Some(Stat {
+        is_stopped: fields.next()? == "T",
+        parent: fields.next()?.parse().ok()?,
+        started: fields.nth(17)?.parse().ok()?,
+    })
 }
 
 /// Now, on the clock of [`Stat::started`].

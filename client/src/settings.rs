@@ -33,6 +33,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, SettingError> {
     })
 }
 
+/// Where to find the GPUs when the driver's library cannot be used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// Nowhere.
+    None,
+    /// In `/proc/driver/nvidia` and sysfs.
+    Procfs,
+}
+
 /// Options for a client. One that is not set is read from `GPU_SAMPLER_<NAME>`, except in a
 /// setuid process.
 #[derive(Debug, Clone, Default)]
@@ -46,6 +56,7 @@ pub struct Builder {
     start_timeout: Option<Duration>,
     interval: Option<Duration>,
     disable: Option<bool>,
+    fallback: Option<Fallback>,
     ignore_environment: bool,
 }
 
@@ -91,6 +102,11 @@ impl Builder {
         Self { disable: Some(disable), ..self }
     }
 
+    /// What [`Client::fall_back`] may use. Default none.
+    pub fn fallback(self, fallback: Fallback) -> Self {
+        Self { fallback: Some(fallback), ..self }
+    }
+
     /// Reads no environment variable, `LD_LIBRARY_PATH` included. For a host whose environment
     /// belongs to a job.
     pub fn ignore_environment(self) -> Self {
@@ -104,7 +120,27 @@ impl Builder {
 
     #[doc(hidden)]
     pub fn settings(self) -> Result<Settings, SettingError> {
-        let environment = Environment { trusted: !self.ignore_environment && !os::is_setuid() };
+        self.settings_without(&[])
+    }
+
+    /// For a host that has nobody to refuse: each bad variable is left out, and complained about.
+    #[doc(hidden)]
+    pub fn forgiving_settings(self) -> Option<(Settings, Vec<String>)> {
+        let mut complaints: Vec<String> = Vec::new();
+        loop {
+            let refused: Vec<_> =
+                complaints.iter().filter_map(|text| text.split(':').next()).collect();
+            match self.clone().settings_without(&refused) {
+                Ok(settings) => return Some((settings, complaints)),
+                Err(SettingError(text)) if !complaints.contains(&text) => complaints.push(text),
+                Err(_) => return Some((self.ignore_environment().settings().ok()?, complaints)),
+            }
+        }
+    }
+
+    fn settings_without(self, refused: &[&str]) -> Result<Settings, SettingError> {
+        let environment =
+            Environment { trusted: !self.ignore_environment && !os::is_setuid(), refused };
         let path = |option: Option<PathBuf>, name| option.or_else(|| environment.path(name));
         let duration = |option: Option<Duration>, name: &str, default, shortest| {
             environment.duration(option, name, Duration::from_secs(default), shortest)
@@ -130,6 +166,7 @@ impl Builder {
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
             disable: self.disable.map_or_else(|| environment.switch("DISABLE"), Ok)?,
+            fallback: self.fallback.map_or_else(|| environment.fallback(), Ok)?,
             library_path: environment.library_path(),
         })
     }
@@ -146,11 +183,18 @@ pub struct Settings {
     pub start_timeout: Duration,
     pub interval: Duration,
     pub disable: bool,
+    pub fallback: Fallback,
     /// The sampler's `LD_LIBRARY_PATH`, and its whole environment.
     pub library_path: Option<OsString>,
 }
 
 impl Settings {
+    /// The settings of a client that reads the kernel's files, if that was asked for.
+    pub fn for_fallback(&self) -> Option<Self> {
+        (self.fallback == Fallback::Procfs)
+            .then(|| Self { driver: DriverChoice::Procfs, ..self.clone() })
+    }
+
     /// Whether an admin has switched sampling off, and how.
     pub fn switched_off(&self) -> Option<crate::Error> {
         let why = match self.disable {
@@ -189,14 +233,16 @@ fn scenario_name(path: PathBuf) -> Result<Vec<u8>, SettingError> {
     Ok(if bare { path } else { full }.into_os_string().into_vec())
 }
 
-struct Environment {
+struct Environment<'a> {
     trusted: bool,
+    refused: &'a [&'a str],
 }
 
-impl Environment {
+impl Environment<'_> {
     /// An empty variable counts as unset.
     fn raw(&self, name: &str) -> Option<OsString> {
-        env::var_os(name).filter(|value| self.trusted && !value.as_bytes().trim_ascii().is_empty())
+        let is_read = self.trusted && !self.refused.contains(&name);
+        env::var_os(name).filter(|value| is_read && !value.as_bytes().trim_ascii().is_empty())
     }
 
     fn path(&self, name: &str) -> Option<PathBuf> {
@@ -239,9 +285,22 @@ impl Environment {
         }
     }
 
-    /// Relative entries are dropped: a daemon's working directory may be a job's.
+    fn fallback(&self) -> Result<Fallback, SettingError> {
+        match self.text("FALLBACK").map(|text| text.to_lowercase()).as_deref() {
+            Some("procfs") => Ok(Fallback::Procfs),
+            Some("none") | None => Ok(Fallback::None),
+            Some(other) => {
+                refuse("GPU_SAMPLER_FALLBACK", format!("{other:?} is not procfs or none"))
+            }
+        }
+    }
+
+    /// Relative entries are dropped, since a daemon's working directory may be a job's. So is the
+    /// proxy's folder, since the sampler needs the real library.
     fn library_path(&self) -> Option<OsString> {
         let value = self.raw("LD_LIBRARY_PATH")?;
-        env::join_paths(env::split_paths(&value).filter(|folder| folder.is_absolute())).ok()
+        let is_wanted =
+            |folder: &PathBuf| folder.is_absolute() && !folder.ends_with("gpu-sampler/proxy");
+        env::join_paths(env::split_paths(&value).filter(is_wanted)).ok()
     }
 }

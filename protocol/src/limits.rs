@@ -14,6 +14,12 @@ pub const PROBLEMS: usize = 1024;
 pub const NAME_BYTES: usize = 512;
 /// Bytes in a path, a message or captured output.
 pub const TEXT_BYTES: usize = 4096;
+/// Arguments of a relayed call.
+pub const ARGUMENTS: usize = 4;
+/// Buffers among those arguments.
+pub const BUFFERS: usize = 2;
+/// Bytes in one such buffer.
+pub const BUFFER_BYTES: usize = 64 << 10;
 
 /// The largest pid that Linux hands out.
 pub const PID: u32 = 1 << 22;

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::relay::{Call, Returned};
 use crate::{GpuId, Problem, Sample, Source, capped, limits};
 
 /// From the client. One is outstanding at a time.
@@ -25,6 +26,10 @@ pub enum Command {
     SampleExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
     /// Sample only the GPU at this index.
     SampleOne(u32),
+    /// Like [`Self::SampleExcept`], asking the driver only for processes and their SM use.
+    ListExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
+    /// Make one call.
+    Relay(Call),
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.
@@ -37,6 +42,8 @@ pub enum DriverChoice {
     Library(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
     /// The simulated driver, with this built-in scenario or scenario file.
     Simulated(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
+    /// No library: the kernel driver's files under `/proc` and `/sys`.
+    Procfs,
 }
 
 /// From the worker, one for each request.
@@ -73,6 +80,8 @@ pub enum Answer {
         /// Why.
         problem: Problem,
     },
+    /// The relayed call has returned.
+    Returned(Returned),
 }
 
 /// From the keeper, once: how the worker ended and what it was doing.

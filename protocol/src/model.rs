@@ -33,6 +33,8 @@ pub enum Source {
     Nvml,
     /// The simulated driver. No figure is real.
     Simulated,
+    /// The kernel driver's files, which name the GPUs and give no figures.
+    Procfs,
 }
 
 impl Source {
@@ -41,6 +43,7 @@ impl Source {
         match self {
             Self::Nvml => "nvml",
             Self::Simulated => "simulated",
+            Self::Procfs => "procfs",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::limits::{self, NAME_BYTES, TEXT_BYTES};
 use crate::message::{Answer, Command, Reply, Report, Request};
+use crate::relay::{Argument, Call};
 use crate::{Error, Gpu, GpuId, GpuStatus, Problem, Process, Sample, Slice, text};
 
 /// A value that can be checked against [`limits`] and against itself.
@@ -36,17 +37,34 @@ fn distinct<'a>(uuids: impl Iterator<Item = &'a String>) -> Result<(), Error> {
 impl Validate for Request {
     fn validate(&self) -> Result<(), Error> {
         match &self.command {
-            Command::SampleExcept(gpus) => gpus.iter().try_for_each(GpuId::validate),
+            Command::SampleExcept(gpus) | Command::ListExcept(gpus) => {
+                gpus.iter().try_for_each(GpuId::validate)
+            }
             Command::SampleOne(index) => GpuId { index: *index, uuid: None }.validate(),
             Command::Start(_) => Ok(()),
+            Command::Relay(call) => call.validate(),
         }
+    }
+}
+
+impl Validate for Call {
+    fn validate(&self) -> Result<(), Error> {
+        line(Some(&self.function), NAME_BYTES)?;
+        require(self.buffer_sizes().count() <= limits::BUFFERS, "number of buffers")?;
+        at_most(self.buffer_sizes().max(), limits::BUFFER_BYTES, "buffer size")?;
+        self.arguments.iter().try_for_each(|argument| match argument {
+            Argument::Device(device) => {
+                device.slice.iter().chain([&device.gpu]).try_for_each(GpuId::validate)
+            }
+            _ => Ok(()),
+        })
     }
 }
 
 impl Validate for Reply {
     fn validate(&self) -> Result<(), Error> {
         match &self.answer {
-            Answer::Started { .. } => Ok(()),
+            Answer::Started { .. } | Answer::Returned(_) => Ok(()),
             Answer::Sample { sample, .. } => sample.validate(),
             Answer::Unavailable { problem, .. } => problem.validate(),
         }

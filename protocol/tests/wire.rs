@@ -72,12 +72,23 @@ fn requests_keep_their_bytes() {
     pin(request(Command::Start(DriverChoice::Simulated(b"s".into()))), "06000000 ac02 00 02 0173");
     pin(request(Command::SampleExcept(vec![id()])), "08000000 ac02 01 01 01 010147");
     pin(request(Command::SampleOne(3)), "04000000 ac02 02 03");
+    pin(request(Command::ListExcept(vec![])), "04000000 ac02 03 00");
+    pin(request(Command::Start(DriverChoice::Procfs)), "04000000 ac02 00 03");
+    let device = relay::Device { gpu: id(), slice: Some(GpuId { index: 5, uuid: None }) };
+    let buffer = relay::Argument::Buffer { bytes: 8, first_word: 9 };
+    let arguments = vec![relay::Argument::Device(device), relay::Argument::Number(7), buffer];
+    let call = relay::Call { function: "f".into(), arguments };
+    pin(request(Command::Relay(call)), "13000000 ac02 04 0166 03 01 01010147 010500 0007 020809");
 }
 
 #[test]
 fn replies_keep_their_bytes() {
     let answer = |answer| Reply { number: 1, answer };
     pin(answer(Answer::Started { source: Source::Nvml, confined: true }), "04000000 01 00 00 01");
+    pin(
+        answer(Answer::Returned(relay::Returned { code: 7, buffers: vec![9] })),
+        "05000000 01 03 07 0109",
+    );
     let problem = Problem::new(ProblemKind::DriverNotLoaded, "m");
     pin(
         answer(Answer::Unavailable { source: Source::Nvml, problem }),
@@ -114,6 +125,7 @@ fn variants_and_flags_keep_their_places() {
         let variants = (0..128).map_while(|number| postcard::from_bytes::<T>(&[number, 0]).ok());
         variants.map(|variant| format!("{variant:?}")).collect::<Vec<_>>().join(" ")
     }
+    assert_eq!(names::<Source>(), "Nvml Simulated Procfs");
     assert_eq!(names::<GpuStatus>(), "Ok Lost NoPermission Failed Quarantined");
     assert_eq!(names::<Ending>(), "Stopped Exited(0) Signalled(0) Killed Unkillable NotStarted(0)");
     assert_eq!(

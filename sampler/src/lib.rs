@@ -3,6 +3,7 @@
 
 mod cli;
 mod nvml;
+mod procfs;
 mod serve;
 mod trail;
 

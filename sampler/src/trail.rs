@@ -9,7 +9,7 @@ use gpu_sampler_protocol::{GpuId, Source, Validate, limits, text};
 /// Only plain integers, so that nothing the driver scribbles here can hurt a reader.
 #[derive(Default)]
 pub struct Trail {
-    simulated: AtomicU8,
+    source: AtomicU8,
     driver_version: Note,
     call: Note,
     /// The index plus one, or 0 outside a GPU's query.
@@ -36,11 +36,12 @@ impl Trail {
     }
 
     pub fn set_source(&self, source: Source) {
-        self.simulated.store((source == Source::Simulated).into(), Relaxed);
+        self.source.store(source as u8, Relaxed);
     }
 
     pub fn source(&self) -> Source {
-        if self.simulated.load(Relaxed) == 1 { Source::Simulated } else { Source::Nvml }
+        let stored = |source: &Source| *source as u8 == self.source.load(Relaxed);
+        [Source::Simulated, Source::Procfs].into_iter().find(stored).unwrap_or(Source::Nvml)
     }
 
     pub fn set_driver_version(&self, version: Option<&str>) {

@@ -167,8 +167,8 @@ fn has_its_sampler_on_a_file_system_that_hangs() {
     // `exec` waits for the holder of a lease, as it would for a server.
     let lease = fs::File::open(node.sampler()).unwrap();
     const F_SETSIG: i32 = 10;
-    // SAFETY: plain requests on a descriptor of ours. SIGURG is ignored by default.
     let set = |request, value: i32| {
+        // SAFETY: plain requests on a descriptor of ours. SIGURG is ignored by default.
         assert_eq!(unsafe { libc::fcntl(lease.as_raw_fd(), request, value) }, 0)
     };
     set(F_SETSIG, libc::SIGURG);

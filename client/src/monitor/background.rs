@@ -94,7 +94,11 @@ impl Shared {
             let is_final = client.settings.disable || matches!(outcome, Err(Error::Disabled(_)));
             self.charge_jobs(&outcome, began, schedule.pace);
             if let (Some(earlier), Ok(sample)) = (unpublished.take(), &mut outcome) {
-                blend(&earlier, sample);
+                for gpu in &mut sample.gpus {
+                    if let Some(was) = earlier.gpus.iter().find(|was| was.uuid == gpu.uuid) {
+                        blend(was, gpu);
+                    }
+                }
             }
             match outcome {
                 Ok(sample) if !publish => unpublished = Some(sample),

@@ -1,46 +1,38 @@
 //! Joins samples, so that SM use covers an interval that is longer than the driver's memory.
 
-use crate::Sample;
+use crate::Gpu;
 
-/// Extends the window of `later` back over that of `earlier`, the sample just before it.
-pub fn blend(earlier: &Sample, later: &mut Sample) {
-    for gpu in &mut later.gpus {
-        let before = earlier.gpus.iter().find(|before| before.uuid == gpu.uuid);
-        let Some((before, listed)) = before.and_then(|gpu| Some((gpu, gpu.processes.as_ref()?)))
-        else {
-            continue;
-        };
-        let Some(processes) = &mut gpu.processes else { continue };
-        let [old, new] = [before.window_milliseconds, gpu.window_milliseconds].map(f64::from);
-        for process in processes {
-            let was = listed.binary_search_by_key(&process.pid, |process| process.pid).ok();
-            let was =
-                was.and_then(|at| listed.get(at)).map_or(Some(0), |process| process.sm_percent);
-            let mean =
-                |(was, is): (u8, u8)| (f64::from(was) * old + f64::from(is) * new) / (old + new);
-            process.sm_percent = was.zip(process.sm_percent).map(|pair| mean(pair).round() as u8);
-        }
-        gpu.window_milliseconds =
-            gpu.window_milliseconds.saturating_add(before.window_milliseconds);
+/// Extends the window of `later` back over that of `earlier`, the same GPU one sample before.
+pub fn blend(earlier: &Gpu, later: &mut Gpu) {
+    let (Some(listed), Some(processes)) = (&earlier.processes, &mut later.processes) else {
+        return;
+    };
+    let [old, new] = [earlier.window_milliseconds, later.window_milliseconds].map(f64::from);
+    for process in processes {
+        let was = listed.binary_search_by_key(&process.pid, |process| process.pid).ok();
+        let was = was.and_then(|at| listed.get(at)).map_or(Some(0), |process| process.sm_percent);
+        let mean = |(was, is): (u8, u8)| (f64::from(was) * old + f64::from(is) * new) / (old + new);
+        process.sm_percent = was.zip(process.sm_percent).map(|pair| mean(pair).round() as u8);
     }
+    later.window_milliseconds =
+        later.window_milliseconds.saturating_add(earlier.window_milliseconds);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Gpu, Process};
+    use crate::Process;
 
-    fn sample(window_milliseconds: u32, uses: &[(u32, Option<u8>)]) -> Sample {
+    fn sample(window_milliseconds: u32, uses: &[(u32, Option<u8>)]) -> Gpu {
         let process = |&(pid, sm_percent): &(u32, Option<u8>)| {
             let mut process = Process::default();
             (process.pid, process.sm_percent) = (pid, sm_percent);
             process
         };
-        let (mut sample, mut gpu) = (Sample::default(), Gpu::default());
+        let mut gpu = Gpu::default();
         (gpu.window_milliseconds, gpu.processes) =
             (window_milliseconds, Some(uses.iter().map(process).collect()));
-        sample.gpus.push(gpu);
-        sample
+        gpu
     }
 
     #[test]

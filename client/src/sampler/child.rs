@@ -15,6 +15,7 @@ const REAP: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG);
 const PEEK: WaitIdOptions = REAP.union(WaitIdOptions::NOWAIT);
 
 pub struct Child {
+    pub pid: u32,
     identity: Identity,
     /// False if it had died before it was identified, when its pid may have been another's.
     may_signal: bool,
@@ -38,14 +39,18 @@ impl Child {
         let identity = pidfd
             .filter(|pidfd| process::waitid(WaitId::PidFd(pidfd.as_fd()), PEEK).is_ok())
             .map_or_else(|| Identity::Pid(pid, start_time(pid)), Identity::Pidfd);
-        Self { identity, may_signal: is_alive() }
+        Self { pid: pid.as_raw_nonzero().get().unsigned_abs(), identity, may_signal: is_alive() }
     }
 
-    pub fn kill(&self) {
+    pub fn is_stopped(&self) -> bool {
+        procfs::stat(self.pid).is_some_and(|stat| stat.is_stopped) && !self.wait(PEEK)
+    }
+
+    pub fn signal(&self, signal: Signal) {
         let _ = match &self.identity {
             _ if !self.may_signal || self.wait(PEEK) => return,
-            Identity::Pidfd(pidfd) => process::pidfd_send_signal(pidfd, Signal::KILL),
-            Identity::Pid(pid, _) => process::kill_process(*pid, Signal::KILL),
+            Identity::Pidfd(pidfd) => process::pidfd_send_signal(pidfd, signal),
+            Identity::Pid(pid, _) => process::kill_process(*pid, signal),
         };
     }
 

@@ -76,7 +76,14 @@ fn answers(command: &Command, answer: &Answer) -> bool {
     use ProblemKind::*;
     match (command, answer) {
         (Command::Start(_), Answer::Started { .. }) => true,
-        (Command::SampleExcept(avoid), Answer::Sample { sample, .. }) => {
+        (Command::Relay(call), Answer::Returned(returned)) => {
+            returned.buffers.len() == call.buffer_sizes().sum()
+                || (returned.code != 0 && returned.buffers.is_empty())
+        }
+        (
+            Command::SampleExcept(avoid) | Command::ListExcept(avoid),
+            Answer::Sample { sample, .. },
+        ) => {
             let left_out = sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Quarantined);
             left_out
                 .map(|gpu| gpu.id())

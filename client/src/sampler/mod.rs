@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_sampler_protocol::message::{Answer, Command, Ending, Report};
+use rustix::process::Signal;
 
 pub use budget::Budget;
 pub use conversation::{Broken, Conversation, Transport};
@@ -43,6 +44,22 @@ impl Sampler {
         self.conversation.ask(&mut self.channels.within(budget), command)
     }
 
+    /// The keeper's pid, which is also the session of all the sampler's processes.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|(child, _)| child.pid)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.channels.keeper_has_spoken()
+    }
+
+    /// Continues a keeper that was stopped, as Slurm does to all of a job that it suspends.
+    /// Returns whether it was.
+    pub fn resume(&self) -> bool {
+        let stopped = self.process.as_ref().filter(|(child, _)| child.is_stopped());
+        stopped.inspect(|(child, _)| child.signal(Signal::CONT)).is_some()
+    }
+
     /// Ends the sampler within 0.9 s, and returns its keeper's report. One that will not die is
     /// left to a thread, which reaps it whenever it does.
     pub fn stop(&mut self) -> Option<Report> {
@@ -54,7 +71,7 @@ impl Sampler {
             Ok(report) if report.ending == Ending::Unkillable => false,
             Ok(_) => child.reap(&mut budget),
             Err(_) => {
-                child.kill();
+                child.signal(Signal::KILL);
                 child.reap(&mut Budget::new(EXIT_WAIT, None))
             }
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use gpu_sampler_client::{Builder, Client, parse_duration};
+use gpu_sampler_client::{Builder, Client, Fallback, parse_duration};
 
 const EXIT_CODES: &str = "\
 Exit status (`run` exits as its command did):
@@ -24,6 +24,9 @@ pub struct Cli {
     /// Call the driver without isolation, for gdb and valgrind
     #[arg(long, requires = "once")]
     pub in_process: bool,
+    /// If the driver cannot be used, list the GPUs from the kernel's files
+    #[arg(long, requires = "once", value_name = "SOURCE", value_parser = ["procfs"])]
+    pub fallback: Option<String>,
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
@@ -148,6 +151,7 @@ impl Cli {
         builder = set(builder, self.driver.simulate.clone(), Builder::simulate);
         builder = set(builder, self.driver.timeout, Builder::timeout);
         builder = set(builder, self.driver.start_timeout, Builder::start_timeout);
+        builder = set(builder, self.fallback.as_ref().map(|_| Fallback::Procfs), Builder::fallback);
         set(builder, interval, Builder::interval)
     }
 }

@@ -8,7 +8,7 @@ use gpu_sampler_client::{Client, Error, Problem, Sample, State, Status};
 use super::args::Format;
 use super::outcome::{Exit, Outcome};
 use super::sink::Sink;
-use crate::nvml::Nvml;
+use crate::nvml::{Detail, Nvml};
 use crate::trail::Trail;
 
 /// A slice's utilisation is the difference of two readings at least this far apart.
@@ -58,19 +58,20 @@ fn supervised(client: &mut Client) -> Outcome {
             }
         }
     };
-    Outcome::new(sample, problems, client.status())
+    let fallback = sample.is_none().then(|| client.fall_back(problems.last()?)).flatten();
+    Outcome::new(sample.or(fallback), problems, client.status())
 }
 
 fn unprotected(settings: &Settings) -> (Outcome, Option<Nvml>) {
     let trail: &Trail = Box::leak(Box::default());
     let mut driver = Nvml::start(&settings.driver, trail);
     let sample = driver.as_mut().map_err(|problem| problem.clone()).and_then(|driver| {
-        let first = driver.sample_except(&[])?;
+        let first = driver.sample_except(&[], Detail::Everything)?;
         if !lacks_slice_utilization(&first) {
             return Ok(first);
         }
         thread::sleep(SECOND_READING);
-        driver.sample_except(&[])
+        driver.sample_except(&[], Detail::Everything)
     });
     let mut status = Status::default();
     status.source = trail.source();

@@ -21,6 +21,9 @@ pub fn render(outcome: &Outcome) -> String {
     if outcome.source() == Source::Simulated {
         let _ = write!(page, ", {WARNING}simulated: no figure is real{WARNING:#}");
     }
+    if outcome.source() == Source::Procfs {
+        let _ = write!(page, ", {WARNING}from procfs: names only{WARNING:#}");
+    }
     page += "\n";
     if let Some(sample) = outcome.sample.as_ref().filter(|sample| !sample.gpus.is_empty()) {
         page += &format!("\n{}\n{}", gpus(sample), processes(sample));

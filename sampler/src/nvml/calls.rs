@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::relay::Returned;
 use gpu_sampler_protocol::{Problem, ProblemKind, limits, text};
 
 use super::failure::{Cause, Failure, Queried};
@@ -17,6 +18,14 @@ pub struct Device(nvmlDevice_t);
 
 /// A set of GPM counters that the driver allocated.
 pub struct Counters(nvmlGpmSample_t);
+
+/// An argument of a relayed call.
+pub enum Passed {
+    Number(u32),
+    Device(Device),
+    /// Its size, and its first word.
+    Buffer(usize, u32),
+}
 
 /// A function that fills in one value about a device.
 pub type Getter<T> = Function<unsafe extern "C" fn(nvmlDevice_t, *mut T) -> nvmlReturn_t>;
@@ -205,6 +214,39 @@ impl Calls {
             (NVML_SUCCESS, _) => Err(Failure::nonsense(function.name, "an impossible value")),
             (code, _) => Err(Failure { call: function.name, cause: Cause::Code(code) }),
         }
+    }
+
+    /// Calls the function `name` on the client's word for its signature.
+    pub fn relay(&mut self, name: &str, arguments: &[Passed]) -> Returned {
+        type Erased = unsafe extern "C" fn(usize, usize, usize, usize) -> nvmlReturn_t;
+        let Some(Function { name, pointer }) = self.table.find(name) else {
+            return Returned { code: NVML_ERROR_FUNCTION_NOT_FOUND, buffers: Vec::new() };
+        };
+        // SAFETY: on x86-64 and AArch64 the first four integers and pointers travel in
+        // registers, of which a function reads only those that it has.
+        let pointer =
+            pointer.map(|address| unsafe { std::mem::transmute::<*const _, Erased>(address) });
+        let (mut words, mut sizes) = ([0; limits::ARGUMENTS], Vec::new());
+        for (word, argument) in words.iter_mut().zip(arguments) {
+            *word = match *argument {
+                Passed::Number(number) => number as usize,
+                Passed::Device(device) => device.0.expose_provenance(),
+                Passed::Buffer(bytes, first_word) => {
+                    let buffer = if sizes.is_empty() { &mut self.out } else { &mut self.side }
+                        .prepare(bytes);
+                    buffer[..bytes].fill(0);
+                    buffer[..4].copy_from_slice(&first_word.to_ne_bytes());
+                    sizes.push(bytes);
+                    buffer.as_mut_ptr().expose_provenance()
+                }
+            };
+        }
+        let outcome =
+            invoke!(self, Function { name, pointer }, words[0], words[1], words[2], words[3]);
+        let used = [&mut self.out, &mut self.side].into_iter().zip(sizes);
+        let buffers =
+            used.flat_map(|(scratch, bytes)| scratch.contents(bytes)[..bytes].to_vec()).collect();
+        Returned { code: outcome.map_or_else(|failure| failure.code(), |()| NVML_SUCCESS), buffers }
     }
 
     /// Repeats `fetch` with more capacity until the list fits, and returns its length.

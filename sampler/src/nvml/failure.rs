@@ -25,6 +25,10 @@ impl Failure {
         Self { call, cause: Cause::Nonsense(what.into()) }
     }
 
+    pub fn code(&self) -> nvmlReturn_t {
+        if let Cause::Code(code) = self.cause { code } else { NVML_ERROR_UNKNOWN }
+    }
+
     pub fn is(&self, code: nvmlReturn_t) -> bool {
         self.cause == Cause::Code(code)
     }

@@ -9,7 +9,7 @@ use gpu_sampler_protocol::{Gpu, limits};
 use super::calls::{Calls, Device, terminated};
 use super::failure::Queried;
 use super::gpm::Gpm;
-use super::query::{self, Query, at_most, percent};
+use super::query::{self, Detail, Query, at_most, percent};
 use super::{mig, processes, utilization};
 
 /// A GPU that the driver has identified.
@@ -20,6 +20,7 @@ pub struct Known {
     /// Whether every label has been answered or found unsupported.
     labelled: bool,
     had_mig: Option<bool>,
+    memory_total_bytes: Option<u64>,
     last_asked: Option<Instant>,
     /// When each pid was last listed.
     recent_pids: BTreeMap<u32, Instant>,
@@ -37,6 +38,7 @@ impl Known {
             labels,
             labelled: false,
             had_mig: None,
+            memory_total_bytes: None,
             last_asked: None,
             recent_pids,
             gpm,
@@ -56,22 +58,13 @@ impl Known {
         }
         let mut gpu = self.labels.clone();
 
-        (gpu.memory_total_bytes, gpu.memory_used_bytes) = match query::memory(query.calls, device) {
-            // The whole GPU's memory takes a privilege under MIG.
-            Err(failure) if mig == Some(true) && failure.is(NVML_ERROR_NO_PERMISSION) => {
-                (None, None)
-            }
-            outcome => query.field("memory", outcome)?.unzip(),
-        };
-        let power = query.calls.get(
-            table.nvmlDeviceGetPowerUsage,
-            device,
-            at_most(limits::POWER_MILLIWATTS),
-        );
-        gpu.power_milliwatts = query.field("power draw", power)?;
-        let counter = table.nvmlDeviceGetTotalEnergyConsumption;
-        let energy = query.calls.get(counter, device, at_most(limits::ENERGY_MILLIJOULES));
-        gpu.energy_millijoules = query.field("energy counter", energy)?;
+        // Its size is asked for once in any case, to check its processes' memory against.
+        if query.detail == Detail::Everything || self.last_asked.is_none() {
+            self.read_meters(query, mig == Some(true), &mut gpu)?;
+            self.memory_total_bytes = gpu.memory_total_bytes;
+        } else {
+            gpu.memory_total_bytes = self.memory_total_bytes;
+        }
 
         let window =
             utilization::window(self.last_asked.replace(Instant::now()).map(|t| t.elapsed()));
@@ -81,9 +74,11 @@ impl Known {
             return Ok(gpu);
         }
         gpu.mig = mig.map(|_| Vec::new());
-        let rates =
-            query.calls.get(table.nvmlDeviceGetUtilizationRates, device, |r| percent(r.gpu));
-        gpu.utilization_percent = query.field("utilisation", rates)?;
+        if query.detail == Detail::Everything {
+            let rates =
+                query.calls.get(table.nvmlDeviceGetUtilizationRates, device, |r| percent(r.gpu));
+            gpu.utilization_percent = query.field("utilisation", rates)?;
+        }
         let listed = processes::list(query, device, gpu.memory_total_bytes);
         gpu.processes = query.field("process list", listed)?;
         if let Some(processes) = &mut gpu.processes {
@@ -96,6 +91,25 @@ impl Known {
             self.recent_pids.extend(processes.iter().map(|process| (process.pid, now)));
         }
         Ok(gpu)
+    }
+
+    fn read_meters(&self, query: &mut Query, has_mig: bool, gpu: &mut Gpu) -> Queried<()> {
+        let (table, device) = (query.calls.table, self.device);
+        (gpu.memory_total_bytes, gpu.memory_used_bytes) = match query::memory(query.calls, device) {
+            // The whole GPU's memory takes a privilege under MIG.
+            Err(failure) if has_mig && failure.is(NVML_ERROR_NO_PERMISSION) => (None, None),
+            outcome => query.field("memory", outcome)?.unzip(),
+        };
+        let power = query.calls.get(
+            table.nvmlDeviceGetPowerUsage,
+            device,
+            at_most(limits::POWER_MILLIWATTS),
+        );
+        gpu.power_milliwatts = query.field("power draw", power)?;
+        let counter = table.nvmlDeviceGetTotalEnergyConsumption;
+        let energy = query.calls.get(counter, device, at_most(limits::ENERGY_MILLIJOULES));
+        gpu.energy_millijoules = query.field("energy counter", energy)?;
+        Ok(())
     }
 
     fn label(&mut self, query: &mut Query) -> Queried<()> {

@@ -24,12 +24,22 @@ pub struct Function<F> {
 
 macro_rules! table {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
-        #[allow(dead_code)]
         pub struct Table {
             $(pub $name: Function<unsafe extern "C" fn($($type),*) -> nvmlReturn_t>,)*
         }
 
         impl Table {
+            /// The function of this name, with its signature forgotten.
+            pub fn find(&self, name: &str) -> Option<Function<*const c_void>> {
+                match name {
+                    $(stringify!($name) => Some(Function {
+                        name: self.$name.name,
+                        pointer: self.$name.pointer.map(|function| function as *const c_void),
+                    }),)*
+                    _ => None,
+                }
+            }
+
             fn resolve(lookup: impl Fn(&str) -> Option<*mut c_void>) -> Self {
                 Self {$($name: Function {
                     name: stringify!($name),

@@ -8,20 +8,24 @@ use super::calls::{Calls, Device};
 use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
 use super::processes;
-use super::query::{self, Query, at_most};
+use super::query::{self, Detail, Query, at_most};
 
 /// Fills in `gpu.mig` and `gpu.processes`. Only a slice's own handle is sure to be allowed.
 pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -> Queried<()> {
     let found = enumerate(query.calls, device);
     let Some(found) = query.field("MIG layout", found)? else { return Ok(()) };
-    let busy = gpm.busy_percent(query, device, &found)?;
+    let everything = query.detail == Detail::Everything;
+    let busy =
+        if everything { gpm.busy_percent(query, device, &found)? } else { vec![None; found.len()] };
 
     let (mut slices, mut all_processes) = (Vec::new(), Some(Vec::new()));
     for ((handle, uuid), busy) in found.into_iter().zip(busy) {
         let mut slice = Slice::default();
-        let memory = query::memory(query.calls, handle);
-        (slice.memory_total_bytes, slice.memory_used_bytes) =
-            query.field("slice memory", memory)?.unzip();
+        if everything {
+            let memory = query::memory(query.calls, handle);
+            (slice.memory_total_bytes, slice.memory_used_bytes) =
+                query.field("slice memory", memory)?.unzip();
+        }
         slice.utilization_percent = busy;
 
         let listed =

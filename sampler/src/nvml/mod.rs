@@ -9,16 +9,19 @@ mod mig;
 mod processes;
 mod query;
 pub mod records;
+mod relay;
 mod scratch;
 mod utilization;
 
 use gpu_sampler_protocol::message::DriverChoice;
+use gpu_sampler_protocol::relay::{Call, Returned};
 use gpu_sampler_protocol::{Driver, Gpu, GpuId, GpuStatus, Problem, Sample, limits};
 
 use crate::trail::Trail;
 use calls::Calls;
 use failure::{Failure, Queried};
 use gpu::Known;
+pub use query::Detail;
 use query::Query;
 
 /// An initialised driver.
@@ -27,6 +30,8 @@ pub struct Nvml {
     driver: Driver,
     /// By index. Emptied when the number of GPUs changes.
     slots: Vec<Slot>,
+    /// Of the sample in progress.
+    detail: Detail,
 }
 
 #[derive(Default)]
@@ -45,7 +50,7 @@ impl Nvml {
         let mut driver = Driver::default();
         (driver.version, driver.library) = (calls.driver_version().ok(), library.name);
         trail.set_driver_version(driver.version.as_deref());
-        Ok(Self { calls, driver, slots: Vec::new() })
+        Ok(Self { calls, driver, slots: Vec::new(), detail: Detail::Everything })
     }
 
     /// Lets go of the GPUs. Some drivers wedge if a process leaves without this.
@@ -55,8 +60,8 @@ impl Nvml {
 
     /// Every GPU. Those in `avoid` are listed as quarantined, and the driver is not asked about
     /// them unless their index has changed.
-    pub fn sample_except(&mut self, avoid: &[GpuId]) -> Result<Sample, Problem> {
-        let mut sample = self.begin()?;
+    pub fn sample_except(&mut self, avoid: &[GpuId], detail: Detail) -> Result<Sample, Problem> {
+        let mut sample = self.begin(detail)?;
         let (mut avoided, others): (Vec<u32>, Vec<u32>) = (0..self.slots.len() as u32)
             .partition(|index| avoid.iter().any(|gpu| gpu.index == *index));
         for index in others {
@@ -79,14 +84,20 @@ impl Nvml {
 
     /// The GPU at `index`, or none if there is no such GPU.
     pub fn sample_one(&mut self, index: u32) -> Result<Sample, Problem> {
-        let mut sample = self.begin()?;
+        let mut sample = self.begin(Detail::Everything)?;
         if (index as usize) < self.slots.len() {
             self.visit(index, &[], &mut sample);
         }
         Ok(self.finish(sample))
     }
 
-    fn begin(&mut self) -> Result<Sample, Problem> {
+    /// Makes one call that no sample covers.
+    pub fn relay(&mut self, call: &Call) -> Returned {
+        relay::relay(&mut self.calls, call)
+    }
+
+    fn begin(&mut self, detail: Detail) -> Result<Sample, Problem> {
+        self.detail = detail;
         let count = self.calls.count().map_err(|failure| failure.fatal())?;
         if count as usize > limits::GPUS {
             let what = format!("{count} GPUs, and the limit is {}", limits::GPUS);
@@ -148,7 +159,8 @@ impl Nvml {
         }
         calls.trail.enter_gpu(&id);
         let record_bytes = &mut self.driver.process_record_bytes;
-        let mut query = Query { calls, gpu: id, problems: Vec::new(), record_bytes };
+        let mut query =
+            Query { calls, gpu: id, detail: self.detail, problems: Vec::new(), record_bytes };
         let gpu = known.sample(&mut query)?;
         sample.problems.append(&mut query.problems);
         Ok(gpu)

@@ -6,9 +6,17 @@ use gpu_sampler_protocol::{GpuId, Problem, limits, text};
 use super::calls::{Calls, Device};
 use super::failure::{Failure, Queried};
 
+/// How much of a GPU to ask for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Everything,
+    Processes,
+}
+
 pub struct Query<'a> {
     pub calls: &'a mut Calls,
     pub gpu: GpuId,
+    pub detail: Detail,
     pub problems: Vec<Problem>,
     /// Set by any process list that could be measured.
     pub record_bytes: &'a mut Option<u16>,

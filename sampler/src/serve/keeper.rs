@@ -48,6 +48,8 @@ pub fn keep(
     // Taken now, because a call that is merely slow may still return during the grace.
     let doing = trail.read();
     drop(stop_switch);
+    // A stopped worker can still shut the driver down in good order.
+    let _ = process::kill_process(worker, Signal::CONT);
 
     let ending = died.or_else(|| keeper.wait(GRACE));
     keeper.kill();

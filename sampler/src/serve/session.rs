@@ -3,11 +3,12 @@
 use std::io::{self, Read, Write};
 
 use gpu_sampler_protocol::handshake::{self, Greeting};
-use gpu_sampler_protocol::message::{Answer, Command, Reply, Request};
-use gpu_sampler_protocol::{Problem, ProblemKind, frame};
+use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
+use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame};
 
 use super::wear::Wear;
-use crate::nvml::Nvml;
+use crate::nvml::{Detail, Nvml};
+use crate::procfs;
 use crate::trail::Trail;
 
 /// Runs the driver's start-up, and tells whether the process is confined afterwards.
@@ -60,7 +61,16 @@ impl Session {
     }
 
     fn answer(&mut self, command: Command) -> io::Result<Answer> {
+        let is_procfs = self.trail.source() == Source::Procfs;
         let sample = match (command, &mut self.driver) {
+            (Command::Start(DriverChoice::Procfs), _) if !self.started => {
+                self.started = true;
+                self.trail.set_source(Source::Procfs);
+                return Ok(Answer::Started {
+                    source: Source::Procfs,
+                    confined: (self.confine)(&mut || {}),
+                });
+            }
             (Command::Start(choice), _) if !self.started => {
                 self.started = true;
                 let mut outcome = Ok(());
@@ -70,7 +80,20 @@ impl Session {
                 let started = Answer::Started { source: self.trail.source(), confined };
                 return Ok(outcome.map_or_else(|problem| self.unavailable(problem), |()| started));
             }
-            (Command::SampleExcept(avoid), Some(driver)) => driver.sample_except(&avoid),
+            (Command::SampleExcept(avoid), Some(driver)) => {
+                driver.sample_except(&avoid, Detail::Everything)
+            }
+            (Command::ListExcept(avoid), Some(driver)) => {
+                driver.sample_except(&avoid, Detail::Processes)
+            }
+            (Command::Relay(call), Some(driver)) => {
+                return Ok(Answer::Returned(driver.relay(&call)));
+            }
+            (Command::SampleExcept(_), None) if is_procfs => procfs::sample(),
+            (Command::Relay(call), None) if is_procfs => {
+                return Ok(procfs::relay(&call)
+                    .map_or_else(|problem| self.unavailable(problem), Answer::Returned));
+            }
             (Command::SampleOne(index), Some(driver)) => driver.sample_one(index),
             _ => return Err(io::Error::other("a command came out of turn")),
         };

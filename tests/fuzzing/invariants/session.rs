@@ -5,6 +5,7 @@ use gpu_sampler::session::serve;
 use gpu_sampler_client::internals::Conversation;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
+use gpu_sampler_protocol::relay::Argument;
 use gpu_sampler_protocol::{GpuStatus, Sample, Source, frame, limits};
 
 use super::playback::Playback;
@@ -95,6 +96,15 @@ impl Script {
             if let Command::Start(driver) = &mut request.command {
                 *driver = DriverChoice::Simulated(scenario.name.into());
             }
+            // The sampler takes the client's word for a signature, so only the device is fuzzed.
+            if let Command::Relay(call) = &mut request.command {
+                let device = call.arguments.drain(..).find(|a| matches!(a, Argument::Device(_)));
+                let name = if device.is_some() { "GetMinorNumber" } else { "GetCount_v2" };
+                call.function = format!("nvmlDevice{name}");
+                call.arguments.extend(
+                    device.into_iter().chain([Argument::Buffer { bytes: 4, first_word: 0 }]),
+                );
+            }
             bytes.extend(frame::encode(&request).unwrap());
             requests.push(request);
         };
@@ -116,6 +126,7 @@ fn assert_true(scenario: &Scenario, command: &Command, answer: &Answer) {
     match (answer, scenario.gpus) {
         (Answer::Unavailable { source: Source::Simulated, .. }, None) => {}
         (Answer::Started { source: Source::Simulated, confined: false }, Some(_)) => {}
+        (Answer::Returned(_), Some(_)) if matches!(command, Command::Relay(_)) => {}
         (Answer::Sample { sample, .. }, Some(count)) => {
             assert_eq!(sample.source, Source::Simulated);
             assert_asked_gpus(sample, command, count);
@@ -132,7 +143,7 @@ fn assert_true(scenario: &Scenario, command: &Command, answer: &Answer) {
 fn assert_asked_gpus(sample: &Sample, command: &Command, count: u32) {
     let wanted = |index: &u32| !matches!(command, Command::SampleOne(only) if only != index);
     assert!(sample.gpus.iter().map(|gpu| gpu.index).eq((0..count).filter(wanted)), "{sample:?}");
-    if let Command::SampleExcept(avoid) = command {
+    if let Command::SampleExcept(avoid) | Command::ListExcept(avoid) = command {
         for gpu in sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Ok) {
             assert!(avoid.iter().all(|avoided| avoided.uuid != gpu.uuid), "{gpu:?} was asked");
         }

@@ -8,13 +8,15 @@ use std::{fmt, io, mem, process};
 use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending, Report};
 
+mod for_proxy;
+
 use crate::logbook::Logbook;
 use crate::policy::Policy;
 use crate::sampler::{self, Broken, Budget, Sampler, Token};
 use crate::settings::Settings;
 use crate::{
-    Builder, Error, Fault, FaultKind, GpuStatus, Problem, ProblemKind, Sample, Source, State,
-    Status,
+    Builder, Error, Fault, FaultKind, GpuId, GpuStatus, Problem, ProblemKind, Sample, Source,
+    State, Status,
 };
 
 /// Takes samples through a sampler process that it starts, watches and replaces.
@@ -36,11 +38,13 @@ pub struct Client {
     history: Status,
     off: bool,
     worn_out: bool,
+    /// The session of the last sampler.
+    last_session: Option<u32>,
 }
 
 /// How a request failed.
 enum Setback {
-    /// Somebody else asked the sampler to stop.
+    /// Somebody else terminated or suspended the sampler.
     Dismissed(Report),
     Failed(Error),
 }
@@ -66,6 +70,7 @@ impl Client {
             logbook: Logbook::default(),
             history: Status { source, ..Status::default() },
             worn_out: false,
+            last_session: None,
         }
     }
 
@@ -75,8 +80,25 @@ impl Client {
     /// a second to end one that failed. While the client waits, is disabled or is switched off,
     /// it returns at once.
     pub fn sample(&mut self) -> Result<Sample, Error> {
+        self.sample_with(Command::SampleExcept)
+    }
+
+    /// After a sample has failed for this `reason`: the GPUs as the [`Fallback`](crate::Fallback)
+    /// names them, with no figures, and the reason among their problems. `None` if there is no
+    /// fallback, it fails too, or sampling is off.
+    pub fn fall_back(&self, reason: &Problem) -> Option<Sample> {
+        let settings = self.settings.for_fallback()?;
+        let mut sample = Self::new(settings).sample().ok()?;
+        sample.problems.insert(0, reason.clone());
+        Some(sample)
+    }
+
+    fn sample_with(&mut self, command: fn(Vec<GpuId>) -> Command) -> Result<Sample, Error> {
         self.disown_if_forked();
-        let outcome = self.attempt();
+        let off = self.settings.switched_off();
+        self.off = off.is_some();
+        self.sampler.take_if(|_| self.off);
+        let outcome = off.map_or_else(|| self.attempt(|client| client.collect(command)), Err);
         if mem::take(&mut self.worn_out) {
             self.sampler = None;
         }
@@ -111,22 +133,20 @@ impl Client {
         self.policy = Policy::default();
     }
 
-    fn attempt(&mut self) -> Result<Sample, Error> {
-        let off = self.settings.switched_off();
-        self.off = off.is_some();
-        if let Some(off) = off {
-            self.sampler = None;
-            return Err(off);
-        }
-        // A SIGTERM meant for the job may have reached a sampler between two samples.
+    /// Does `work` with a running sampler.
+    fn attempt<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self) -> Result<T, Setback>,
+    ) -> Result<T, Error> {
+        // A SIGTERM or SIGSTOP meant for the job may have reached the sampler meanwhile.
         if self.sampler.is_some() {
-            match self.collect() {
+            match work(self) {
                 Err(Setback::Dismissed(_)) => {}
                 outcome => return outcome.map_err(|setback| self.give_up(setback)),
             }
         }
         self.policy.permit(self.now(), self.stuck())?;
-        self.start().and_then(|()| self.collect()).map_err(|setback| self.give_up(setback))
+        self.start().and_then(|()| work(self)).map_err(|setback| self.give_up(setback))
     }
 
     fn start(&mut self) -> Result<(), Setback> {
@@ -134,6 +154,7 @@ impl Client {
         let launched = sampler::launch(&self.settings, self.token.clone(), &mut budget);
         self.sampler = launched.map_err(|problem| self.unavailable(problem))?;
         self.history.starts += 1;
+        self.last_session = self.sampler.as_ref().and_then(Sampler::pid);
         let greeted =
             self.sampler.as_mut().map_or(Err(Broken::Late), |sampler| sampler.greet(&mut budget));
         greeted.map_err(|broken| self.broke(broken, &budget, false))?;
@@ -145,10 +166,9 @@ impl Client {
     }
 
     /// Asks the GPUs that have done no harm, then each of the others on its own.
-    fn collect(&mut self) -> Result<Sample, Setback> {
+    fn collect(&mut self, command: fn(Vec<GpuId>) -> Command) -> Result<Sample, Setback> {
         let mut budget = self.budget(self.settings.timeout);
-        let mut sample =
-            self.fetch(Command::SampleExcept(self.policy.avoided()), &mut budget, false)?;
+        let mut sample = self.fetch(command(self.policy.avoided()), &mut budget, false)?;
         self.policy.listed(&sample.gpus.iter().map(crate::Gpu::id).collect::<Vec<_>>());
 
         for position in 0..sample.gpus.len() {
@@ -220,6 +240,7 @@ impl Client {
     }
 
     fn broke(&mut self, broken: Broken, budget: &Budget, answered: bool) -> Setback {
+        let was_suspended = self.sampler.as_ref().is_some_and(Sampler::resume);
         let killed = Report { ending: Ending::Killed, ..Report::default() };
         let mut report =
             self.sampler.take().and_then(|mut sampler| sampler.stop()).unwrap_or(killed);
@@ -241,6 +262,7 @@ impl Client {
                 return self.unavailable(Problem::new(ProblemKind::NoSampler, message));
             }
             (Broken::Ended, Ending::Stopped) => return Setback::Dismissed(report),
+            (Broken::Late, Ending::Stopped) if was_suspended => return Setback::Dismissed(report),
             (Broken::Ended, _) => FaultKind::Vanished,
             (Broken::Late, _) => FaultKind::Hang(budget.total),
             (Broken::BadFrame(why), _) => FaultKind::BadFrame(why),

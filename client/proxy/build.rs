@@ -1,0 +1,10 @@
+//! Link flags of the proxy.
+
+fn main() {
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libnvidia-ml.so.1");
+    // Its threads outlive a `dlclose`, and `slurmd -C` closes it twice.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // One export calls another, and must not reach a real NVML that was loaded first.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic-functions");
+    println!("cargo::rerun-if-changed=build.rs");
+}

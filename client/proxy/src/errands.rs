@@ -1,0 +1,130 @@
+//! Calls that are relayed one by one, through a sampler that lives only while they keep coming.
+//! The off switch does not stop them: it must not take a node's GPUs away, nor leave clocks set.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use gpu_sampler_client::internals::{Settings, spawn_thread};
+use gpu_sampler_client::{Client, Error, ProblemKind};
+use gpu_sampler_nvml_abi::NVML_ERROR_NOT_SUPPORTED;
+use gpu_sampler_protocol::relay::{Call, Returned};
+
+use crate::{Answer, code_of, eviction, lock};
+
+const IDLE_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct Errands(Mutex<Desk>);
+
+struct Desk {
+    driver: Client,
+    fallback_settings: Option<Settings>,
+    /// Set while discovery has fallen back to the kernel's files.
+    fallback: Option<Client>,
+    /// `None` when no thread is waiting to release the driver.
+    last_used: Option<Instant>,
+    last_complaint: Option<ProblemKind>,
+}
+
+impl Errands {
+    pub fn new(settings: &Settings) -> Self {
+        let (driver, fallback_settings) = (settings.clone().into(), settings.for_fallback());
+        Self(Mutex::new(Desk {
+            driver,
+            fallback_settings,
+            fallback: None,
+            last_used: None,
+            last_complaint: None,
+        }))
+    }
+
+    pub fn start(&'static self) -> Answer<()> {
+        self.with_desk(|desk| desk.ask(true, Client::start_driver))
+    }
+
+    pub fn relay(&'static self, call: &Call) -> Answer<Returned> {
+        let is_about_clocks = call.function.contains("Clock");
+        self.with_desk(|desk| {
+            if is_about_clocks && desk.fallback.is_some() {
+                return Err(NVML_ERROR_NOT_SUPPORTED);
+            }
+            // Or the next job inherits the clocks.
+            if call.function.contains("Reset") {
+                desk.driver.rearm();
+            }
+            desk.ask(!is_about_clocks, |client| client.relay(call))
+        })
+    }
+
+    pub fn release(&self) {
+        lock(&self.0).release();
+    }
+
+    fn with_desk<T>(&'static self, work: impl FnOnce(&mut Desk) -> T) -> T {
+        let mut desk = lock(&self.0);
+        let outcome = work(&mut desk);
+        if desk.last_used.replace(Instant::now()).is_none()
+            && spawn_thread(|| self.release_when_idle()).is_err()
+        {
+            desk.last_used = None;
+            desk.release();
+        }
+        outcome
+    }
+
+    fn release_when_idle(&self) {
+        loop {
+            let mut desk = lock(&self.0);
+            let Some(left) = desk.last_used.and_then(|used| IDLE_LIMIT.checked_sub(used.elapsed()))
+            else {
+                desk.last_used = None;
+                return desk.release();
+            };
+            drop(desk);
+            std::thread::sleep(left);
+        }
+    }
+}
+
+impl Desk {
+    fn ask<T>(
+        &mut self,
+        may_fall_back: bool,
+        request: impl Fn(&mut Client) -> Result<T, Error>,
+    ) -> Answer<T> {
+        if let Some(fallback) = &mut self.fallback {
+            return request(fallback).map_err(|error| code_of(&error.problem()));
+        }
+        let outcome = request(&mut self.driver);
+        eviction::check(&self.driver);
+        let problem = match outcome {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error.problem(),
+        };
+        if may_fall_back && matches!(problem.kind, ProblemKind::NoLibrary | ProblemKind::Crash) {
+            self.fallback = self.open_fallback();
+        }
+        if self.last_complaint.replace(problem.kind) != Some(problem.kind) {
+            let then =
+                if self.fallback.is_some() { "; discovery falls back to procfs" } else { "" };
+            log::error!("{problem}{then}");
+        }
+        if self.fallback.is_some() { self.ask(false, request) } else { Err(code_of(&problem)) }
+    }
+
+    /// Slurm reads an unknown MIG mode as off, and would then hand out a GPU that is in slices.
+    fn open_fallback(&self) -> Option<Client> {
+        let settings = self.fallback_settings.clone()?;
+        let always_on = Settings { disable: false, off_file: "/dev/null/off".into(), ..settings };
+        let mut client = Client::from(always_on);
+        let gpus = client.sample().ok()?.gpus;
+        (!gpus.is_empty() && gpus.iter().all(|gpu| gpu.mig.is_some())).then_some(client)
+    }
+
+    /// The next errand starts afresh: the driver may have been repaired by then.
+    fn release(&mut self) {
+        self.fallback = None;
+        self.driver.release();
+        eviction::check(&self.driver);
+        self.driver.rearm();
+    }
+}
