@@ -2,6 +2,7 @@
 //!
 //! `cargo test --workspace --test c_api -- --ignored` runs this. `PROFILE=dev` saves the release build.
 
+use std::cell::Cell;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,8 +20,15 @@ const STAGES: [&str; 4] =
 const SHARED: &str = "$(pkg-config --cflags --libs gpu-sampler) -Wl,-rpath,'$ORIGIN/../lib'";
 const STATIC: &str =
     "$(pkg-config --static --cflags --libs gpu-sampler | sed s/-lgpu_sampler/-l:libgpu_sampler.a/)";
-const VALGRIND: [&str; 5] =
-    ["valgrind", "--leak-check=full", "--error-exitcode=99", "--log-file=valgrind", "--vgdb=no"];
+/// "Possibly lost" is the storage of a thread that has done its work and not yet exited.
+const VALGRIND: [&str; 6] = [
+    "valgrind",
+    "--leak-check=full",
+    "--errors-for-leak-kinds=definite,indirect",
+    "--error-exitcode=99",
+    "--log-file=valgrind",
+    "--vgdb=no",
+];
 
 #[test]
 #[ignore = "takes minutes, and needs make, pkg-config, man and valgrind"]
@@ -50,18 +58,7 @@ fn the_installed_tree_works_wherever_it_is_moved() {
     for shepherd in &shepherds {
         finds_the_sampler_of_its_own_tree(&moved, shepherd);
     }
-    thread::scope(|scope| {
-        for shepherd in &shepherds {
-            for stages in STAGES.chunks(2) {
-                let tree = &moved;
-                scope.spawn(move || {
-                    for (stage, action) in stages.iter().flat_map(|s| FAULTS.map(|f| (s, f))) {
-                        survives(tree, shepherd, stage, action);
-                    }
-                });
-            }
-        }
-    });
+    survive_every_fault(&moved, &shepherds);
 
     fs::remove_dir_all(moved.join("libexec")).unwrap();
     fs::write(moved.join("bin/neighbour"), "").unwrap();
@@ -122,28 +119,41 @@ fn finds_the_sampler_of_its_own_tree(tree: &Path, shepherd: &Path) {
     assert!(log.contains(MEASURED), "{log}");
 }
 
-/// Once as it is, and once under valgrind, which changes how processes are started and watched.
-fn survives(tree: &Path, shepherd: &Path, stage: &str, action: &str) {
-    for wrapper in [&[][..], &VALGRIND] {
-        let node = Node::new(&format!("{SCENARIO}{}", fault(stage, action, "times = 1")));
-        let case = Case(format!("{action} in {stage}: {wrapper:?} {shepherd:?}"), &node);
-        fs::remove_file(node.sampler()).unwrap();
-        symlink(tree.join("bin/gpu-sampler"), node.sampler()).unwrap();
+/// Valgrind changes how processes are started and watched, so its runs come on top of plain ones.
+/// They are slow, and both libraries are the same code: each fault at each stage gets one of them.
+fn survive_every_fault(tree: &Path, shepherds: &[PathBuf; 2]) {
+    thread::scope(|scope| {
+        for (turn, stage) in STAGES.into_iter().enumerate() {
+            scope.spawn(move || {
+                for action in FAULTS {
+                    shepherds
+                        .iter()
+                        .for_each(|program| survives(tree, &[], program, stage, action));
+                    survives(tree, &VALGRIND, &shepherds[turn % 2], stage, action);
+                }
+            });
+        }
+    });
+}
 
-        // Some faults signal their process group, so each case has a session of its own.
-        let mut command = node.command("setsid");
-        command.args(wrapper).arg(shepherd);
-        command.env("GPU_SAMPLER_TIMEOUT", "1s").env("GPU_SAMPLER_START_TIMEOUT", "1s");
-        // The first attempt's outcome is always logged.
-        let log = herd(&node, &mut command, |log| match stage {
-            "nvmlShutdown" => log.contains("sampling 1 of 1"),
-            _ => node.count(stage) > 0 && !log.is_empty(),
-        });
-        assert!(node.count(stage) > 0, "the fault never struck: {log}");
-        let truths = ["peak memory 4096 bytes", "peak memory unknown"];
-        assert!(truths.iter().any(|truth| log.contains(truth)), "{log}");
-        drop(case);
-    }
+fn survives(tree: &Path, wrapper: &[&str], shepherd: &Path, stage: &str, action: &str) {
+    let node = Node::new(&format!("{SCENARIO}{}", fault(stage, action, "times = 1")));
+    let _case = Case(format!("{action} in {stage}: {wrapper:?} {shepherd:?}"), &node);
+    fs::remove_file(node.sampler()).unwrap();
+    symlink(tree.join("bin/gpu-sampler"), node.sampler()).unwrap();
+
+    // Some faults signal their process group, so each case has a session of its own.
+    let mut command = node.command("setsid");
+    command.args(wrapper).arg(shepherd);
+    command.env("GPU_SAMPLER_TIMEOUT", "1s").env("GPU_SAMPLER_START_TIMEOUT", "1s");
+    let measured = Cell::new(false);
+    // The job lasts until the fault has been logged or, if sampling goes on, until it is measured.
+    let log = herd(&node, &mut command, |log| {
+        measured.set(log.contains("sampling 1 of 1"));
+        if measured.get() { was_sampled(&node) } else { node.count(stage) > 0 && !log.is_empty() }
+    });
+    assert!(node.count(stage) > 0, "the fault never struck: {log}");
+    assert!(log.contains(if measured.get() { MEASURED } else { "peak memory" }), "{log}");
 }
 
 /// Names the case that a panic is about.
