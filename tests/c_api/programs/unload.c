@@ -3,7 +3,9 @@
 
 #include <dlfcn.h>
 
-#define LOOK_UP(name) __typeof__(gpu_sampler_##name) *name; *(void **)&name = dlsym(library, "gpu_sampler_" #name)
+#define LOOK_UP(name)                                                                              \
+    __typeof__(gpu_sampler_##name) *name;                                                          \
+    *(void **)&name = dlsym(library, "gpu_sampler_" #name)
 
 int main(void) {
     const char *name = "libgpu_sampler.so.0", *options[] = {"interval=100ms"};
@@ -13,8 +15,10 @@ int main(void) {
 
     alarm(PATIENCE_SECONDS);
     CHECK(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
+    /* Before a thread has started, nothing but the link flag keeps it mapped. */
     void *library = dlopen(name, RTLD_NOW);
-    CHECK(library);
+    CHECK(library && !dlclose(library));
+    CHECK((library = dlopen(name, RTLD_NOW | RTLD_NOLOAD)));
     LOOK_UP(start);
     LOOK_UP(wait);
     LOOK_UP(reading_sample);
