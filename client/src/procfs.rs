@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
     pub is_stopped: bool,
+    pub has_exited: bool,
     pub parent: u32,
     /// Clock ticks after boot. With the pid, it tells a process from a later one.
     pub started: u64,
@@ -19,8 +20,10 @@ pub fn stat(pid: u32) -> Option<Stat> {
     // The name before it can hold any byte, parentheses included.
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
     let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+    let state = fields.next()?;
     Some(Stat {
-        is_stopped: fields.next()? == "T",
+        is_stopped: state == "T",
+        has_exited: state == "Z",
         parent: fields.next()?.parse().ok()?,
         started: fields.nth(17)?.parse().ok()?,
     })

@@ -28,7 +28,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, SettingError> {
     let bare =
         text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     // Lower case, because humantime takes `1M` for a month.
-    bare.or_else(|| humantime::parse_duration(&text.trim().to_lowercase()).ok()).ok_or_else(|| {
+    let zero = if text.trim().starts_with('.') { "0" } else { "" };
+    bare.or_else(|| {
+        humantime::parse_duration(&format!("{zero}{}", text.trim().to_lowercase())).ok()
+    })
+    .ok_or_else(|| {
         SettingError(format!("{text:?} is not a duration; write it like 500ms, 1.5s, 1m or 30"))
     })
 }

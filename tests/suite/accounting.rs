@@ -40,6 +40,17 @@ impl Bench {
         job
     }
 
+    /// A job that was given GPU 0, and is told so before any sample of it is booked.
+    fn attach_given(&self, process: &Bystander) -> Job {
+        fs::write(self.node.path("off"), "").unwrap();
+        self.settle();
+        let job = self.monitor.attach(pids(&[process])).unwrap();
+        job.set_gpus([uuid(0)]);
+        fs::remove_file(self.node.path("off")).unwrap();
+        self.settle();
+        job
+    }
+
     fn change(&self, scenario: &str) {
         self.node.rewrite(scenario);
         self.settle();
@@ -285,6 +296,43 @@ fn a_cgroup_counts_with_its_children() {
         let _ = (place(&root, &a), place(&root, &b), fs::remove_dir(inner), fs::remove_dir(&outer));
         assert_eq!(peaks(&totals.unwrap()), [3], "{root:?}");
     }
+}
+
+#[test]
+fn what_cannot_be_seen_is_not_idleness() {
+    let process = Bystander::start();
+    let hidden =
+        "[[gpu]]\nutilization_percent = 90\nextra_rows = [{ pid = 645400, sm_percent = 90 }]"
+            .to_owned();
+    let refusing =
+        |call, code| format!("[[gpu]]\n{}", fault(call, &format!("{{ return = {code} }}"), ""));
+    for (scenario, words) in [
+        (hidden, "645400"),
+        (refusing("*Handle*", 4), "no permission"),
+        (refusing("*Processes*", 3), "does not list"),
+    ] {
+        let totals = Bench::start(&scenario).attach_given(&process).finish();
+        assert_eq!((sm(&totals), totals.usage.idle_seconds), (None, None), "{scenario}");
+        assert!(
+            totals.problems.iter().any(|problem| problem.message.contains(words)),
+            "{totals:?}"
+        );
+    }
+}
+
+#[test]
+fn a_job_that_ended_before_its_first_sample_is_unmeasured() {
+    let gate = tempfile::tempdir().unwrap();
+    let gate = gate.path().join("gate");
+    assert!(Command::new("mkfifo").arg(&gate).status().unwrap().success());
+    let bench = Bench::start(&format!(
+        "[[gpu]]\n{}",
+        fault("nvmlInit*", &format!("{{ block-on = {gate:?} }}"), "")
+    ));
+    let job = bench.monitor.attach(pids(&[&Bystander::start()])).unwrap();
+    fs::write(gate, "").unwrap();
+    bench.settle();
+    assert_eq!(job.finish().usage, gpu_sampler_client::Usage::default());
 }
 
 #[test]

@@ -222,7 +222,8 @@ fn flags_beat_the_environment_which_is_checked_too() {
     assert!(with("TIMEOUT", "soon", "--once").stderr.contains("GPU_SAMPLER_TIMEOUT: \"soon\""));
     assert!(with("DISABLE", "maybe", "--once").stderr.contains("GPU_SAMPLER_DISABLE"));
     assert_eq!(with("TIMEOUT", "soon", "--once --timeout 1m").code, Some(0));
-    for typed in ["30", " 30s\r", "30.5s", "30500ms", "1m", "1M", "1m 30s", "30 seconds", ""] {
+    for typed in ["30", " 30s\r", "30.5s", "30500ms", ".5m", "1m", "1M", "1m 30s", "30 seconds", ""]
+    {
         assert_eq!(with("TIMEOUT", typed, "--once").code, Some(0), "{typed:?}");
     }
     for flags in ["--once --json", "--once --json --in-process", "watch --json"] {

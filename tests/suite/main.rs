@@ -8,6 +8,8 @@ mod hostile_host;
 mod layouts;
 mod monitor;
 mod policy;
+mod procfs;
+mod proxy;
 mod rogue;
 mod run;
 mod sampler;

@@ -84,6 +84,29 @@ fn quarantine_follows_the_uuid_when_indexes_change() {
 }
 
 #[test]
+fn a_quarantined_gpu_that_drops_out_does_not_hide_the_next() {
+    let gpus = |uuids: &[&str]| -> String {
+        uuids.iter().map(|uuid| format!("[[gpu]]\nuuid = \"{uuid}\"\n")).collect()
+    };
+    let node = Node::new(&(gpus(&["a", "bad", "c"]) + &fault("*Power*", SEGFAULT, "gpu = 1")));
+    let mut client = node.builder().build().unwrap();
+    (0..3).for_each(|_| drop(client.sample()));
+    assert_eq!(client.status().quarantined.len(), 1);
+    node.rewrite(&gpus(&["a", "c"]));
+    for _ in 0..2 {
+        assert!(
+            client
+                .sample()
+                .unwrap()
+                .gpus
+                .iter()
+                .map(|gpu| gpu.uuid.as_deref().unwrap())
+                .eq(["a", "c"])
+        );
+    }
+}
+
+#[test]
 fn a_driver_that_is_bad_everywhere_costs_a_handful_of_samplers() {
     for (gpus, more, most) in [
         (1, "", 3),

@@ -1,7 +1,7 @@
 //! `run`: the command's totals, and a command that cannot tell that it is watched.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdout, Stdio};
 use std::time::Instant;
 use std::{fs, thread};
@@ -271,6 +271,63 @@ fn a_schedulers_sigterm_reaches_the_command_and_the_report_is_still_written() {
 }
 
 #[test]
+fn each_signal_reaches_the_command_once_however_it_was_aimed() {
+    let node = Node::new("[[gpu]]");
+    // Real-time signals queue, so a double delivery cannot hide by merging.
+    let source = r#"#include <signal.h>
+        #include <stdio.h>
+        int main(void) {
+            sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, 0);
+            for (int number = 0; number != SIGTERM; sigwait(&all, &number)) printf("%d\n", number), fflush(stdout);
+        }"#;
+    fs::write(node.path("listener.c"), source).unwrap();
+    assert!(node.command("cc").args(["-o", "listener", "listener.c"]).status().unwrap().success());
+    let mut run = node
+        .cli("run ./listener")
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "0");
+    for (number, aim) in [("40", "-"), ("41", ""), ("42", "-"), ("43", "")] {
+        let kill = format!("kill -s {number} -- {aim}{}", run.id());
+        assert!(node.command("bash").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(lines.next().unwrap(), number);
+    }
+    signal(run.id(), Signal::TERM);
+    assert_eq!((lines.next(), run.wait().unwrap().code()), (None, Some(0)));
+}
+
+#[test]
+fn a_bad_environment_does_not_keep_the_command_from_running() {
+    let node = Node::new("[[gpu]]");
+    let ran = Ran::of(
+        node.cli("run echo hi").env("GPU_SAMPLER_INTERVAL", "1ms").env("GPU_SAMPLER_DISABLE", "2"),
+    );
+    assert!(ran.stdout == "hi\n" && ran.stderr.matches("ignoring it").count() == 2, "{ran:?}");
+    assert_eq!(
+        ["run --interval 1ms true", "--simulate list run true"].map(|flags| node.run(flags).code),
+        [Some(2); 2]
+    );
+}
+
+#[test]
+fn an_entry_in_doubt_keeps_an_unreadable_gpu_in_the_account() {
+    let scenario =
+        format!("[[gpu]]\n[[gpu]]\n{}", fault("*Processes*", "{ return = 999 }", "gpu = 0"));
+    let node = Node::new(&scenario);
+    let job = Job::start(&node, "read x", &[("CUDA_VISIBLE_DEVICES", "0")]);
+    (0..2).for_each(|_| job.see(&scenario));
+    let (report, _) = job.finish();
+    assert!(
+        report["memory_peak_bytes"].is_null() && report["coverage"].as_f64() <= Some(0.5),
+        "{report}"
+    );
+}
+
+#[test]
 fn an_unwritable_report_is_refused_before_the_command_starts() {
     let node = Node::new("[[gpu]]");
     for path in ["no/such/report", ".", "folder/", "/proc/report", "/dev/null"] {
@@ -307,8 +364,8 @@ fn in_a_pid_namespace_a_recycled_pid_is_not_charged_and_host_pids_are_not_idlene
         (!ran.stderr.starts_with("unshare")).then(|| ran.json())
     };
     let prelude = r#"
-        polls() { grep -c GetCount journal; }
-        settle() { n=$(polls); until [ "$(polls)" -gt $((${n:-0} + 2)) ]; do sleep 0.01; done; }
+        polls() { cat journal 2>/dev/null | grep -c GetCount; }
+        settle() { n=$(polls); until [ "$(polls)" -gt $((n + 2)) ]; do sleep 0.01; done; }
         as_5000() { echo 4999 > /proc/sys/kernel/ns_last_pid; sleep 100 >/dev/null 2>&1 & }"#;
     fs::write(node.path("prelude"), prelude).unwrap();
     let run = |job: &str| {

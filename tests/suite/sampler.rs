@@ -67,6 +67,21 @@ fn signals_meant_for_the_job_cost_nothing() {
 }
 
 #[test]
+fn being_suspended_with_the_job_is_no_hang() {
+    let node = Node::new(&truth::scenario(1));
+    let mut host = Host::with_timeout(&node, "1.5s");
+    host.sample();
+    let (worker, keeper) = node.worker_and_keeper();
+    [worker, keeper].into_iter().for_each(|pid| signal(pid, Signal::STOP));
+    let attempt = host.sample();
+    assert_eq!(
+        (attempt.outcome.is_ok(), attempt.strikes, node.count("nvmlShutdown")),
+        (true, 0, 1)
+    );
+    host.finish(&node);
+}
+
+#[test]
 fn the_worker_dies_with_its_keeper() {
     let node = Node::new(&(truth::scenario(1) + &fault("*Power*", r#""hang""#, "")));
     let mut host = Host::start(&node);

@@ -98,6 +98,19 @@ fn a_command_that_handles_the_keys_gets_each_once_and_goes_on() {
 }
 
 #[test]
+fn a_command_that_suspends_itself_gives_the_prompt_back() {
+    let node = Node::new("[[gpu]]");
+    let mut terminal = Terminal::open(&node);
+    assert!(
+        terminal
+            .press("$G run -- sh -c 'kill -TSTP $$; echo $((6*7))'\n", "prompt> ")
+            .contains("Stopped")
+    );
+    terminal.press("fg\n", "42");
+    terminal.expect("prompt> ");
+}
+
+#[test]
 fn colour_and_redrawing_are_for_terminals() {
     let node = Node::new("[[gpu]]");
     let mut terminal = Terminal::open(&node);

@@ -65,12 +65,12 @@ pub struct GpuUsage {
 }
 
 impl Totals {
-    pub fn new(totals: &client::Totals, source: client::Source) -> Self {
+    pub fn new(totals: &client::Totals) -> Self {
         let mut strings = Strings::default();
         let usage = totals.usage;
         Self {
             job: JobUsage {
-                source: strings.keep(source.name()),
+                source: strings.keep(totals.source.name()),
                 elapsed_seconds: totals.elapsed_seconds,
                 coverage: usage.coverage,
                 memory_peak_bytes: whole(usage.memory_peak_bytes),

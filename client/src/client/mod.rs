@@ -189,11 +189,11 @@ impl Client {
                     Err(setback) => return Err(setback),
                 }
             }
-            let cause = self.policy.cause_of_quarantine(&gpu).map(ToString::to_string);
-            let message =
-                format!("GPU {} is quarantined: {}", gpu.index, cause.unwrap_or_default());
-            let call =
-                self.policy.cause_of_quarantine(&gpu).and_then(|cause| cause.call.as_deref());
+            let cause = self.policy.cause_of_quarantine(&gpu);
+            let untold = cause.filter(|cause| !sample.problems.contains(cause));
+            let why = untold.map_or("asking it ends the sampler".into(), ToString::to_string);
+            let message = format!("GPU {} is quarantined: {why}", gpu.index);
+            let call = cause.and_then(|cause| cause.call.as_deref());
             sample
                 .problems
                 .push(Problem::new(ProblemKind::Quarantined, message).on(gpu).in_call(call));

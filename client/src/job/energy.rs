@@ -35,8 +35,9 @@ impl Energy {
 
         let pair = counter.zip(self.counter);
         let counted = pair.and_then(|(counter, (before, then))| {
-            // After a reset the counter holds what was used since.
-            let joules = counter.checked_sub(before).unwrap_or(counter) as f64 / 1000.0;
+            // After a reset the counter holds what was used since. A mere dip is no reset.
+            let after_reset = (counter < before / 2).then_some(counter);
+            let joules = counter.checked_sub(before).or(after_reset)? as f64 / 1000.0;
             let most = f64::from(limits::POWER_MILLIWATTS) / 1000.0 * (now - then + 1.0);
             (joules <= most).then_some(joules)
         });

@@ -24,7 +24,8 @@ pub struct Ledger {
     pub ended: Option<Duration>,
     sealed: bool,
     /// UUIDs of GPUs, and of slices whose parent has not been seen yet.
-    given: Option<BTreeSet<String>>,
+    given: BTreeSet<String>,
+    given_is_all: bool,
     job: Tally,
     /// Every GPU seen, so that one which the job uses later has its idle start on record.
     gpus: BTreeMap<String, GpuLedger>,
@@ -43,9 +44,9 @@ struct GpuLedger {
 }
 
 impl Ledger {
-    pub fn give(&mut self, uuids: Vec<String>) {
+    pub fn give(&mut self, uuids: Vec<String>, is_all: bool) {
         if !self.sealed {
-            self.given = Some(uuids.into_iter().take(MOST_GPUS).collect());
+            (self.given, self.given_is_all) = (uuids.into_iter().take(MOST_GPUS).collect(), is_all);
             self.resolve_slices();
         }
     }
@@ -65,9 +66,12 @@ impl Ledger {
         }
         let visible = || sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission);
         visible().for_each(|gpu| self.meter(now, gpu));
+        // That the job's processes are gone by now says nothing about its last moments.
         if self.ended.is_some() {
-            // The job's processes are gone by now, which says nothing about its last moments.
             return;
+        }
+        if let (None, Some(forbidden)) = (visible().next(), sample.problems.first()) {
+            return self.miss(now, forbidden.clone());
         }
         self.resolve_slices();
         for problem in &sample.problems {
@@ -80,7 +84,7 @@ impl Ledger {
         let mut holdings = BTreeMap::new();
         self.gpus.values_mut().for_each(|ledger| ledger.tally.last = None);
         for gpu in visible() {
-            let holding = self.holding(gpu, owners);
+            let holding = self.holding(gpu, owners, &sample.problems);
             let reach = if span <= reach(gpu) { span } else { window(gpu) };
             let entry = gpu.uuid.as_ref().and_then(|uuid| Some((uuid, self.gpus.get_mut(uuid)?)));
             if let Some((holding, (uuid, ledger))) = holding.zip(entry) {
@@ -121,6 +125,10 @@ impl Ledger {
         self.sealed = true;
     }
 
+    pub fn has_sample(&self) -> bool {
+        self.job.last.is_some()
+    }
+
     pub fn is_sealed(&self) -> bool {
         self.sealed
     }
@@ -150,6 +158,7 @@ impl Ledger {
             problems.push(unsampled());
         }
         Totals {
+            source: Default::default(),
             elapsed_seconds: elapsed,
             usage,
             gpus,
@@ -161,7 +170,7 @@ impl Ledger {
     /// The job's own GPUs: those that it was given, and those that it has used.
     fn own(&self) -> BTreeSet<&String> {
         let used = self.gpus.iter().filter(|(_, ledger)| ledger.tally.used).map(|(uuid, _)| uuid);
-        self.given.iter().flatten().chain(used).collect()
+        self.given.iter().chain(used).collect()
     }
 
     /// The job's holding over all its GPUs, and the share of those that could be read.
@@ -177,7 +186,7 @@ impl Ledger {
             |gpu: &&Gpu| gpu.uuid.as_ref().is_none_or(|uuid| !holdings.contains_key(uuid));
         // Unless we are told which GPUs are the job's, it may be on any that we cannot read.
         let doubtful =
-            visible().filter(is_other).filter(is_unread).filter(|_| self.given.is_none()).count();
+            visible().filter(is_other).filter(is_unread).filter(|_| !self.given_is_all).count();
 
         let each = own.iter().map(|uuid| holdings.get(uuid).copied().unwrap_or(Holding::UNKNOWN));
         let sum = each.fold(Holding::NOTHING, Holding::plus);
@@ -203,7 +212,11 @@ impl Ledger {
     }
 
     /// What the job holds on `gpu`, if that can be told.
-    fn holding(&mut self, gpu: &Gpu, owners: &Owners) -> Option<Holding> {
+    fn holding(&mut self, gpu: &Gpu, owners: &Owners, problems: &[Problem]) -> Option<Holding> {
+        let mut problems = problems.iter().filter(|problem| problem.gpu == Some(gpu.id()));
+        if gpu.processes.is_none() && problems.clone().next().is_none() {
+            self.unattributed(gpu, "does not list its processes");
+        }
         let mut holding = Holding::NOTHING;
         // An MPS server's figures are those of all its clients, so they are nobody's.
         for process in gpu.processes.as_ref()?.iter().filter(|process| !process.kinds.mps_server) {
@@ -235,6 +248,9 @@ impl Ledger {
                 &format!("does not give the {figure} of each of the job's processes"),
             );
         }
+        // Use by a process that is in no list may be the job's.
+        let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
+        holding.sm_percent.take_if(|sum| *sum == 0 && has_stray_use);
         Some(Holding { sm_percent: holding.sm_percent.map(|sum| sum.min(100)), ..holding })
     }
 
@@ -257,7 +273,7 @@ impl Ledger {
 
     /// Replaces each given slice by its parent.
     fn resolve_slices(&mut self) {
-        let Some(given) = &mut self.given else { return };
+        let given = &mut self.given;
         for (uuid, ledger) in &self.gpus {
             if ledger.slices.iter().filter(|slice| given.remove(*slice)).count() > 0 {
                 given.insert(uuid.clone());

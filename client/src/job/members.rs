@@ -125,6 +125,18 @@ impl Roster {
         owners
     }
 
+    /// Whether any of the processes that define the job still lives.
+    pub fn is_running(&self) -> bool {
+        let runs = |&(pid, started): &(u32, u64)| {
+            procfs::stat(pid).is_some_and(|stat| stat.started == started && !stat.has_exited)
+        };
+        match &self.rule {
+            Rule::Pids(pids) => pids.is_empty() || pids.iter().any(runs),
+            Rule::Tree(root, started) => runs(&(*root, *started)),
+            Rule::Cgroup(_) => true,
+        }
+    }
+
     fn judge(
         &self,
         pid: u32,

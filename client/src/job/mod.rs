@@ -20,7 +20,7 @@ use crate::guarded::Guarded;
 use crate::monitor::Shared;
 use crate::{Error, Sample};
 use ledger::Ledger;
-use members::Roster;
+use members::{Owner, Roster};
 
 /// How long a finished job waits for a last reading of the energy counters.
 const LAST_READING_WAIT: Duration = Duration::from_millis(200);
@@ -64,16 +64,26 @@ impl Job {
     /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
     /// even if the job never uses them, and other GPUs' failures do not lower its coverage.
     pub fn set_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
-        let uuids = uuids.into_iter().map(Into::into).collect();
+        self.give(uuids.into_iter().map(Into::into).collect(), true);
+    }
+
+    /// Like [`set_gpus`](Self::set_gpus), for a caller that can name only some of them.
+    pub fn include_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
+        self.give(uuids.into_iter().map(Into::into).collect(), false);
+    }
+
+    fn give(&self, uuids: Vec<String>, is_all: bool) {
         if let Some(mut ledger) = self.account.ledger.lock() {
-            ledger.give(uuids);
+            ledger.give(uuids, is_all);
         }
     }
 
     /// The totals so far. Returns at once.
     pub fn totals(&self) -> Totals {
-        let ledger = self.account.ledger.lock();
-        ledger.map(|ledger| ledger.totals(self.account.attached.elapsed())).unwrap_or_default()
+        let source = self.monitor.board.lock().map(|board| board.latest.status().source);
+        let totals =
+            self.account.ledger.lock().map(|ledger| ledger.totals(self.account.attached.elapsed()));
+        Totals { source: source.unwrap_or_default(), ..totals.unwrap_or_default() }
     }
 
     /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
@@ -101,14 +111,16 @@ impl Account {
         ticks: u64,
         pace: Duration,
     ) {
-        let owners = outcome
-            .as_ref()
-            .ok()
-            .and_then(|sample| Some(self.roster.lock()?.owners(sample, ticks)));
+        let Some(mut roster) = self.roster.lock() else { return };
+        let owners =
+            outcome.as_ref().map(|sample| roster.owners(sample, ticks)).unwrap_or_default();
+        let is_over = !owners.values().any(|owner| *owner == Owner::Job) && !roster.is_running();
         let Some(mut ledger) = self.ledger.lock() else { return };
         let now = self.attached.elapsed();
         match outcome {
-            Ok(sample) => ledger.add(now, sample, &owners.unwrap_or_default(), pace),
+            // A job that was over before its first sample is unmeasured, not idle.
+            Ok(_) if is_over && !ledger.has_sample() => {}
+            Ok(sample) => ledger.add(now, sample, &owners, pace),
             Err(error) => ledger.miss(now, error.problem()),
         }
         if ledger.ended.is_some_and(|end| began.saturating_duration_since(self.attached) >= end) {

@@ -170,7 +170,11 @@ fn a_lost_or_unlisted_gpu_keeps_its_totals_and_halves_later_coverage() {
 fn another_gpus_failure_counts_only_while_it_could_be_the_jobs() {
     let mut run = Run::of([vec![busy(0, 1, 40), lost(1)]]);
     assert_eq!(run.totals().usage.coverage, 0.5);
-    run.ledger.give(vec!["GPU-0".into()]);
+    run.ledger.give(vec![], false);
+    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
+    assert_eq!(run.totals().usage.coverage, 0.5);
+    run.ledger.give(vec!["GPU-0".into()], true);
+    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
     run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
     assert_eq!(run.totals().usage.coverage, 0.75);
 }
@@ -197,6 +201,7 @@ fn energy_survives_resets_glitches_and_a_missing_counter() {
     assert_eq!(energy(&[Some(500)]), None);
     assert_eq!(energy(&[Some(500), Some(600), Some(30), Some(50)]), Some((150.0, Counter)));
     assert_eq!(energy(&[Some(500), None, Some(600)]), Some((100.0, Counter)));
+    assert_eq!(energy(&[Some(9000), Some(8999), Some(9006)]), Some((14.0, Power)));
     assert_eq!(energy(&[None, None, None]), Some((14.0, Power)));
     assert_eq!(energy(&[Some(9_000_000), Some(0), Some(9_000_020)]), Some((7.0, Power)));
 }

@@ -1,11 +1,13 @@
 //! What a job used. `docs/accounting.md` defines each figure; `None` means unknown.
 
-use crate::Problem;
+use crate::{Problem, Source};
 
 /// A job's totals.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Totals {
+    /// Where the figures came from.
+    pub source: Source,
     /// The time since the job was attached, on a monotonic clock.
     pub elapsed_seconds: f64,
     /// The job as a whole. Memory, SM use and energy add up across its GPUs.

@@ -54,6 +54,10 @@ impl Blame {
         self.next_probe.is_none_or(|probe| probe <= now)
     }
 
+    pub fn probe_now(&mut self) {
+        self.next_probe = self.next_probe.map(|_| Duration::ZERO);
+    }
+
     pub fn fault(&mut self, now: Duration, cause: Problem) {
         self.gpu = cause.gpu.clone().filter(|gpu| gpu.uuid.is_some()).unwrap_or(self.gpu.clone());
         (self.cause, self.last_trouble) = (cause, now);

@@ -30,6 +30,7 @@ pub struct Policy {
     setbacks: u32,
     hold: Option<Hold>,
     blamed: Vec<Blame>,
+    gpu_count: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -131,6 +132,10 @@ impl Policy {
     /// The driver lists these GPUs, and no others.
     pub fn listed(&mut self, gpus: &[GpuId]) {
         self.blamed.retain(|blame| gpus.iter().any(|gpu| blame.gpu.matches(gpu)));
+        // The index that is being avoided may now be a healthy GPU's.
+        if self.gpu_count.replace(gpus.len()).is_some_and(|count| count != gpus.len()) {
+            self.blamed.iter_mut().for_each(Blame::probe_now);
+        }
     }
 
     /// `gpu` gave its figures, which shows that other GPUs' faults were their own.

@@ -3,14 +3,15 @@
 use std::fs;
 use std::os::unix::process::parent_id;
 
-/// The first process, other than the sampler, that the sampler's host started.
+/// The first process, other than gpu-sampler's own, that the sampler's host started.
 pub fn pid() -> Option<u32> {
     let keeper = parent_id();
     let status = fs::read_to_string(format!("/proc/{keeper}/status")).ok()?;
     let host = status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim();
     let children = fs::read_to_string(format!("/proc/{host}/task/{host}/children")).ok()?;
-    let is_sampler = |pid: &u32| {
+    let is_ours = |pid: &u32| {
         fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(b"\0serve\0"))
+            || fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"signal-witness\n")
     };
-    children.split_whitespace().filter_map(|pid| pid.parse().ok()).find(|pid| !is_sampler(pid))
+    children.split_whitespace().filter_map(|pid| pid.parse().ok()).find(|pid| !is_ours(pid))
 }

@@ -109,6 +109,7 @@ impl Cli {
         let cli = Self::parse();
         let complaint = match &cli.command {
             Some(_) if cli.once => "--once cannot be used with a subcommand",
+            Some(_) if cli.lists_scenarios() => "--simulate list takes no subcommand",
             Some(Command::Run(_)) if cli.format != Format::default() => {
                 "`run` writes JSON with --report FILE"
             }

@@ -62,8 +62,18 @@ pub fn main() -> ExitCode {
 
 /// A scenario is read here too, so that a bad one is a usage error before anything starts.
 fn settings(cli: &Cli) -> Result<Settings, Problem> {
-    let settings = cli.builder().settings().map_err(usage)?;
-    if let DriverChoice::Simulated(name) = &settings.driver {
+    // What a site has put in the environment must not keep a job from running.
+    let is_run = matches!(cli.command, Some(Command::Run(_)));
+    let settings = match is_run.then(|| cli.builder().forgiving_settings()).flatten() {
+        Some((settings, complaints)) => {
+            complaints.iter().for_each(|complaint| complain(format!("{complaint}; ignoring it")));
+            settings
+        }
+        None => cli.builder().settings().map_err(usage)?,
+    };
+    if let DriverChoice::Simulated(name) = &settings.driver
+        && (!is_run || cli.driver.simulate.is_some())
+    {
         Scenario::open(OsStr::from_bytes(name).as_ref())
             .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;
     }

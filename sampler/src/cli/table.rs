@@ -1,10 +1,11 @@
 //! A sample as a table for people.
 
 use std::fmt::Write;
+use std::os::fd::AsFd;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
-use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample, Source};
+use gpu_sampler_client::{Gpu, GpuStatus, Problem, Process, Sample, Source};
 use gpu_sampler_protocol::text;
 
 use super::outcome::Outcome;
@@ -32,9 +33,19 @@ pub fn render(outcome: &Outcome) -> String {
         page += "\n";
     }
     for problem in &outcome.problems {
-        let _ = writeln!(page, "{WARNING}Problem:{WARNING:#} {problem}");
+        page += &self::problem(problem, std::io::stdout());
     }
     page
+}
+
+/// Wrapped between words if it is going to a terminal, and otherwise one line.
+pub fn problem(problem: &Problem, destination: impl AsFd) -> String {
+    let width =
+        rustix::termios::tcgetwinsize(destination).map_or(0, |size| usize::from(size.ws_col));
+    let options = textwrap::Options::new(if width > 0 { width } else { usize::MAX });
+    let options =
+        options.subsequent_indent("  ").word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&format!("{WARNING}Problem:{WARNING:#} {problem}"), options) + "\n"
 }
 
 /// Aligned columns. A heading that starts with `>` is set to the right.

@@ -82,7 +82,8 @@ impl Known {
         let listed = processes::list(query, device, gpu.memory_total_bytes);
         gpu.processes = query.field("process list", listed)?;
         if let Some(processes) = &mut gpu.processes {
-            if !processes.is_empty() {
+            // A busy GPU with an empty list has processes that we cannot see.
+            if !processes.is_empty() || gpu.utilization_percent > Some(0) {
                 utilization::add(query, device, window, processes, &self.recent_pids)?;
             }
             // A window can reach back over several samples.

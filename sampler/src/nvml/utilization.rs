@@ -48,7 +48,7 @@ pub fn add(
     // A process that has just exited leaves a row behind. Any other row may belong to a listed
     // process under its pid in another namespace, which then is not idle.
     let stray = means.iter().find(|(pid, sm)| **sm > 0 && !recent_pids.contains_key(pid));
-    let mut undecided = false;
+    let mut undecided = processes.is_empty();
     for process in processes.iter_mut().filter(|process| process.sm_percent.is_none()) {
         // An MPS client's work is booked to its server.
         if !process.kinds.mps {

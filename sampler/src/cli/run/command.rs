@@ -1,42 +1,47 @@
 //! Runs the user's command, and stays out of its way.
 
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::{fs, io};
 
+use libc::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{self, Pid, Signal, WaitOptions};
-use signal_hook::consts::*;
+use rustix::process::{self, Pid, WaitOptions};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::{Cause, Origin};
+use signal_hook::low_level::siginfo::Origin;
 
 use super::inherited;
+use super::witness::{self, Witness};
 
-/// Passed on to the command. Real-time signals are not.
-const FORWARDED: [i32; 12] = [
+/// Passed on to the command, as the real-time signals are.
+const FORWARDED: [i32; 16] = [
     SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGURG, SIGXCPU,
-    SIGWINCH,
+    SIGVTALRM, SIGPROF, SIGWINCH, SIGIO, SIGPWR,
 ];
 const CHORE_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub struct Running {
     pid: Pid,
     signals: SignalDelivery<UnixStream, WithOrigin>,
+    /// Without one, a signal to the whole group reaches the command twice.
+    witness: Option<Witness>,
 }
 
+/// Call it while this process has one thread.
 pub fn start(words: &[OsString]) -> io::Result<Running> {
     // Orphans then stay our descendants, and so part of the job.
     let _ = process::set_child_subreaper(Some(process::getpid()));
     let (read, write) = UnixStream::pair()?;
-    let heard = FORWARDED.into_iter().chain([SIGCHLD]);
+    let heard = FORWARDED.into_iter().chain(SIGRTMIN()..=SIGRTMAX()).chain([SIGCHLD]);
     let signals = SignalDelivery::with_pipe(read, write, WithOrigin::default(), heard)?;
+    let witness = Witness::start();
     inherited::unblock_signals();
     let mut command = Command::new(&words[0]);
     inherited::pass_on(command.args(&words[1..]));
-    command.spawn().map(|child| Running { pid: Pid::from_child(&child), signals })
+    command.spawn().map(|child| Running { pid: Pid::from_child(&child), signals, witness })
 }
 
 impl Running {
@@ -51,35 +56,49 @@ impl Running {
                     return ExitStatus::from_raw(status.as_raw());
                 } else if pid == self.pid {
                     stopped = status.stopped();
+                    asked_to_stop |=
+                        status.stopping_signal() == Some(SIGTSTP) && is_in_foreground();
                 }
             }
             // The shell watches us, so we stop when the command does, and not if it declines to.
             if asked_to_stop && stopped {
-                asked_to_stop = false;
+                (asked_to_stop, stopped) = (false, false);
                 let _ = signal_hook::low_level::raise(SIGSTOP);
             }
             done = done || chore();
             let limit = (!done).then_some(&CHORE_PERIOD);
             let _ = poll(&mut [PollFd::new(self.signals.get_read(), PollFlags::IN)], limit);
-            for origin in self.signals.pending() {
-                asked_to_stop =
-                    origin.signal == SIGTSTP || (asked_to_stop && origin.signal != SIGCONT);
-                if let Some(signal) = Signal::from_named_raw(origin.signal)
-                    .filter(|_| needs_forwarding(&origin, self.pid))
-                {
-                    let _ = process::kill_process(self.pid, signal);
-                }
+            for signal in self.forward_signals() {
+                asked_to_stop = signal == SIGTSTP || (asked_to_stop && signal != SIGCONT);
             }
         }
     }
+
+    /// Passes on each signal that the command has not had itself, and returns them all.
+    fn forward_signals(&mut self) -> Vec<i32> {
+        let mut arrived: Vec<Origin> = self.signals.pending().collect();
+        let mut shared = 0;
+        if arrived.iter().any(|origin| origin.signal != SIGCHLD) {
+            shared = self.witness.as_mut().map_or(0, Witness::ask);
+            arrived.extend(self.signals.pending());
+        }
+        // A command that has left our group misses what was meant for the job.
+        let is_with_us = witness::group_of(Some(self.pid)) == witness::group_of(None);
+        for Origin { signal, process: sender, .. } in &arrived {
+            let is_from_command =
+                sender.is_some_and(|sender| Pid::from_raw(sender.pid) == Some(self.pid));
+            let has_had_it = is_with_us && shared >> (signal - 1) & 1 == 1;
+            if *signal != SIGCHLD && !is_from_command && !has_had_it {
+                witness::send(self.pid, *signal);
+            }
+        }
+        arrived.iter().map(|origin| origin.signal).collect()
+    }
 }
 
-/// A terminal signals the whole group, and so does the command when it signals us.
-fn needs_forwarding(origin: &Origin, command: Pid) -> bool {
-    let from_command =
-        origin.process.is_some_and(|sender| Pid::from_raw(sender.pid) == Some(command));
-    // A hang-up goes to the session leader alone, and a timer that we inherited to us alone.
-    let leads_session = || process::getsid(None) == Ok(process::getpid());
-    let only_to_us = origin.signal == SIGALRM || (origin.signal == SIGHUP && leads_session());
-    origin.signal != SIGCHLD && !from_command && (origin.cause != Cause::Kernel || only_to_us)
+fn is_in_foreground() -> bool {
+    fs::File::open("/dev/tty").is_ok_and(|tty| {
+        rustix::termios::tcgetpgrp(tty)
+            .is_ok_and(|group| group.as_raw_pid() == witness::group_of(None))
+    })
 }

@@ -26,7 +26,7 @@ extern "C" fn record() {
     INHERITED.get_or_init(|| unsafe {
         let (mut ignored, mut blocked) = (mem::zeroed(), mem::zeroed());
         libc::sigprocmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
-        for signal in 1..32 {
+        for signal in 1..=64 {
             let mut action: libc::sigaction = mem::zeroed();
             libc::sigaction(signal, ptr::null(), &mut action);
             if action.sa_sigaction == libc::SIG_IGN {
@@ -59,7 +59,7 @@ pub fn pass_on(command: &mut Command) {
     // SAFETY: the hook makes only async-signal-safe calls, on initialised values.
     unsafe {
         command.pre_exec(move || {
-            for signal in 1..32 {
+            for signal in 1..=64 {
                 let ignored = libc::sigismember(&was.ignored, signal) == 1;
                 libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL });
             }

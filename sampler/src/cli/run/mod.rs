@@ -4,6 +4,7 @@ mod command;
 mod given;
 mod inherited;
 mod summary;
+mod witness;
 
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -81,7 +82,11 @@ impl Accounting {
         let by_bus = env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
         let (uuids, doubts) =
             given::resolve(&list.to_string_lossy(), by_bus, self.monitor.latest().sample()?);
-        self.job.set_gpus(uuids);
+        if doubts.is_empty() {
+            self.job.set_gpus(uuids)
+        } else {
+            self.job.include_gpus(uuids)
+        }
         Some(doubts)
     }
 

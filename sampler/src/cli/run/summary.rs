@@ -27,7 +27,10 @@ pub fn render(totals: &Totals, source: Source) -> String {
         Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
         None => {}
     }
-    totals.problems.iter().fold(text, |text, problem| format!("{text}Problem: {problem}\n"))
+    totals
+        .problems
+        .iter()
+        .fold(text, |text, problem| text + &table::problem(problem, std::io::stderr()))
 }
 
 fn notes(gpu: &GpuTotals) -> String {
