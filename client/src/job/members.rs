@@ -111,7 +111,12 @@ impl Roster {
                 }
                 _ => Owner::Nobody,
             };
-            listing.was_ours |= owner == Owner::Job;
+            // It may have exited between the driver's answer and our look, so it counts once more.
+            let has_just_exited = owner == Owner::Nobody
+                && listing.was_ours
+                && started.is_none_or(|_| started == listing.started);
+            listing.was_ours = owner == Owner::Job;
+            let owner = if has_just_exited { Owner::Job } else { owner };
             self.listed.insert(pid, listing);
             owners.insert(pid, owner);
         }
@@ -153,7 +158,9 @@ impl Roster {
                 None => Owner::Unknown,
                 Some(pids) if pids.contains(&pid) => Owner::Job,
                 // A process leaves its cgroup as it exits.
-                Some(_) if was_ours => Owner::Nobody,
+                Some(_) if was_ours || procfs::stat(pid).is_none_or(|stat| stat.has_exited) => {
+                    Owner::Nobody
+                }
                 Some(_) => Owner::Stranger,
             },
         }
