@@ -83,6 +83,12 @@ impl Host {
     }
 
     pub fn of(command: &mut Command) -> Self {
+        let mut host = Self::unaudited(command);
+        host.before = host.ask("audit");
+        host
+    }
+
+    pub fn unaudited(command: &mut Command) -> Self {
         let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -90,9 +96,7 @@ impl Host {
             .spawn()
             .unwrap();
         let answers = BufReader::new(process.stdout.take().unwrap());
-        let mut host = Self { process, answers, before: None };
-        host.before = host.ask("audit");
-        host
+        Self { process, answers, before: None }
     }
 
     pub fn send(&mut self, command: &str) {

@@ -82,7 +82,9 @@ impl Shared {
         let Some(mut client) = self.board.lock().and_then(|mut board| board.parked.take()) else {
             return;
         };
-        let mut schedule = Schedule::new(self.interval);
+        // Multiples of the golden ratio spread neighbouring pids evenly.
+        let skew = (f64::from(std::process::id()) * 0.618_033_988_75).fract();
+        let mut schedule = Schedule::new(self.interval, skew);
         let mut unpublished: Option<Sample> = None;
         while self.sleep(&mut schedule, &mut client) {
             let began = Instant::now();

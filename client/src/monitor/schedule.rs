@@ -18,9 +18,11 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(interval: Duration) -> Self {
+    /// `skew`, from 0 to 1, shortens the period by up to 1%. Monitors that start together on one
+    /// node then drift apart, instead of queueing for the driver's lock for ever.
+    pub fn new(interval: Duration, skew: f64) -> Self {
         let steps = interval.as_nanos().div_ceil(LONGEST_PERIOD.as_nanos()).max(1) as u32;
-        let period = interval / steps;
+        let period = (interval / steps).mul_f64(1.0 - skew / 100.0).max(SHORTEST_INTERVAL);
         Self { steps, period, pace: period, last_start: None, last_published: None }
     }
 
@@ -68,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_long_interval_is_sampled_within_the_drivers_history() {
-        let samples = first(6, &mut Schedule::new(Duration::from_secs(30)));
+        let samples = first(6, &mut Schedule::new(Duration::from_secs(30), 0.0));
         let expected = [
             (0, true),
             (7500, false),
@@ -81,8 +83,14 @@ mod tests {
     }
 
     #[test]
+    fn monitors_that_start_together_drift_apart() {
+        let fiftieth = |skew| first(51, &mut Schedule::new(Duration::from_secs(1), skew))[50].0;
+        assert_eq!([fiftieth(0.0), fiftieth(1.0)], [50_000, 49_500]);
+    }
+
+    #[test]
     fn a_hurry_doubles_back_to_the_interval() {
-        let mut schedule = Schedule::new(Duration::from_secs(1));
+        let mut schedule = Schedule::new(Duration::from_secs(1), 0.0);
         first(1, &mut schedule);
         schedule.hurry();
         let times: Vec<_> = first(6, &mut schedule).into_iter().map(|(time, _)| time).collect();

@@ -95,6 +95,11 @@ impl Nvml {
                 self.device = device;
                 json!(code)
             }
+            ["timed", ref command @ ..] => {
+                let began = std::time::Instant::now();
+                let answer = self.obey(command);
+                json!((began.elapsed(), answer))
+            }
             ["audit"] => json!(gpu_sampler_tests::host::Audit::of_this_process()),
             // Any function. `device` is the handle, `out` a buffer, and `count` its capacity.
             [name, ref arguments @ ..] => {

@@ -1,0 +1,51 @@
+//! Measures what isolation costs, side by side with doing without it. `run.sh` starts it.
+
+mod memory;
+mod poll;
+mod sample;
+mod scale;
+mod table;
+
+use std::os::unix::fs::symlink;
+use std::{env, fs};
+
+use gpu_sampler_tests::{Node, built};
+
+const PROXY: &str = "stage/lib/gpu-sampler/proxy/libnvidia-ml.so.1";
+
+/// A node with the installed sampler, and `each` processes on each GPU, from pid 1000 up.
+fn node(gpus: usize, each: usize, more: &str) -> Node {
+    let process = |pid| format!("{{ pid = {pid}, memory_bytes = 1073741824, sm_percent = 1 }},");
+    let gpu = |index| {
+        format!(
+            "[[gpu]]\nprocess = [{}]\n",
+            (0..each).map(|n| process(1000 + index * each + n)).collect::<String>()
+        )
+    };
+    let scenario: String = (0..gpus).map(gpu).collect();
+    // Without a fault to slow it down, the driver is to be instant, so it keeps no journal.
+    let node = Node::new(&format!(
+        "{}{scenario}{more}",
+        if more.is_empty() { "# no journal\n" } else { "" }
+    ));
+    fs::remove_file(node.sampler()).unwrap();
+    symlink(built("stage/bin/gpu-sampler"), node.sampler()).unwrap();
+    node
+}
+
+fn main() {
+    let groups: [(&str, fn()); 5] = [
+        ("poll", poll::through_the_proxy),
+        ("sstat", poll::sstat),
+        ("sample", sample::all),
+        ("memory", memory::all),
+        ("scale", scale::all),
+    ];
+    println!("The driver is simulated. Times are medians, with the first and third quartile.\n");
+    println!("| Measure | Ours | Against | Result | Goal | Holds |\n|---|---|---|---|---|---|");
+    for (name, measure) in groups {
+        if env::args().len() == 1 || env::args().any(|wanted| wanted == name) {
+            measure();
+        }
+    }
+}
