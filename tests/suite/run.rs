@@ -243,7 +243,8 @@ fn it_exits_as_the_command_did() {
             .unwrap()
     };
     assert_eq!(
-        ["true", "-- false", "no-such-command", "/dev/null"].map(|command| status(command).code()),
+        ["true", "-- false", "./no-such-command", "/dev/null"]
+            .map(|command| status(command).code()),
         [0, 1, 127, 126].map(Some)
     );
     fs::write(node.path("crash"), "ulimit -c 0; kill -SEGV $$").unwrap();
