@@ -1,0 +1,82 @@
+"""What only shows under cgroup v2: confined devices, and systemd."""
+
+from pathlib import Path
+
+from check import WORKS, attempt, case, require, run, same, until
+from job import Job
+from node import CONFINED, cgroup, nvml_libraries, pids, read_proc
+
+from .accounting import account
+from .loading import give_rpath, require_real_library, watch_scripts
+
+DROP_IN = Path("/opt/stage/share/gpu-sampler/slurmd/zz-gpu-sampler.conf")
+
+
+def openable(pid):
+    """The GPUs that the process's cgroup lets it open. No driver is behind them, hence ENXIO."""
+    script = 'echo 0 >"$0/cgroup.procs" && cat /dev/nvidia0 /dev/nvidia1'
+    errors = attempt("sh", "-c", script, cgroup(pid)).stderr.splitlines()
+    return [gpu for gpu, error in enumerate(errors) if "not permitted" not in error]
+
+
+@case(stock=WORKS, cgroup2=True)
+def confined_devices(node):
+    node.start()
+    jobs = []
+    for gpu in range(2):
+        before = len(node.driver.calls("Init"))
+        job = Job([node], "srun", "--gpu-freq=low")
+        job.await_usage()
+        same(openable(*job.shepherds()), [gpu], "slurmstepd is not confined")
+        callers = {pid for pid, _ in node.driver.calls("Init")[before:]}
+        same([openable(pid) for pid in callers], [[gpu]], "the driver sees other GPUs")
+        jobs.append(job)
+    for job in jobs:
+        job.finish()
+    node.require_clean()
+
+
+def restart_slurmd(node, state="idle"):
+    """Returns slurmd's pid and environment."""
+    run("systemctl", "daemon-reload")
+    run("systemctl", "restart", "slurmd")
+    node.await_state(state)
+    pid = run("systemctl", "show", "--value", "--property=MainPID", "slurmd")
+    return pid, dict(pair.split("=", 1) for pair in read_proc(pid, "environ").split("\0") if pair)
+
+
+@case(stock=None, cgroup2=True, systemd=True)
+def drop_in(node):
+    """On a site that has DT_RPATH, and its own preload, library path and command line."""
+    give_rpath()
+    watch_scripts(node)
+    Path("/etc/slurm/cgroup.conf").write_text(CONFINED)
+    site = {"LD_PRELOAD": "/usr/$LIB/libm.so.6 libz.so.1", "LD_LIBRARY_PATH": "/opt/site"}
+    Path("/etc/default/slurmd").write_text("".join(f"{k}='{v}'\n" for k, v in site.items()))
+    folder = Path("/etc/systemd/system/slurmd.service.d")
+    folder.mkdir()
+    command = "/usr/sbin/slurmd --systemd -M"
+    (folder / "override.conf").write_text(f"[Service]\nExecStart=\nExecStart={command}\n")
+    until(lambda: attempt("systemctl", "is-active", "dbus").returncode == 0, "no systemd")
+
+    (folder / DROP_IN.name).symlink_to(DROP_IN)
+    # Twice, because the first start must leave nothing that the second adds to.
+    for _ in range(2):
+        pid, environment = restart_slurmd(node)
+        same(nvml_libraries(pid), {"proxy"}, "slurmd does not load the proxy")
+        same(environment["LD_PRELOAD"].split(":")[2:], [site["LD_PRELOAD"]], "a setting is lost")
+        same(environment["LD_LIBRARY_PATH"], site["LD_LIBRARY_PATH"], "a setting is lost")
+        same(read_proc(pid, "cmdline").split("\0")[:-1], command.split(), "a setting is lost")
+    account(node)
+    require_real_library(node)
+    node.require_clean()
+
+    job = Job([node], "srun")
+    (folder / DROP_IN.name).unlink()
+    pid, environment = restart_slurmd(node, "mixed")
+    same(nvml_libraries(pid), {"driver"}, "the proxy stays")
+    same({name: environment[name] for name in site}, site, "a setting is lost")
+    require(not list(Path("/run").glob("gpu-sampler*.env")), "a file is left")
+    job.await_usage()
+    job.finish()
+    require(not pids("gpu-sampler"), "gpu-sampler is left running")

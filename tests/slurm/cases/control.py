@@ -1,0 +1,151 @@
+"""What users and admins do to a running job."""
+
+import time
+from pathlib import Path
+
+from check import CGROUP2, SLOWNESS, WORKS, case, require, run, same, until
+from driver import LISTS
+from job import Job
+from node import cgroup, pids, read_proc
+
+from .accounting import account
+
+SWITCH = "/run/gpu-sampler/off"
+
+
+def switch_off():
+    run("install", "-D", "/dev/null", SWITCH)
+
+
+def measured_job(node, *options):
+    node.start()
+    job = Job([node], "srun", *options)
+    job.await_usage()
+    return job
+
+
+def clock_changes(node):
+    return [[gpu for _, gpu in node.driver.calls(f"Device{verb}")] for verb in ("Set", "Reset")]
+
+
+@case(stock=WORKS)
+def gpu_freq(node):
+    node.start()
+    first = Job([node], "sbatch")
+    second = Job([node], "srun", "--gpu-freq=low")
+    second.await_usage()
+    # The first job holds GPU 0. Where devices are confined, Slurm counts within the step.
+    index = "0" if CGROUP2 else "1"
+    same(clock_changes(node), [[index], []], "the wrong clocks are set")
+    second.finish()
+    same(clock_changes(node), [[index], ["1"]], "the wrong clocks are reset")
+    first.finish(memory=None)
+    node.require_clean()
+
+
+@case(stock=None)
+def gpu_freq_when_off(node):
+    job = measured_job(node, "--gpu-freq=low")
+    switch_off()
+    until(lambda: job.usage() and not pids("gpu-sampler"), "the sampler ignores the switch")
+    job.finish()
+    same(clock_changes(node), [["0"], ["0"]], "the clocks are not reset")
+    node.require_clean()
+
+
+@case(stock="slurmstepd dies")
+def gpu_freq_when_disabled(node):
+    job = measured_job(node, "--gpu-freq=low")
+    node.driver.fail(LISTS, '"segfault"')
+    until(lambda: job.usage() and node.log("disabled"), "sampling is never disabled")
+    until(lambda: job.usage() == (0, 0), "old figures are served for ever")
+    job.finish()
+    same(clock_changes(node), [["0"], ["0"]], "the clocks are not reset")
+    node.require_clean()
+
+
+@case(stock=WORKS)
+def scancel(node):
+    job = measured_job(node)
+    run("scancel", job.id)
+    require(job.await_end()[0].startswith("CANCELLED"), "the job is not cancelled")
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
+
+
+def undisturbed(node, job, samplers):
+    """The same sampler goes on, with no strike, and a change of figures still gets through."""
+    workers = node.driver.workers
+    node.driver.change(workers=[])
+    job.await_usage(0, 0)
+    node.driver.change(workers=workers)
+    job.await_usage()
+    require(node.driver.calls("RunningProcesses")[-1][0] in samplers, "the sampler is replaced")
+    job.finish()
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
+
+
+def pollers(node):
+    return {pid for pid, _ in node.driver.calls("RunningProcesses")}
+
+
+@case(stock=WORKS)
+def scancel_signal(node):
+    job = measured_job(node)
+    before = pollers(node)
+    run("scancel", "--signal=USR1", job.id)
+    until((job.folder / "signalled").exists, "the signal does not arrive")
+    undisturbed(node, job, before)
+
+
+@case(stock=WORKS)
+def suspend(node):
+    # The pause is what is tested: it outlasts the deadline for a sample.
+    node.environment["GPU_SAMPLER_TIMEOUT"] = f"{2 * SLOWNESS}s"
+    job = measured_job(node)
+    before = pollers(node)
+    run("scontrol", "suspend", job.id)
+    worker = job.workers()[0][2]
+    until(lambda: is_suspended(worker), "the job is not suspended")
+    time.sleep(4 * SLOWNESS)
+    run("scontrol", "resume", job.id)
+    until(lambda: not is_suspended(worker), "the job is not resumed")
+    undisturbed(node, job, before)
+
+
+def is_suspended(pid):
+    if CGROUP2:
+        return "frozen 1" in (cgroup(pid) / "cgroup.events").read_text()
+    return ") T " in read_proc(pid, "stat")
+
+
+def outlive_slurmd(node, replace_slurmd):
+    job = measured_job(node)
+    before = pollers(node)
+    replace_slurmd()
+    until(lambda: node.starts() == 2, "slurmd does not come back")
+    undisturbed(node, job, before)
+    account(node)
+
+
+@case(stock=WORKS, alone=True)
+def reconfigure(node):
+    def reconfigure():
+        log = Path("/shared/controller/slurmctld.log")
+        before = len(log.read_text())
+        run("scontrol", "reconfigure")
+        # With or without us, a job that ends before the new slurmctld schedules stays COMPLETING.
+        until(lambda: "SchedulerParameters" in log.read_text()[before:], "slurmctld stops")
+
+    outlive_slurmd(node, reconfigure)
+
+
+@case(stock=WORKS)
+def slurmd_restart(node):
+    def restart():
+        node.slurmd.terminate()
+        same(node.slurmd.wait(), 0, "slurmd crashes as it stops")
+        node.launch()
+
+    outlive_slurmd(node, restart)

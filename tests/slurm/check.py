@@ -1,0 +1,70 @@
+"""How a case is declared, how it waits, and how it fails."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+CGROUP2 = bool(os.environ.get("CGROUP2"))
+# The machine with cgroup v2 is emulated.
+SLOWNESS = 4 if CGROUP2 else 1
+PATIENCE = 45 * SLOWNESS
+WORKS = "works"
+
+
+class Broken(Exception):
+    """What a user would see go wrong. The first argument goes into the table."""
+
+
+@dataclass
+class Case:
+    run: Callable
+    # A pattern for what happens without the proxy. None where there is nothing to compare.
+    stock: str | None
+    alone: bool = False
+    peer: bool = False
+    cgroup2: bool = False
+    systemd: bool = False
+
+
+CASES = {}
+
+
+def case(stock, **needs):
+    def declare(run):
+        CASES[run.__name__.replace("_", "-")] = Case(run, stock, **needs)
+        return run
+
+    return declare
+
+
+def require(condition, otherwise, *details):
+    if not condition:
+        raise Broken(otherwise, *details)
+
+
+def same(found, wanted, otherwise):
+    require(found == wanted, otherwise, f"found {found!r}", f"wanted {wanted!r}")
+
+
+def until(probe, otherwise, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (found := probe()):
+        require(time.monotonic() < deadline, otherwise)
+        time.sleep(0.2 * SLOWNESS)
+    return found
+
+
+def attempt(*command, timeout=PATIENCE, **options):
+    options.setdefault("stdin", subprocess.DEVNULL)
+    words = [str(word) for word in command]
+    return subprocess.run(
+        words, capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
+
+
+def run(*command, **options):
+    done = attempt(*command, **options)
+    require(done.returncode == 0, f"{command[0]} fails", command, done.returncode, done.stderr)
+    return done.stdout.strip()

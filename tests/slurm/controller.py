@@ -1,0 +1,96 @@
+"""Configures the cluster, and starts munge, MariaDB, slurmdbd and slurmctld."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+from check import CGROUP2, attempt, run, until
+
+SLURM = """\
+ClusterName=test
+SlurmctldHost=controller(127.0.0.1)
+SlurmUser=slurm
+StateSaveLocation=/var/spool/slurmctld
+SlurmdSpoolDir=/var/spool/slurmd
+SlurmctldPidFile=/tmp/slurmctld.pid
+SlurmctldLogFile=/shared/controller/slurmctld.log
+SlurmdLogFile=/shared/%n/slurmd.log
+MailProg=/bin/true
+MpiDefault=none
+JobAcctGatherFrequency=task=1
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStorageTRES=gres/gpu
+GresTypes=gpu
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=256
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+DebugFlags=NO_CONF_HASH
+TreeWidth=1000
+ReturnToService=2
+KillWait=2
+"""
+PLAIN = """\
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/linux
+"""
+CONFINED = """\
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup
+JobAcctGatherType=jobacct_gather/cgroup
+"""
+DATABASE = """\
+DbdHost=localhost
+SlurmUser=slurm
+PidFile=/tmp/slurmdbd.pid
+LogFile=/shared/controller/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=localhost
+StorageUser=slurm
+"""
+
+
+def configure(nodes):
+    lines = [
+        f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
+        " RealMemory=1024 Gres=gpu:2\n"
+        for index, name in enumerate(nodes)
+    ]
+    text = SLURM + (CONFINED if CGROUP2 else PLAIN) + "".join(lines)
+    text += "PartitionName=all Nodes=ALL Default=YES\n"
+    Path("/shared/slurm.conf").write_text(text)
+    Path("/etc/slurm/slurm.conf").write_text(text)
+    Path("/etc/slurm/slurmdbd.conf").write_text(DATABASE)
+    run("chmod", "600", "/etc/slurm/slurmdbd.conf")
+    run("chown", "slurm", "/etc/slurm/slurmdbd.conf")
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def start(nodes):
+    configure(nodes)
+    run("ip", "link", "set", "lo", "up")
+    # Slurm resolves with AI_ADDRCONFIG, for which 127.0.0.1 does not count.
+    run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+    run("install", "-d", "-o", "munge", "/run/munge")
+    run("install", "-d", "-o", "mysql", "/run/mysqld")
+    run("install", "-d", "-o", "slurm", "/var/spool/slurmctld", "/shared/controller")
+    run("chmod", "755", "/shared")
+    run("munged", user="munge", group="munge")
+
+    with open("/shared/controller/mariadb.log", "w") as log:
+        options = ["--user=mysql", "--skip-networking", "--innodb-use-native-aio=0"]
+        subprocess.Popen(["mariadbd", *options], stdout=log, stderr=log)
+    until(lambda: attempt("mariadb", "-e", "select 1").returncode == 0, "MariaDB does not start")
+    # slurmdbd dies if it has to create the database itself.
+    grant = "create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
+    run("mariadb", "-e", f"create database slurm_acct_db; {grant}")
+    for daemon, port in ("slurmdbd", 6819), ("slurmctld", 6817):
+        run(daemon, user="slurm", group="slurm")
+        until(lambda port=port: listens(port), f"{daemon} does not start")

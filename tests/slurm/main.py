@@ -1,0 +1,67 @@
+"""main.py [stock|proxy|both] [CASE...]  Runs each case on a node of its own, and prints the table."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cases  # noqa: F401 (declares them)
+import controller
+from check import CASES, CGROUP2, PATIENCE, WORKS
+
+HERE = Path(__file__).parent
+SIDES = {"stock": ["stock"], "proxy": ["proxy"], "both": ["stock", "proxy"]}
+
+
+def run_case(side, name):
+    """What happened, and whether that was expected."""
+    folder = Path(f"/shared/{side}-{name}")
+    folder.mkdir()
+    result = folder / "result"
+    result.write_text("the case did not finish")
+    command = [HERE / "machine.sh", folder.name, "python3", HERE / "on_node.py", name]
+    environment = os.environ | {"SYSTEMD": "1" if CASES[name].systemd else ""}
+    began = time.monotonic()
+    with open(folder / "case.log", "w") as log:
+        limit = ["timeout", "--signal=KILL", str(4 * PATIENCE)]
+        subprocess.run(limit + command, env=environment, stdout=log, stderr=log, check=False)
+    outcome = result.read_text()
+    expected = bool(re.fullmatch(CASES[name].stock if side == "stock" else WORKS, outcome))
+    verdict = "ok" if expected else "FAILED"
+    report = [f"{verdict}: {side} {name}: {outcome} ({time.monotonic() - began:.0f} s)"]
+    for file in [] if expected else sorted(folder.glob("*.log")):
+        lines = file.read_text(errors="replace").splitlines()[-12:]
+        report += [f"    {file.name}: {line[:400]}" for line in lines]
+    print("\n".join(report) + "\n", end="")
+    return outcome, expected
+
+
+def main(arguments):
+    sides = SIDES[arguments.pop(0) if arguments and arguments[0] in SIDES else "both"]
+    offered = [name for name, case in CASES.items() if CGROUP2 or not case.cgroup2]
+    if unknown := set(arguments) - set(offered):
+        sys.exit(f"no case {', '.join(unknown)}; there are: {' '.join(offered)}")
+    names = list(dict.fromkeys(arguments)) or offered
+    runs = [(side, name) for name in names for side in sides if side == "proxy" or CASES[name].stock]
+    if not runs:
+        sys.exit("these cases run only with the proxy")
+    peers = [f"{side}-{name}-peer" for side, name in runs if CASES[name].peer]
+    controller.start([f"{side}-{name}" for side, name in runs] + peers)
+
+    with ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
+        begun = {run: pool.submit(run_case, *run) for run in runs if not CASES[run[1]].alone}
+    results = {run: begun[run].result() if run in begun else run_case(*run) for run in runs}
+
+    rows = [["case", *sides]]
+    rows += [[name, *(results.get((side, name), "-")[0] for side in sides)] for name in names]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), "", sep="\n")
+    failed = sum(not expected for _, expected in results.values())
+    print(f"{len(results) - failed} passed, {failed} failed")
+    sys.exit(failed > 0)
+
+
+main(sys.argv[1:])

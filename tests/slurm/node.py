@@ -1,0 +1,129 @@
+"""One compute node: its slurmd, its log, and what is running on it. Run, it is a second node."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from check import CGROUP2, attempt, require, run, until
+from driver import Driver
+
+PROXY = "/opt/stage/lib/gpu-sampler/proxy"
+PRELOAD = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
+CONFINED = "CgroupPlugin=cgroup/v2\nConstrainDevices=yes\nConstrainRAMSpace=yes\n"
+WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n"
+
+
+def read_proc(pid, name):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    return ""
+
+
+def pids(name):
+    """The live processes of this name."""
+    everyone = (int(entry) for entry in os.listdir("/proc") if entry.isdigit())
+    return [pid for pid in everyone if re.search(rf"\({name}\) [^Z]", read_proc(pid, "stat"))]
+
+
+def cgroup(pid):
+    return Path("/sys/fs/cgroup" + read_proc(pid, "cgroup").strip().removeprefix("0::"))
+
+
+def nvml_libraries(pid):
+    """Which of "proxy" and "driver" the process has mapped."""
+    paths = re.findall(r"/\S*libnvidia-ml\S*", read_proc(pid, "maps"))
+    return {"proxy" if path.startswith(PROXY) else "driver" for path in paths}
+
+
+class Node:
+    def __init__(self, name):
+        self.name = name
+        self.proxied = name.startswith("proxy-")
+        self.folder = Path("/shared", name)
+        self.folder.mkdir(exist_ok=True)
+        self.driver = Driver(self.folder)
+        self.environment = dict(PRELOAD) if self.proxied else {}
+        self.slurmd = None
+
+    def install(self):
+        shutil.copy("/shared/slurm.conf", "/etc/slurm")
+        Path("/etc/slurm/gres.conf").write_text("AutoDetect=nvml\n")
+        cgroups = CONFINED + WITHOUT_SYSTEMD if CGROUP2 else "CgroupPlugin=disabled\n"
+        Path("/etc/slurm/cgroup.conf").write_text(cgroups)
+        Path("/var/spool/slurmd").mkdir(exist_ok=True)
+        self.driver.install()
+        (self.folder / "system.log").touch()
+        subprocess.Popen(["busybox", "syslogd", "-n", "-O", self.folder / "system.log"])
+        until(Path("/dev/log").exists, "syslogd does not start")
+
+    def configure(self, **settings):
+        with open("/etc/slurm/slurm.conf", "a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in settings.items())
+
+    def launch(self):
+        with open(self.folder / "slurmd.stderr", "a") as log:
+            self.slurmd = subprocess.Popen(
+                ["slurmd", "-D"],
+                env=os.environ | self.environment,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def start(self):
+        self.launch()
+        self.await_state("idle")
+
+    def start_peer(self):
+        peer = Node(f"{self.name}-peer")
+        subprocess.Popen([Path(__file__).with_name("machine.sh"), peer.name, "python3", __file__])
+        peer.await_state("idle")
+        return peer
+
+    def state(self):
+        return run("sinfo", "--noheader", "--format=%T", "--nodes", self.name)
+
+    def await_state(self, *states):
+        def reached():
+            require(not self.slurmd or self.slurmd.poll() is None, "slurmd exits")
+            return self.state() in states
+
+        until(reached, f"the node is not {states[0]}")
+
+    def command(self, *command):
+        """Runs a command in slurmd's environment."""
+        return attempt(*command, env=os.environ | self.environment, start_new_session=True)
+
+    def log(self, part=""):
+        """The proxy's lines in syslog that contain `part`."""
+        lines = (self.folder / "system.log").read_text().splitlines()
+        return [line for line in lines if " gpu-sampler" in line and part in line]
+
+    def starts(self):
+        return (self.folder / "slurmd.log").read_text().count("slurmd started on")
+
+    def require_isolation(self):
+        for pid in pids("slurmd") + pids("slurmstepd"):
+            require("driver" not in nvml_libraries(pid), "the driver is mapped into Slurm")
+
+    def require_clean(self):
+        """The node is in service, and runs nothing of a job or of ours."""
+        self.await_state("idle")
+        for name in "slurmstepd", "gpu-sampler", "task.sh", "slurm_script":
+            # Slurm keeps one slurmstepd that only holds its cgroup open.
+            def gone(name=name):
+                return all("infinity" in read_proc(pid, "cmdline") for pid in pids(name))
+
+            until(gone, f"{name} is left running")
+
+
+if __name__ == "__main__":
+    node = Node(socket.gethostname())
+    node.install()
+    node.launch()
+    signal.pause()

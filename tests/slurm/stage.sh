@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Builds what both ways of running need: $BASE, a Debian with Slurm, and $STAGE, the installed
+# product with the simulated driver and these tests. $work goes away at exit.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+((EUID == 0)) || { echo "the cluster needs root, for its namespaces" >&2; exit 2; }
+
+umask 022
+cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gpu-sampler-slurm}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export BASE=$cache/root STAGE=$work/opt/stage
+
+# logged COMMAND...: shows its output only if it fails.
+logged() {
+    "$@" >"$work/log" 2>&1 || { tail -n 30 "$work/log" >&2; exit 1; }
+}
+
+mkdir -p "$cache"
+logged flock "$cache" tests/slurm/build-root.sh "$BASE"
+logged make install PROFILE=dev PREFIX=/opt/stage DESTDIR="$work"
+logged cargo build --locked -p gpu-sampler-simulator
+cp "${CARGO_TARGET_DIR:-target}/debug/libgpu_sampler_simulator.so" "$STAGE/simulator.so"
+cp -r tests/slurm "$STAGE/tests"
+chmod -R a+rX "$STAGE"
