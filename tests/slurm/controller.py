@@ -1,11 +1,14 @@
 """Configures the cluster, and starts munge, MariaDB, slurmdbd and slurmctld."""
 
 import os
+import signal
 import socket
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from check import CGROUP2, attempt, run, until
+from node import pids
 
 SLURM = """\
 ClusterName=test
@@ -63,9 +66,6 @@ def configure(nodes):
     text += "PartitionName=all Nodes=ALL Default=YES\n"
     Path("/shared/slurm.conf").write_text(text)
     Path("/etc/slurm/slurm.conf").write_text(text)
-    Path("/etc/slurm/slurmdbd.conf").write_text(DATABASE)
-    run("chmod", "600", "/etc/slurm/slurmdbd.conf")
-    run("chown", "slurm", "/etc/slurm/slurmdbd.conf")
 
 
 def listens(port):
@@ -73,8 +73,7 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def start(nodes):
-    configure(nodes)
+def start():
     run("ip", "link", "set", "lo", "up")
     # Slurm resolves with AI_ADDRCONFIG, for which 127.0.0.1 does not count.
     run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
@@ -91,6 +90,23 @@ def start(nodes):
     # slurmdbd dies if it has to create the database itself.
     grant = "create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
     run("mariadb", "-e", f"create database slurm_acct_db; {grant}")
-    for daemon, port in ("slurmdbd", 6819), ("slurmctld", 6817):
-        run(daemon, user="slurm", group="slurm")
-        until(lambda port=port: listens(port), f"{daemon} does not start")
+    Path("/etc/slurm/slurmdbd.conf").write_text(DATABASE)
+    run("chmod", "600", "/etc/slurm/slurmdbd.conf")
+    run("chown", "slurm", "/etc/slurm/slurmdbd.conf")
+    start_daemon("slurmdbd", 6819)
+
+
+def start_daemon(name, port):
+    run(name, user="slurm", group="slurm")
+    until(lambda: listens(port), f"{name} does not start")
+
+
+@contextmanager
+def serving(nodes):
+    """A slurmctld for just these nodes."""
+    configure(nodes)
+    start_daemon("slurmctld", 6817)
+    yield
+    for pid in pids("slurmctld"):
+        os.kill(pid, signal.SIGTERM)
+    until(lambda: not pids("slurmctld"), "slurmctld does not stop")

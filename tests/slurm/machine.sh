@@ -1,12 +1,14 @@
 #!/bin/bash
 # machine.sh NAME COMMAND...  Runs the command on a machine of its own: a throwaway copy of $BASE
 # with its own processes, devices and host name. It shares the network, and $SHARED as /shared.
-# With CGROUP2 it gets its own cgroup tree, and with SYSTEMD too, systemd as its first process.
+# With CGROUP2 it gets its own cgroup tree, and with SYSTEMD too, systemd as its first process,
+# which runs until it is killed.
 set -euo pipefail
 name=$1
 
 if (($$ != 1)); then
-    exec unshare --mount --pid --uts --ipc --fork --kill-child setsid "$0" "$@"
+    # unshare ignores an interrupt, so it is tied to the life of its caller.
+    exec setpriv --pdeathsig KILL unshare --mount --pid --uts --ipc --fork --kill-child setsid "$0" "$@"
 fi
 if [[ ${CGROUP2:-} && $HOSTNAME != "$name" ]]; then
     mkdir "/sys/fs/cgroup/$name"
@@ -55,7 +57,7 @@ ulimit -c 0
 clean=(env -i PATH=/usr/sbin:/usr/bin LC_ALL=C PYTHONUNBUFFERED=1 PYTHONPYCACHEPREFIX=/shared/pycache
     BASE=/base STAGE=/opt/stage SHARED=/shared "CGROUP2=${CGROUP2:-}" "JOBS=${JOBS:-}")
 if [[ ${SYSTEMD:-} ]]; then
-    { "${clean[@]}" "$@" || true; systemctl exit --force; } &
+    "${clean[@]}" "$@" &
     exec env -i container=other /usr/lib/systemd/systemd --unit=dbus.service
 fi
 # Not exec: this shell reaps the orphans.

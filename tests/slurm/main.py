@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cases  # noqa: F401 (declares them)
 import controller
-from check import CASES, CGROUP2, PATIENCE, WORKS
+from check import CASES, CGROUP2, PATIENCE, WORKS, Broken, until
 
 HERE = Path(__file__).parent
 SIDES = {"stock": ["stock"], "proxy": ["proxy"], "both": ["stock", "proxy"]}
@@ -21,14 +21,22 @@ def run_case(side, name):
     folder = Path(f"/shared/{side}-{name}")
     folder.mkdir()
     result = folder / "result"
-    result.write_text("the case did not finish")
     command = [HERE / "machine.sh", folder.name, "python3", HERE / "on_node.py", name]
     environment = os.environ | {"SYSTEMD": "1" if CASES[name].systemd else ""}
     began = time.monotonic()
     with open(folder / "case.log", "w") as log:
-        limit = ["timeout", "--signal=KILL", str(4 * PATIENCE)]
-        subprocess.run(limit + command, env=environment, stdout=log, stderr=log, check=False)
-    outcome = result.read_text()
+        machine = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+
+    def ended():
+        is_over = machine.poll() is not None
+        return (result.exists() and result.read_text()) or (is_over and "the case itself failed")
+
+    try:
+        outcome = until(ended, "the case does not end", 4 * PATIENCE)
+    except Broken as broken:
+        outcome = broken.args[0]
+    machine.kill()
+    machine.wait()
     expected = bool(re.fullmatch(CASES[name].stock if side == "stock" else WORKS, outcome))
     verdict = "ok" if expected else "FAILED"
     report = [f"{verdict}: {side} {name}: {outcome} ({time.monotonic() - began:.0f} s)"]
@@ -37,6 +45,13 @@ def run_case(side, name):
         report += [f"    {file.name}: {line[:400]}" for line in lines]
     print("\n".join(report) + "\n", end="")
     return outcome, expected
+
+
+def run_together(runs):
+    nodes = [f"{side}-{name}" for side, name in runs]
+    nodes += [f"{side}-{name}-peer" for side, name in runs if CASES[name].peer]
+    with controller.serving(nodes), ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
+        return dict(zip(runs, pool.map(run_case, *zip(*runs))))
 
 
 def main(arguments):
@@ -48,12 +63,13 @@ def main(arguments):
     runs = [(side, name) for name in names for side in sides if side == "proxy" or CASES[name].stock]
     if not runs:
         sys.exit("these cases run only with the proxy")
-    peers = [f"{side}-{name}-peer" for side, name in runs if CASES[name].peer]
-    controller.start([f"{side}-{name}" for side, name in runs] + peers)
 
-    with ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
-        begun = {run: pool.submit(run_case, *run) for run in runs if not CASES[run[1]].alone}
-    results = {run: begun[run].result() if run in begun else run_case(*run) for run in runs}
+    controller.start()
+    results = {}
+    # Slurm takes a long time to reconfigure while some of its nodes do not answer.
+    groups = [[run] for run in runs if CASES[run[1]].alone]
+    for group in filter(None, [*groups, [run for run in runs if [run] not in groups]]):
+        results |= run_together(group)
 
     rows = [["case", *sides]]
     rows += [[name, *(results.get((side, name), "-")[0] for side in sides)] for name in names]

@@ -88,12 +88,15 @@ class Node:
     def state(self):
         return run("sinfo", "--noheader", "--format=%T", "--nodes", self.name)
 
-    def await_state(self, *states):
+    def await_state(self, state):
         def reached():
             require(not self.slurmd or self.slurmd.poll() is None, "slurmd exits")
-            return self.state() in states
+            return self.state() == state
 
-        until(reached, f"the node is not {states[0]}")
+        try:
+            until(reached, f"the node is not {state}")
+        finally:
+            print(self.name, "is", self.state())
 
     def command(self, *command):
         """Runs a command in slurmd's environment."""

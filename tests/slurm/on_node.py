@@ -2,16 +2,18 @@
 
 import socket
 import sys
+import traceback
 
 import cases  # noqa: F401 (declares them)
 from check import CASES, WORKS, Broken
 from node import Node
 
 node = Node(socket.gethostname())
+outcome = WORKS
 try:
     node.install()
     CASES[sys.argv[1]].run(node)
 except Broken as broken:
-    (node.folder / "result").write_text(broken.args[0])
-    raise
-(node.folder / "result").write_text(WORKS)
+    traceback.print_exc()
+    outcome = broken.args[0]
+(node.folder / "result").write_text(outcome)

@@ -13,6 +13,8 @@ def show(name, *arguments):
         answer = getattr(nvml, f"nvmlDeviceGet{name}")(*arguments)
     except nvml.NVMLError as error:
         answer = f"error {error.value}"
+    if hasattr(answer, "_fields_"):
+        answer = [getattr(answer, field) for field, _ in answer._fields_]
     print(name, *arguments[1:], answer)
 
 

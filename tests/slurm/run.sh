@@ -8,4 +8,5 @@ source "$(dirname "$0")/stage.sh"
 
 export SHARED=${LOGS:-$work/shared}
 mkdir -p "$SHARED"
-unshare --net tests/slurm/machine.sh controller python3 /opt/stage/tests/main.py "$@"
+unshare --net tests/slurm/machine.sh controller python3 /opt/stage/tests/main.py "$@" &
+wait $!

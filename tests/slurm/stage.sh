@@ -21,5 +21,7 @@ logged flock "$cache" tests/slurm/build-root.sh "$BASE"
 logged make install PROFILE=dev PREFIX=/opt/stage DESTDIR="$work"
 logged cargo build --locked -p gpu-sampler-simulator
 cp "${CARGO_TARGET_DIR:-target}/debug/libgpu_sampler_simulator.so" "$STAGE/simulator.so"
+mkdir -p "$STAGE/share/gpu-sampler"
+sed 's,@PREFIX@,/opt/stage,' packaging/slurmd/zz-gpu-sampler.conf >"$STAGE/share/gpu-sampler/zz-gpu-sampler.conf"
 cp -r tests/slurm "$STAGE/tests"
 chmod -R a+rX "$STAGE"

@@ -9,14 +9,14 @@ from node import CONFINED, cgroup, nvml_libraries, pids, read_proc
 from .accounting import account
 from .loading import give_rpath, require_real_library, watch_scripts
 
-DROP_IN = Path("/opt/stage/share/gpu-sampler/slurmd/zz-gpu-sampler.conf")
+DROP_IN = Path("/opt/stage/share/gpu-sampler/zz-gpu-sampler.conf")
 
 
 def openable(pid):
     """The GPUs that the process's cgroup lets it open. No driver is behind them, hence ENXIO."""
     script = 'echo 0 >"$0/cgroup.procs" && cat /dev/nvidia0 /dev/nvidia1'
     errors = attempt("sh", "-c", script, cgroup(pid)).stderr.splitlines()
-    return [gpu for gpu, error in enumerate(errors) if "not permitted" not in error]
+    return tuple(gpu for gpu, error in enumerate(errors) if "not permitted" not in error)
 
 
 @case(stock=WORKS, cgroup2=True)
@@ -27,9 +27,9 @@ def confined_devices(node):
         before = len(node.driver.calls("Init"))
         job = Job([node], "srun", "--gpu-freq=low")
         job.await_usage()
-        same(openable(*job.shepherds()), [gpu], "slurmstepd is not confined")
+        same(openable(*job.shepherds()), (gpu,), "slurmstepd is not confined")
         callers = {pid for pid, _ in node.driver.calls("Init")[before:]}
-        same([openable(pid) for pid in callers], [[gpu]], "the driver sees other GPUs")
+        same({openable(pid) for pid in callers if read_proc(pid, "stat")}, {(gpu,)}, "other GPUs are seen")
         jobs.append(job)
     for job in jobs:
         job.finish()

@@ -1,7 +1,6 @@
 """What users and admins do to a running job."""
 
 import time
-from pathlib import Path
 
 from check import CGROUP2, SLOWNESS, WORKS, case, require, run, same, until
 from driver import LISTS
@@ -131,14 +130,7 @@ def outlive_slurmd(node, replace_slurmd):
 
 @case(stock=WORKS, alone=True)
 def reconfigure(node):
-    def reconfigure():
-        log = Path("/shared/controller/slurmctld.log")
-        before = len(log.read_text())
-        run("scontrol", "reconfigure")
-        # With or without us, a job that ends before the new slurmctld schedules stays COMPLETING.
-        until(lambda: "SchedulerParameters" in log.read_text()[before:], "slurmctld stops")
-
-    outlive_slurmd(node, reconfigure)
+    outlive_slurmd(node, lambda: run("scontrol", "reconfigure"))
 
 
 @case(stock=WORKS)

@@ -104,9 +104,71 @@ def off_switch(node):
     switch_off()
     node.start()
     job = Job([node], "srun")
-    until(lambda: job.usage() == (0, 0) and node.log(job.label), "the switch is not in syslog")
+    job.await_usage(0, 0)
     same(node.driver.calls("RunningProcesses"), [], "the switch is ignored")
     os.remove("/run/gpu-sampler/off")
     job.await_usage()
+    switch_off()
+    until(lambda: job.usage() and node.log("off"), "the switch is not in syslog")
+    until(lambda: not pids("gpu-sampler"), "the driver is not released")
     job.finish()
     node.require_clean()
+
+
+def show_kernel_files(model):
+    """What the kernel driver tells of two GPUs, in procfs and sysfs."""
+    run("mount", "-t", "tmpfs", "tmpfs", "/sys/bus/pci/devices")
+    files = {"/proc/driver/nvidia/version": "NVRM version: Kernel Module  550.163.01\n"}
+    for minor in range(2):
+        address = f"0000:0{minor + 1}:00.0"
+        uuid = f"GPU-0000000{minor}-0000-0000-0000-000000000000"
+        information = f"Model: {model}\nGPU UUID: {uuid}\nDevice Minor: {minor}\n"
+        files[f"/proc/driver/nvidia/gpus/{address}/information"] = information
+        for name in "vendor", "device", "subsystem_vendor", "subsystem_device":
+            files[f"/sys/bus/pci/devices/{address}/{name}"] = "0x10de\n"
+        files[f"/sys/bus/pci/devices/{address}/local_cpus"] = f"{2 ** min(os.cpu_count(), 32) - 1:x}"
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+@case(stock=None)
+def procfs_fallback(node):
+    def found(model, fault, fallback):
+        show_kernel_files(model)
+        node.driver.fail("nvmlInit*", fault)
+        node.environment["GPU_SAMPLER_FALLBACK"] = fallback
+        # Not -C, which goes on to read these files by itself.
+        return description(node.command("slurmd", "-G")).count("File=/dev/nvidia")
+
+    crash = '"segfault"'
+    same(found("NVIDIA L40S", crash, ""), 0, "it falls back unasked")
+    same(found("NVIDIA H100", crash, "procfs"), 0, "it falls back where MIG may be on")
+    same(found("NVIDIA L40S", VERSION_MISMATCH, "procfs"), 0, "it falls back on a mismatch")
+    same(found("NVIDIA L40S", crash, "procfs"), 2, "the GPUs are not found")
+    node.start()
+    Job([node], "srun").finish(0, 0)
+    node.require_clean()
+    require(node.log("procfs"), "the fallback is not in syslog")
+
+
+@case(stock="slurmd crashes")
+def crash_in_discovery(node):
+    """Slurm goes on after a failed call, with minor number 0 or with MIG taken to be off."""
+
+    def crash_once(call, gpu):
+        wanted = description(node.command("slurmd", "-G"))
+        node.driver.journal.write_text("")
+        node.driver.fail(call, f'"segfault"\ngpu = {gpu}\ntimes = 1')
+        same(description(node.command("slurmd", "-G")), wanted, "the GPUs are misdescribed")
+        require(node.log(call), "the fault is not in syslog")
+
+    crash_once("nvmlDeviceGetMinorNumber", 1)
+    crash_once("nvmlDeviceGetCpuAffinity", 0)
+    node.driver.use_mig()
+    crash_once("nvmlDeviceGetMigMode", 0)
+
+    # The GPU is in slices, and must not be offered whole.
+    node.driver.fail("nvmlDeviceGetMigMode", '"segfault"')
+    require("File=/dev" not in description(node.command("slurmd", "-G")), "a GPU is made up")
+    refuse_gpu_jobs(node)

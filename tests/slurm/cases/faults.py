@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import threading
+import time
 
 from check import case, require, same, until
 from driver import LISTS
@@ -54,29 +55,34 @@ def hang(node):
     survive(node, '"hang"')
 
 
-@case(stock="slurmstepd dies")
-def group_kill(node):
-    survive(node, "{ signal-group = 9 }")
-
-
-@case(stock="foreign text in the job's output")
-def output_flood(node):
+def shrug_off(node, action):
+    """For a fault that does not even end the sampler."""
     node.start()
     jobs = [Job([node], "sbatch"), Job([node], "srun")]
     for job in jobs:
         job.await_usage()
-    # More than a pipe holds.
-    node.driver.fail("nvmlDeviceGetCount*", "{ flood = 100000 }")
+    node.driver.fail("nvmlDeviceGetCount*", action)
     before = len(node.driver.calls("GetCount"))
 
-    def both_flooded_twice():
+    def both_met_it_twice():
         callers = [pid for pid, _ in node.driver.calls("GetCount")[before:]]
-        return sum(callers.count(pid) > 1 for pid in set(callers)) == len(jobs)
+        return sum(callers.count(pid) > 2 for pid in set(callers)) == len(jobs)
 
-    until(lambda: all(job.usage() for job in jobs) and both_flooded_twice(), "polling stops")
+    until(lambda: all(job.usage() for job in jobs) and both_met_it_twice(), "polling stops")
     for job in jobs:
         job.finish()
     node.require_clean()
+
+
+@case(stock="slurmstepd dies")
+def group_kill(node):
+    shrug_off(node, "{ signal-group = 9 }")
+
+
+@case(stock="foreign text in the job's output")
+def output_flood(node):
+    # More than a pipe holds.
+    shrug_off(node, "{ flood = 100000 }")
 
 
 @case(stock="slurmstepd dies|sstat is wrong", peer=True)
@@ -144,6 +150,25 @@ def unkillable(node):
     job = Job([node], "srun")
     strike([job], '{ block-on = "/run/stalled/file" }')
     job.finish()
+    require_stuck(node)
+
+
+@case(stock=None)
+def unkillable_in_init(node):
+    """The job ends long before the deadline for starting the driver, and must not wait for it."""
+    stalled_file_system("/run/stalled")
+    node.start()
+    node.driver.fail("nvmlInit*", '{ block-on = "/run/stalled/file" }')
+    before = len(node.driver.calls("Init"))
+    job = Job([node], "srun")
+    until(lambda: len(node.driver.calls("Init")) > before, "the driver was not asked")
+    began = time.monotonic()
+    job.finish(0, 0)
+    require_stuck(node)
+    require(time.monotonic() - began < 30, "the step is held open")
+
+
+def require_stuck(node):
     node.await_state("idle")
     stuck = [pid for pid in pids("gpu-sampler") if ") D " in read_proc(pid, "stat")]
     require(stuck, "the sampler could be killed after all")
