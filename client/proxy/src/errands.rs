@@ -51,7 +51,10 @@ impl Errands {
             if call.function.contains("Reset") {
                 desk.driver.rearm();
             }
-            desk.ask(!is_about_clocks, |client| client.relay(call))
+            let mut ask = || desk.ask(!is_about_clocks, |client| client.relay(call));
+            // Slurm's discovery goes on after a failed call, and takes MIG to be off. So a question
+            // is asked again, and a second fault fails the calls after it too, by the backoff.
+            ask().or_else(|code| if is_about_clocks { Err(code) } else { ask() })
         })
     }
 

@@ -10,12 +10,13 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use crate::host;
 
 struct Syslog {
-    /// Good news is news only after bad. Every healthy step would log a line otherwise.
-    has_warned: AtomicBool,
+    /// The state that a process begins in is news only if it is bad. Every healthy step would log
+    /// a line otherwise.
+    has_begun: AtomicBool,
 }
 
 pub fn install() {
-    static SYSLOG: Syslog = Syslog { has_warned: AtomicBool::new(false) };
+    static SYSLOG: Syslog = Syslog { has_begun: AtomicBool::new(false) };
     let _ = log::set_logger(&SYSLOG);
     log::set_max_level(LevelFilter::Info);
 }
@@ -31,8 +32,7 @@ impl Log for Syslog {
             Level::Warn => libc::LOG_WARNING,
             _ => libc::LOG_INFO,
         };
-        let is_bad = severity != libc::LOG_INFO;
-        if !self.has_warned.fetch_or(is_bad, Ordering::Relaxed) && !is_bad {
+        if !self.has_begun.swap(true, Ordering::Relaxed) && severity == libc::LOG_INFO {
             return;
         }
         let step = host::step().map(|step| step + ": ").unwrap_or_default();
