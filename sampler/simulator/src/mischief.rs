@@ -13,11 +13,12 @@ const DESCRIPTORS: std::ops::Range<i32> = 0..1024;
 
 /// Does the damage. Actions on a call's answer are left to that call.
 pub fn perform(action: &Action, call: &str) {
-    if !matches!(action, Action::DelayMs(_)) {
+    if !matches!(action, Action::DelayMs(_) | Action::DelayUs(_)) {
         let _ = writeln!(stderr(), "simulated driver: {action:?} in {call}");
     }
     match *action {
         Action::DelayMs(time) => thread::sleep(Duration::from_millis(time)),
+        Action::DelayUs(time) => thread::sleep(Duration::from_micros(time)),
         Action::LeakMemory(bytes) => std::mem::forget(black_box(vec![1_u8; bytes])),
         Action::LeakDescriptors(count) => {
             (0..count).flat_map(|_| fs::File::open("/dev/null")).for_each(std::mem::forget);

@@ -221,6 +221,7 @@ pub enum Action {
     Text(Vec<u8>),
     Overrun(usize),
     DelayMs(u64),
+    DelayUs(u64),
     LeakMemory(usize),
     LeakDescriptors(usize),
     Flood(usize),
