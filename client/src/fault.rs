@@ -4,10 +4,12 @@ use std::{fmt, time::Duration};
 
 use gpu_sampler_protocol::message::{Ending, Report};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{GpuId, Problem, ProblemKind, Source};
 
 /// How a sampler failed, and what it was doing.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fault {
     /// What happened.
@@ -28,7 +30,7 @@ pub struct Fault {
 }
 
 /// The ways in which a sampler fails.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum FaultKind {
     /// It died of this signal.

@@ -28,6 +28,7 @@
     )
 )]
 
+mod bulletin;
 mod client;
 mod error;
 mod fault;
@@ -38,6 +39,7 @@ mod monitor;
 mod os;
 mod policy;
 mod procfs;
+mod run_dir;
 mod sampler;
 mod settings;
 mod status;
@@ -56,9 +58,13 @@ pub use status::{State, Status};
 /// For this project's command line, proxy and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::bulletin::{Bulletin, Entry, read_all};
+    pub use crate::client::MOST_IN_THE_DRIVER;
+    pub use crate::job::{Account, Step};
     pub use crate::monitor::blend;
     pub use crate::os::{own_library, spawn_thread};
     pub use crate::policy::Policy;
-    pub use crate::sampler::{Broken, Conversation, Transport};
+    pub use crate::run_dir::{OFF, RunDir, is_trusted};
+    pub use crate::sampler::{Broken, Conversation, Transport, locate};
     pub use crate::settings::Settings;
 }

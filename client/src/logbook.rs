@@ -61,7 +61,7 @@ fn fingerprint(outcome: &Result<Sample, Error>) -> u64 {
 }
 
 /// A stray utilisation row comes and goes with every short-lived process.
-fn lasting_problems(sample: &Sample) -> impl Iterator<Item = &crate::Problem> {
+pub fn lasting_problems(sample: &Sample) -> impl Iterator<Item = &crate::Problem> {
     sample.problems.iter().filter(|problem| problem.kind != ProblemKind::Unattributed)
 }
 

@@ -29,10 +29,15 @@ pub fn stat(pid: u32) -> Option<Stat> {
     })
 }
 
+/// Now, on a clock that all processes share.
+pub fn since_boot() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}
+
 /// Now, on the clock of [`Stat::started`].
 pub fn ticks_since_boot() -> u64 {
-    let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    (now.as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000 + 1
+    (since_boot().as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000
+        + 1
 }
 
 /// Whether this process sees every process of the machine, under the pid that the kernel uses.

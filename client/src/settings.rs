@@ -7,7 +7,7 @@ use std::{env, fmt, time::Duration};
 
 use gpu_sampler_protocol::message::DriverChoice;
 
-use crate::{Client, os};
+use crate::{Client, os, run_dir};
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
@@ -81,7 +81,7 @@ impl Builder {
         Self { binary: Some(path.into()), ..self }
     }
 
-    /// The folder in which a file named `off` switches sampling off. Default `/run/gpu-sampler`.
+    /// The folder of the off switch, and of what `gpu-sampler status` reads. Default `/run/gpu-sampler`.
     pub fn run_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { run_dir: Some(path.into()), ..self }
     }
@@ -165,7 +165,9 @@ impl Builder {
             binary: path(self.binary, "BINARY")
                 .map(|path| absolute("binary", &path))
                 .transpose()?,
-            off_file: absolute("run_dir", &run_dir)?.join("off"),
+            // Without a trailing slash, which would have a link followed.
+            run_dir: absolute("run_dir", &run_dir)?.components().collect(),
+            report_dir: environment.path("REPORT_DIR"),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -182,7 +184,9 @@ impl Builder {
 pub struct Settings {
     pub driver: DriverChoice,
     pub binary: Option<PathBuf>,
-    pub off_file: PathBuf,
+    pub run_dir: PathBuf,
+    /// Where the proxy keeps a record of each step, as it was given.
+    pub report_dir: Option<PathBuf>,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub interval: Duration,
@@ -203,10 +207,11 @@ impl Settings {
     pub fn switched_off(&self) -> Option<crate::Error> {
         let why = match self.disable {
             true => "by GPU_SAMPLER_DISABLE or the `disable` option".into(),
-            false => format!(
-                "while {} exists",
-                self.off_file.symlink_metadata().map(|_| self.off_file.display()).ok()?
-            ),
+            false => {
+                let file = self.run_dir.join(run_dir::OFF);
+                file.symlink_metadata().ok().filter(run_dir::is_trusted)?;
+                format!("while {} exists; `gpu-sampler on` resumes it", file.display())
+            }
         };
         Some(crate::Error::off(format!("sampling is switched off {why}")))
     }

@@ -1,9 +1,11 @@
 //! How a client is doing.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Fault, GpuId, Source};
 
 /// A client's health at one moment.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// What it is doing.
@@ -27,7 +29,7 @@ pub struct Status {
 }
 
 /// What a client is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum State {
     /// It has no sampler, and the next sample starts one.

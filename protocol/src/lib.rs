@@ -11,6 +11,7 @@ pub mod handshake;
 pub mod limits;
 pub mod message;
 mod model;
+pub mod probe;
 pub mod relay;
 pub mod text;
 mod validate;

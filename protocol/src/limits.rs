@@ -14,6 +14,8 @@ pub const PROBLEMS: usize = 1024;
 pub const NAME_BYTES: usize = 512;
 /// Bytes in a path, a message or captured output.
 pub const TEXT_BYTES: usize = 4096;
+/// Functions in a list of timings.
+pub const TIMINGS: usize = 256;
 /// Arguments of a relayed call.
 pub const ARGUMENTS: usize = 4;
 /// Buffers among those arguments.

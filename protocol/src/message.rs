@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::probe::{Library, Listing, Timing};
 use crate::relay::{Call, Returned};
 use crate::{GpuId, Problem, Sample, Source, capped, limits};
 
@@ -20,7 +21,7 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Command {
-    /// Load and initialise a driver. The first command, and sent only once.
+    /// Load and initialise a driver. Sent only once, before any other command but `Enter`.
     Start(DriverChoice),
     /// Sample every GPU but these, which are listed as quarantined and never queried.
     SampleExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
@@ -30,6 +31,19 @@ pub enum Command {
     ListExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
     /// Make one call.
     Relay(Call),
+    /// Take a place among the samplers of the node with this run folder. Sent before `Start`.
+    Enter(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
+    /// In place of `Start`: load a driver and describe it, without initialising it.
+    Inspect(DriverChoice),
+    /// Call one of the functions that list processes, and measure what it writes.
+    Probe {
+        /// Its name.
+        function: String,
+        /// The index of the GPU, which stands for its slices under MIG.
+        gpu: u32,
+    },
+    /// Tell how long the driver's functions have taken.
+    Timings,
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.
@@ -82,6 +96,19 @@ pub enum Answer {
     },
     /// The relayed call has returned.
     Returned(Returned),
+    /// Whether there was a place. If not, `Enter` may be sent again.
+    Entered(bool),
+    /// The library has been loaded.
+    Inspected {
+        /// What kind of driver it is.
+        source: Source,
+        /// What it is.
+        library: Library,
+    },
+    /// The function has been probed.
+    Probed(Listing),
+    /// Each function called so far, in the order of their first calls.
+    Timings(#[serde(deserialize_with = "capped::list::<_, _, { limits::TIMINGS }>")] Vec<Timing>),
 }
 
 /// From the keeper, once: how the worker ended and what it was doing.

@@ -2,6 +2,7 @@
 
 use crate::limits::{self, NAME_BYTES, TEXT_BYTES};
 use crate::message::{Answer, Command, Reply, Report, Request};
+use crate::probe::Listing;
 use crate::relay::{Argument, Call};
 use crate::{Error, Gpu, GpuId, GpuStatus, Problem, Process, Sample, Slice, text};
 
@@ -41,7 +42,13 @@ impl Validate for Request {
                 gpus.iter().try_for_each(GpuId::validate)
             }
             Command::SampleOne(index) => GpuId { index: *index, uuid: None }.validate(),
-            Command::Start(_) => Ok(()),
+            Command::Probe { function, gpu } => {
+                line(Some(function), NAME_BYTES)?;
+                GpuId { index: *gpu, uuid: None }.validate()
+            }
+            Command::Start(_) | Command::Enter(_) | Command::Inspect(_) | Command::Timings => {
+                Ok(())
+            }
             Command::Relay(call) => call.validate(),
         }
     }
@@ -64,7 +71,20 @@ impl Validate for Call {
 impl Validate for Reply {
     fn validate(&self) -> Result<(), Error> {
         match &self.answer {
-            Answer::Started { .. } | Answer::Returned(_) => Ok(()),
+            Answer::Probed(Listing::Failed(why) | Listing::Undecodable(why)) => {
+                line(Some(why), TEXT_BYTES)
+            }
+            Answer::Started { .. }
+            | Answer::Returned(_)
+            | Answer::Entered(_)
+            | Answer::Probed(_) => Ok(()),
+            Answer::Inspected { library, .. } => {
+                line(library.path.as_deref(), TEXT_BYTES)?;
+                line(library.version.as_deref(), NAME_BYTES)
+            }
+            Answer::Timings(timings) => {
+                timings.iter().try_for_each(|timing| line(Some(&timing.call), NAME_BYTES))
+            }
             Answer::Sample { sample, .. } => sample.validate(),
             Answer::Unavailable { problem, .. } => problem.validate(),
         }

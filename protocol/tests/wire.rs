@@ -74,6 +74,10 @@ fn requests_keep_their_bytes() {
     pin(request(Command::SampleOne(3)), "04000000 ac02 02 03");
     pin(request(Command::ListExcept(vec![])), "04000000 ac02 03 00");
     pin(request(Command::Start(DriverChoice::Procfs)), "04000000 ac02 00 03");
+    pin(request(Command::Enter(b"/r".into())), "06000000 ac02 05 022f72");
+    pin(request(Command::Inspect(DriverChoice::System)), "04000000 ac02 06 00");
+    pin(request(Command::Probe { function: "f".into(), gpu: 3 }), "06000000 ac02 07 0166 03");
+    pin(request(Command::Timings), "03000000 ac02 08");
     let device = relay::Device { gpu: id(), slice: Some(GpuId { index: 5, uuid: None }) };
     let buffer = relay::Argument::Buffer { bytes: 8, first_word: 9 };
     let arguments = vec![relay::Argument::Device(device), relay::Argument::Number(7), buffer];
@@ -85,6 +89,13 @@ fn requests_keep_their_bytes() {
 fn replies_keep_their_bytes() {
     let answer = |answer| Reply { number: 1, answer };
     pin(answer(Answer::Started { source: Source::Nvml, confined: true }), "04000000 01 00 00 01");
+    pin(answer(Answer::Entered(true)), "03000000 01 04 01");
+    let library = probe::Library { path: Some("p".into()), version: None };
+    pin(answer(Answer::Inspected { source: Source::Nvml, library }), "07000000 01 05 00 010170 00");
+    let listing = probe::Listing::Answered(probe::RecordSize::Exactly(32));
+    pin(answer(Answer::Probed(listing)), "05000000 01 06 04 0220");
+    let timing = probe::Timing { call: "c".into(), microseconds: 9 };
+    pin(answer(Answer::Timings(vec![timing])), "06000000 01 07 01 0163 09");
     pin(
         answer(Answer::Returned(relay::Returned { code: 7, buffers: vec![9] })),
         "05000000 01 03 07 0109",

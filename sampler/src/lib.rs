@@ -16,5 +16,8 @@ pub fn main() -> std::process::ExitCode {
     if std::env::args_os().skip(1).eq(["serve"]) {
         serve::main();
     }
+    if std::env::args_os().nth(1).is_some_and(|word| word == "record") {
+        return cli::record::main();
+    }
     cli::main()
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
@@ -32,6 +32,8 @@ impl Node {
         let node = Self {
             folder: tempfile::Builder::new().prefix("gs-").rand_bytes(10).tempdir().unwrap(),
         };
+        // It is the run folder too, which others must not be able to write to.
+        fs::set_permissions(node.path(""), fs::Permissions::from_mode(0o755)).unwrap();
         node.rewrite(scenario);
         symlink(built("gpu-sampler-twin"), node.sampler()).unwrap();
 
@@ -108,6 +110,21 @@ impl Node {
 
     pub fn run(&self, arguments: &str) -> Ran {
         Ran::of(&mut self.cli(arguments))
+    }
+
+    /// Runs a shell script that sees only its own processes, with the program as `$0`.
+    /// `None` without user namespaces.
+    pub fn in_pid_namespace(&self, script: &str) -> Option<Ran> {
+        let run = |script| {
+            let mut command = self.command("unshare");
+            command.args(["--user", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]);
+            Ran::of(command.args(["sh", "-c", script]).arg(built("gpu-sampler-twin")))
+        };
+        if run("true").code != Some(0) {
+            eprintln!("not run: it takes a user namespace");
+            return None;
+        }
+        Some(run(script))
     }
 
     /// Every call that the driver has seen.

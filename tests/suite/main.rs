@@ -2,16 +2,22 @@
 
 mod accounting;
 mod command_line;
+mod doctor;
 mod fault_matrix;
 mod field_reports;
+mod gate;
+mod health_check;
 mod hostile_host;
 mod layouts;
 mod monitor;
 mod policy;
 mod procfs;
 mod proxy;
+mod record;
 mod rogue;
 mod run;
 mod sampler;
+mod status;
+mod switch;
 mod terminal;
 mod watch;

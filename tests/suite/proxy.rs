@@ -7,12 +7,12 @@ use gpu_sampler_tests::host::{Audit, Host, maps_driver};
 use gpu_sampler_tests::truth::{self, FAULTS, fault};
 use gpu_sampler_tests::{Node, Ran, built, until};
 
-type Polled = Vec<Result<[u64; 2], u32>>;
+pub type Polled = Vec<Result<[u64; 2], u32>>;
 
-const PROXY: &str = "deps/libgpu_sampler_proxy.so";
+pub const PROXY: &str = "deps/libgpu_sampler_proxy.so";
 
 /// An initialised caller with this name.
-fn caller(node: &Node, name: &str, environment: &[(&str, &str)]) -> Host {
+pub fn caller(node: &Node, name: &str, environment: &[(&str, &str)]) -> Host {
     let _ = symlink(built("nvml-caller"), node.path(name));
     let mut host =
         Host::of(node.command(node.path(name)).arg(built(PROXY)).envs(environment.iter().copied()));
@@ -26,7 +26,7 @@ fn code(host: &mut Host, call: &str) -> u32 {
 
 /// Polls until Slurm would book this for the pid. No poll on the way may fail.
 #[track_caller]
-fn until_booked(host: &mut Host, pid: u32, expected: [u64; 2]) {
+pub fn until_booked(host: &mut Host, pid: u32, expected: [u64; 2]) {
     until(&format!("{expected:?}"), || {
         (host.ask::<Polled>(&format!("poll {pid} {pid}"))[0].unwrap() == expected).then_some(())
     });

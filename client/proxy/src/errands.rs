@@ -117,7 +117,7 @@ impl Desk {
     /// Slurm reads an unknown MIG mode as off, and would then hand out a GPU that is in slices.
     fn open_fallback(&self) -> Option<Client> {
         let settings = self.fallback_settings.clone()?;
-        let always_on = Settings { disable: false, off_file: "/dev/null/off".into(), ..settings };
+        let always_on = Settings { disable: false, run_dir: "/dev/null".into(), ..settings };
         let mut client = Client::from(always_on);
         let gpus = client.sample().ok()?.gpus;
         (!gpus.is_empty() && gpus.iter().all(|gpu| gpu.mig.is_some())).then_some(client)

@@ -8,7 +8,7 @@ use gpu_sampler_client::{Client, State};
 
 use crate::host;
 
-const HIERARCHY: &str = "/sys/fs/cgroup";
+pub const HIERARCHY: &str = "/sys/fs/cgroup";
 
 /// Call it after each request. It acts if that ended a sampler, which may have left something:
 /// a keeper that was killed, as at the end of a step, cannot say whether its worker died.
@@ -41,7 +41,7 @@ fn session_of(process: &Path) -> Option<u32> {
 }
 
 /// The `system` cgroup that Slurm keeps beside its jobs, or else the root.
-fn refuge(process: &Path) -> Option<PathBuf> {
+pub fn refuge(process: &Path) -> Option<PathBuf> {
     let cgroups = fs::read_to_string(process.join("cgroup")).ok()?;
     let current = Path::new(HIERARCHY).join(cgroups.strip_prefix("0::/")?.trim_end());
     let mut above = current.ancestors().take_while(|folder| folder.starts_with(HIERARCHY));

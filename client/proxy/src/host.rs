@@ -54,6 +54,9 @@ fn read() -> Option<Host> {
             24
         }
     };
+    if let Some(folder) = settings.report_dir.take_if(|folder| folder.is_relative()) {
+        complaints.push(format!("GPU_SAMPLER_REPORT_DIR: {folder:?} is not an absolute path"));
+    }
     let file = |name| fs::read(format!("/proc/self/{name}")).unwrap_or_default();
     let (is_slurmstepd, is_sampler) =
         (file("comm").starts_with(b"slurmstepd"), file("cmdline") == b"gpu-sampler\0serve\0");
@@ -61,14 +64,15 @@ fn read() -> Option<Host> {
 }
 
 /// The job and step, from a title such as `slurmstepd: [17.batch]`.
-pub fn step() -> Option<String> {
+pub fn step() -> Option<(String, String)> {
     let title = fs::read("/proc/self/cmdline").ok()?;
     let step = String::from_utf8_lossy(title.strip_prefix(b"slurmstepd: [")?)
         .split(']')
         .next()?
         .to_owned();
     let (job, step) = step.split_once('.')?;
-    Some(format!("job {job} step {step}"))
+    // The step that hosts a step manager has a remark after its id.
+    Some((job.into(), step.split(' ').next()?.into()))
 }
 
 /// Whether the call in progress came from another library than Slurm's GPU plugin, as hwloc's do.

@@ -22,7 +22,9 @@ mod exports;
 mod host;
 mod poller;
 mod proxy;
+mod recorder;
 mod snapshot;
+mod step;
 mod syslog;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -9,6 +9,7 @@ use gpu_sampler_client::{Client, Error, State};
 use gpu_sampler_nvml_abi::{NVML_ERROR_UNKNOWN, nvmlReturn_t};
 
 use crate::snapshot::{Latest, Snapshot};
+use crate::step::Books;
 use crate::{Answer, code_of, eviction, lock};
 
 /// The longest that a poll waits for a running sampler, in all.
@@ -28,14 +29,15 @@ pub struct Poller {
     board: Mutex<Board>,
     changed: Condvar,
     is_slurmstepd: bool,
-    /// The client's bound on one sample.
-    deadline: Duration,
+    settings: &'static Settings,
 }
 
 #[derive(Default)]
 struct Board {
     /// The client, while no thread has it.
     parked: Option<Client>,
+    /// In slurmstepd, the step's books, likewise.
+    books: Option<Books>,
     has_thread: bool,
     latest: Latest,
     /// What the current poll sees, and since when.
@@ -64,10 +66,9 @@ pub struct Need {
 }
 
 impl Poller {
-    pub fn new(settings: &Settings, is_slurmstepd: bool) -> Self {
+    pub fn new(settings: &'static Settings, is_slurmstepd: bool) -> Self {
         let board = Mutex::new(Board { parked: Some(settings.clone().into()), ..Board::default() });
-        let deadline = settings.start_timeout + settings.timeout + Duration::from_secs(2);
-        Self { board, changed: Condvar::new(), is_slurmstepd, deadline }
+        Self { board, changed: Condvar::new(), is_slurmstepd, settings }
     }
 
     /// Whether a sampler is polling now.
@@ -123,34 +124,49 @@ impl Poller {
         }
         self.changed.notify_all();
         let usual = if is_quick { POLL_WAIT } else { Duration::ZERO };
-        let limit = if need.patience && is_first { self.deadline } else { usual };
+        let deadline = self.settings.start_timeout + self.settings.timeout + Duration::from_secs(2);
+        let limit = if need.patience && is_first { deadline } else { usual };
         self.wait(board, limit, |board| board.answered >= asked)
     }
 
     fn run(&self) {
         let mut board = lock(&self.board);
         let Some(mut client) = board.parked.take() else { return };
+        let books = board.books.take();
+        drop(board);
+        let mut books = books
+            .or_else(|| self.is_slurmstepd.then(|| Books::open(&mut client, self.settings))?);
+        // A record needs energy, and peaks that come and go between Slurm's polls.
+        let is_recorded = books.is_some() && self.settings.report_dir.is_some();
+        let pace =
+            if is_recorded { self.settings.interval.min(BETWEEN_POLLS) } else { BETWEEN_POLLS };
+        let mut board = lock(&self.board);
         while !board.is_dismissed && (self.is_slurmstepd || !board.is_abandoned()) {
-            let (asked, wants_meters) = (board.asked, board.wants_meters);
+            let (asked, wants_meters) = (board.asked, board.wants_meters || is_recorded);
             drop(board);
+            let began = Instant::now();
             let outcome = if wants_meters { client.sample() } else { client.list_processes() };
             let state = client.status().state;
             let pause = match &outcome {
                 Err(Error::Fault(_)) => Duration::ZERO,
                 Err(Error::Unavailable { retry_in, .. }) => *retry_in,
-                _ => BETWEEN_POLLS,
+                _ => pace,
             };
             if !matches!(outcome, Err(Error::Unavailable { .. } | Error::Off(_))) {
                 eviction::check(&client);
             }
             board = lock(&self.board);
             board.last_error = outcome.as_ref().err().map(|error| code_of(&error.problem()));
-            if let Ok(sample) = outcome {
-                board.latest.absorb(sample, Instant::now());
+            if let Ok(sample) = &outcome {
+                board.latest.absorb(sample.clone(), Instant::now());
                 board.has_sampled = true;
             }
             (board.answered, board.is_ready) = (asked, state == State::Running);
+            drop(board);
             self.changed.notify_all();
+            // Only now, so that no poll waits for it.
+            books.iter_mut().for_each(|books| books.charge(&client, &outcome, began, pace));
+            board = lock(&self.board);
             if state == State::Disabled {
                 break;
             }
@@ -160,7 +176,8 @@ impl Poller {
         drop(board);
         client.release();
         let mut board = lock(&self.board);
-        (board.parked, board.has_thread, board.answered) = (Some(client), false, board.asked);
+        (board.parked, board.books) = (Some(client), books);
+        (board.has_thread, board.answered) = (false, board.asked);
         self.changed.notify_all();
     }
 

@@ -35,7 +35,8 @@ impl Log for Syslog {
         if !self.has_begun.swap(true, Ordering::Relaxed) && severity == libc::LOG_INFO {
             return;
         }
-        let step = host::step().map(|step| step + ": ").unwrap_or_default();
+        let step =
+            host::step().map(|(job, step)| format!("job {job} step {step}: ")).unwrap_or_default();
         let message =
             text::printable(format!("{step}{}", record.args()).as_bytes(), limits::TEXT_BYTES);
         let line = format!(

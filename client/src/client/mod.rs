@@ -8,8 +8,12 @@ use std::{fmt, io, mem, process};
 use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending, Report};
 
-mod for_proxy;
+mod internal;
+mod start;
 
+pub use start::MOST_IN_THE_DRIVER;
+
+use crate::bulletin::{Bulletin, Entry};
 use crate::logbook::Logbook;
 use crate::policy::Policy;
 use crate::sampler::{self, Broken, Budget, Sampler, Token};
@@ -34,6 +38,8 @@ pub struct Client {
     pub(crate) cancel: Arc<AtomicBool>,
     born: Instant,
     logbook: Logbook,
+    /// `None` if the host publishes for it.
+    bulletin: Option<Bulletin>,
     /// The counters of [`Status`]. Its other fields are worked out on demand.
     history: Status,
     off: bool,
@@ -60,6 +66,7 @@ impl Client {
         let source = if simulated { Source::Simulated } else { Source::Nvml };
         Self {
             off: settings.disable,
+            bulletin: Some(Bulletin::new(&settings.run_dir)),
             settings,
             policy: Policy::default(),
             sampler: None,
@@ -111,6 +118,10 @@ impl Client {
         {
             self.logbook.note(now, &disabled.map(|()| Sample::default()));
         }
+        let entry = Entry::new(self.status(), &outcome);
+        if let Some(bulletin) = &mut self.bulletin {
+            bulletin.post(entry);
+        }
         outcome
     }
 
@@ -147,22 +158,6 @@ impl Client {
         }
         self.policy.permit(self.now(), self.stuck())?;
         self.start().and_then(|()| work(self)).map_err(|setback| self.give_up(setback))
-    }
-
-    fn start(&mut self) -> Result<(), Setback> {
-        let mut budget = self.budget(self.settings.start_timeout);
-        let launched = sampler::launch(&self.settings, self.token.clone(), &mut budget);
-        self.sampler = launched.map_err(|problem| self.unavailable(problem))?;
-        self.history.starts += 1;
-        self.last_session = self.sampler.as_ref().and_then(Sampler::pid);
-        let greeted =
-            self.sampler.as_mut().map_or(Err(Broken::Late), |sampler| sampler.greet(&mut budget));
-        greeted.map_err(|broken| self.broke(broken, &budget, false))?;
-        let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget, false)?;
-        if let Answer::Started { source, confined } = answer {
-            (self.history.source, self.history.confined) = (source, Some(confined));
-        }
-        Ok(())
     }
 
     /// Asks the GPUs that have done no harm, then each of the others on its own.
@@ -299,6 +294,7 @@ impl Client {
         if mem::replace(&mut self.owner, process::id()) != self.owner {
             mem::forget(self.sampler.take());
             self.token = Token::default();
+            self.bulletin = self.bulletin.take().map(|_| Bulletin::new(&self.settings.run_dir));
         }
     }
 

@@ -129,6 +129,11 @@ impl Ledger {
         self.job.last.is_some()
     }
 
+    /// What the job holds, and how long that stands, if the last attempt gave a sample.
+    pub fn current(&self) -> Option<(Holding, Duration)> {
+        self.job.last.filter(|_| !self.stands.is_zero()).map(|(holding, _)| (holding, self.stands))
+    }
+
     pub fn is_sealed(&self) -> bool {
         self.sealed
     }
@@ -316,7 +321,7 @@ fn reach(gpu: &Gpu) -> Duration {
     window(gpu) + JITTER
 }
 
-fn unsampled() -> Problem {
+pub fn unsampled() -> Problem {
     let why =
         "part of the job was not sampled: the driver was starting or slow, or the host was stopped";
     Problem::new(ProblemKind::Gap, why)

@@ -3,6 +3,7 @@
 mod energy;
 mod ledger;
 mod members;
+mod step;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -14,13 +15,15 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use members::Members;
+pub use step::Step;
 pub use totals::{EnergyMethod, GpuTotals, Totals, Usage};
 
 use crate::guarded::Guarded;
 use crate::monitor::Shared;
-use crate::{Error, Sample};
+use crate::{Error, Sample, procfs};
 use ledger::Ledger;
 use members::{Owner, Roster};
+use tally::Holding;
 
 /// How long a finished job waits for a last reading of the energy counters.
 const LAST_READING_WAIT: Duration = Duration::from_millis(200);
@@ -31,8 +34,9 @@ pub struct Job {
     monitor: Arc<Shared>,
 }
 
-/// The part of a job that the background thread writes to.
-pub(crate) struct Account {
+/// The part of a job that the thread which samples writes to.
+#[doc(hidden)]
+pub struct Account {
     attached: Instant,
     /// Only the background thread takes this, since it reads files under it.
     roster: Guarded<Roster>,
@@ -45,14 +49,13 @@ impl Job {
         members: Members,
         standing: Option<&Error>,
     ) -> io::Result<Self> {
-        let roster = Guarded::new(Roster::new(members)?);
-        let mut ledger = Ledger::default();
+        let account = Arc::new(Account::open(members)?);
         // A disabled monitor will not come by to say so.
-        if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing {
+        if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing
+            && let Some(mut ledger) = account.ledger.lock()
+        {
             ledger.miss(Duration::ZERO, error.problem());
         }
-        let account =
-            Arc::new(Account { attached: Instant::now(), roster, ledger: Guarded::new(ledger) });
         monitor.tell(|board| {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.push(Arc::downgrade(&account));
@@ -81,9 +84,7 @@ impl Job {
     /// The totals so far. Returns at once.
     pub fn totals(&self) -> Totals {
         let source = self.monitor.board.lock().map(|board| board.latest.status().source);
-        let totals =
-            self.account.ledger.lock().map(|ledger| ledger.totals(self.account.attached.elapsed()));
-        Totals { source: source.unwrap_or_default(), ..totals.unwrap_or_default() }
+        Totals { source: source.unwrap_or_default(), ..self.account.totals() }
     }
 
     /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
@@ -103,14 +104,27 @@ impl Job {
 }
 
 impl Account {
-    /// Books an attempt that `began` then and ended at `ticks` after boot. The next is `pace` away.
-    pub(crate) fn charge(
-        &self,
-        outcome: &Result<Sample, Error>,
-        began: Instant,
-        ticks: u64,
-        pace: Duration,
-    ) {
+    pub fn open(members: Members) -> io::Result<Self> {
+        let roster = Guarded::new(Roster::new(members)?);
+        Ok(Self { attached: Instant::now(), roster, ledger: Guarded::new(Ledger::default()) })
+    }
+
+    fn totals(&self) -> Totals {
+        self.ledger.lock().map(|ledger| ledger.totals(self.attached.elapsed())).unwrap_or_default()
+    }
+
+    /// The totals, and what the job holds now.
+    pub fn step(&self) -> Step {
+        let current = self.ledger.lock().and_then(|ledger| ledger.current());
+        let (now, stands) = current.unwrap_or((Holding::UNKNOWN, Duration::ZERO));
+        let memory_bytes = now.memory_complete.then_some(now.memory_bytes);
+        let (totals, taken) = (self.totals(), procfs::since_boot());
+        Step { ids: None, memory_bytes, sm_percent: now.sm_percent, totals, taken, stands }
+    }
+
+    /// Books an attempt that `began` then and has just ended. The next is `pace` away.
+    pub fn charge(&self, outcome: &Result<Sample, Error>, began: Instant, pace: Duration) {
+        let ticks = procfs::ticks_since_boot();
         let Some(mut roster) = self.roster.lock() else { return };
         let owners =
             outcome.as_ref().map(|sample| roster.owners(sample, ticks)).unwrap_or_default();

@@ -1,9 +1,11 @@
 //! What a job used. `docs/accounting.md` defines each figure; `None` means unknown.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Problem, Source};
 
 /// A job's totals.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Totals {
     /// Where the figures came from.
@@ -21,7 +23,7 @@ pub struct Totals {
 }
 
 /// A job's totals on one GPU.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GpuTotals {
     /// Which GPU. Slices count towards their parent.
@@ -37,7 +39,7 @@ pub struct GpuTotals {
 }
 
 /// The figures that a job and each of its GPUs have alike.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
     /// The share of the elapsed time, from 0 to 1, in which the job's processes could be listed.
@@ -59,7 +61,7 @@ pub struct Usage {
 }
 
 /// Where an energy figure comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum EnergyMethod {
     /// All of it from the GPU's energy counter.

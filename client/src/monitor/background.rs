@@ -12,7 +12,7 @@ use super::blend::blend;
 use super::schedule::Schedule;
 use crate::guarded::Guarded;
 use crate::job::Account;
-use crate::{Client, Error, Sample, os, procfs};
+use crate::{Client, Error, Sample, os};
 
 pub struct Shared {
     pub board: Guarded<Board>,
@@ -139,13 +139,12 @@ impl Shared {
     }
 
     fn charge_jobs(&self, outcome: &Result<Sample, Error>, began: Instant, pace: Duration) {
-        let ticks = procfs::ticks_since_boot();
         let jobs = self.board.lock().map(|mut board| {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.clone()
         });
         for job in jobs.iter().flatten().filter_map(Weak::upgrade) {
-            job.charge(outcome, began, ticks, pace);
+            job.charge(outcome, began, pace);
         }
     }
 

@@ -75,7 +75,11 @@ impl Conversation {
 fn answers(command: &Command, answer: &Answer) -> bool {
     use ProblemKind::*;
     match (command, answer) {
-        (Command::Start(_), Answer::Started { .. }) => true,
+        (Command::Start(_), Answer::Started { .. })
+        | (Command::Enter(_), Answer::Entered(_))
+        | (Command::Inspect(_), Answer::Inspected { .. })
+        | (Command::Probe { .. }, Answer::Probed(_))
+        | (Command::Timings, Answer::Timings(_)) => true,
         (Command::Relay(call), Answer::Returned(returned)) => {
             returned.buffers.len() == call.buffer_sizes().sum()
                 || (returned.code != 0 && returned.buffers.is_empty())

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::{Problem, ProblemKind, os};
 
 const NAME: &str = "gpu-sampler";
-pub const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
+pub(crate) const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
 
+/// Its path, or where it was looked for.
 pub fn binary() -> Result<PathBuf, Problem> {
     let holders = [os::own_library(), std::env::current_exe().ok()];
     let holders = holders.into_iter().flatten().filter(|path| path.is_absolute());

@@ -5,7 +5,7 @@ mod channels;
 mod child;
 mod conversation;
 mod launch;
-mod locate;
+pub mod locate;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -138,7 +138,8 @@ macro_rules! functions {
             nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t);
             nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t);
 
-            // The rest are only relayed, for Slurm's discovery and clock control and for hwloc.
+            // The rest are only relayed, for Slurm's discovery and clock control, hwloc and `doctor`.
+            nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut c_uint);
             nvmlSystemGetNVMLVersion(version: *mut c_char, length: c_uint);
             nvmlDeviceGetSerial(device: nvmlDevice_t, serial: *mut c_char, length: c_uint);
             nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, words: c_uint, set: *mut c_ulong);

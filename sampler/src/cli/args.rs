@@ -10,8 +10,8 @@ use gpu_sampler_client::{Builder, Client, Fallback, parse_duration};
 
 const EXIT_CODES: &str = "\
 Exit status (`run` exits as its command did):
-  0  every GPU answered          3  no library, no driver or switched off
-  1  a partial sample            4  the sampler crashed or hung
+  0  every GPU answered              3  no library, no driver or switched off
+  1  a partial sample, or a warning  4  the sampler crashed or hung
   2  wrong usage";
 
 /// Samples GPU use in a sacrificial process, so that a driver can never kill a job.
@@ -31,6 +31,9 @@ pub struct Cli {
     pub format: Format,
     #[command(flatten)]
     pub driver: DriverOptions,
+    /// The folder of the off switch and of clients' status [default: /run/gpu-sampler]
+    #[arg(long, global = true, value_name = "DIR", help_heading = None)]
+    pub run_dir: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -41,11 +44,19 @@ pub enum Command {
     Watch(Watch),
     /// Run a command and account for its GPU use, like time(1)
     Run(Run),
+    /// Check whether this node's driver is safe to call
+    Doctor(Doctor),
+    /// Show every client on this node, without touching the driver
+    Status(Status),
+    /// Switch sampling off on this node, so that the driver is released
+    Off(Off),
+    /// Switch sampling on again
+    On,
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Format {
-    /// Print JSON, one sample a line
+    /// Print JSON, one object a line
     #[arg(long, conflicts_with = "prometheus")]
     pub json: bool,
     /// Print Prometheus metrics
@@ -56,20 +67,20 @@ pub struct Format {
     pub output: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Driver options")]
 pub struct DriverOptions {
     /// The NVML library to load [default: libnvidia-ml.so.1]
-    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(long, value_name = "PATH")]
     pub library: Option<PathBuf>,
     /// Use a simulated driver: a built-in name or a file; `list` shows the names
-    #[arg(long, global = true, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "healthy")]
+    #[arg(long, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "healthy")]
     pub simulate: Option<PathBuf>,
     /// The deadline for one sample, such as 500ms or 2s [default: 10s]
-    #[arg(long, global = true, value_name = "D", value_parser = parse_duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Option<Duration>,
     /// The deadline for starting the driver [default: 60s]
-    #[arg(long, global = true, value_name = "D", value_parser = parse_duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "D", value_parser = parse_duration, allow_hyphen_values = true)]
     pub start_timeout: Option<Duration>,
 }
 
@@ -89,6 +100,8 @@ pub struct Watch {
     pub count: Option<u64>,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    driver: DriverOptions,
 }
 
 #[derive(Args)]
@@ -101,23 +114,83 @@ pub struct Run {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    driver: DriverOptions,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Print JSON, for a bug report
+    #[arg(long)]
+    pub json: bool,
+    /// Fail unless slurmd and every GPU step use the proxy and no vendor library
+    #[arg(long)]
+    pub require_proxy: bool,
+    #[command(flatten)]
+    driver: DriverOptions,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Off {
+    /// Return only when every sampler has let go of the driver
+    #[arg(long)]
+    pub wait: bool,
+    /// How long to wait
+    #[arg(long, requires = "wait", value_name = "D", value_parser = parse_duration, default_value = "30s")]
+    pub timeout: Duration,
+}
+
+impl Format {
+    pub fn is_table(&self) -> bool {
+        !self.json && !self.prometheus
+    }
+}
+
+impl DriverOptions {
+    fn or(self, other: Self) -> Self {
+        Self {
+            library: self.library.or(other.library),
+            simulate: self.simulate.or(other.simulate),
+            timeout: self.timeout.or(other.timeout),
+            start_timeout: self.start_timeout.or(other.start_timeout),
+        }
+    }
 }
 
 impl Cli {
     /// Exits with status 2 on wrong usage.
     pub fn checked() -> Self {
-        let cli = Self::parse();
+        let mut cli = Self::parse();
+        if let Some(
+            Command::Watch(Watch { driver, .. })
+            | Command::Run(Run { driver, .. })
+            | Command::Doctor(Doctor { driver, .. }),
+        ) = &cli.command
+        {
+            cli.driver = driver.clone().or(cli.driver);
+        }
         let complaint = match &cli.command {
             Some(_) if cli.once => "--once cannot be used with a subcommand",
             Some(_) if cli.lists_scenarios() => "--simulate list takes no subcommand",
+            Some(Command::Status(_) | Command::Off(_) | Command::On)
+                if cli.driver != DriverOptions::default() =>
+            {
+                "`status`, `off` and `on` never load a driver, and take no driver options"
+            }
             Some(Command::Run(_)) if cli.format != Format::default() => {
                 "`run` writes JSON with --report FILE"
             }
             Some(_) if cli.format != Format::default() => {
-                "put --json, --prometheus and --output after `watch`"
+                "put --json, --prometheus and --output after the subcommand"
             }
             None if !cli.once && !cli.lists_scenarios() => {
-                "say what to do: --once, `watch` or `run`"
+                "say what to do: --once, or a subcommand such as `watch`, `run` or `doctor`"
             }
             _ => return cli,
         };
@@ -142,7 +215,7 @@ impl Cli {
                 pace.interval
             }
             // One sample has no interval, so a bad one in the environment is no reason to stop.
-            None => Some(Duration::from_secs(1)),
+            _ => Some(Duration::from_secs(1)),
         };
         let is_chosen = std::env::var_os("GPU_SAMPLER_BINARY").is_some_and(|path| !path.is_empty());
         let mut builder = Client::builder();
@@ -150,6 +223,7 @@ impl Cli {
             set(builder, std::env::current_exe().ok().filter(|_| !is_chosen), Builder::binary);
         builder = set(builder, self.driver.library.clone(), Builder::library);
         builder = set(builder, self.driver.simulate.clone(), Builder::simulate);
+        builder = set(builder, self.run_dir.clone(), Builder::run_dir);
         builder = set(builder, self.driver.timeout, Builder::timeout);
         builder = set(builder, self.driver.start_timeout, Builder::start_timeout);
         builder = set(builder, self.fallback.as_ref().map(|_| Fallback::Procfs), Builder::fallback);

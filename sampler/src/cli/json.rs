@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::outcome::Outcome;
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 pub fn sample(outcome: &Outcome) -> Value {
     let driver = outcome.sample.as_ref().map(|sample| sample.driver.clone()).unwrap_or_default();
@@ -31,12 +31,13 @@ pub fn sample(outcome: &Outcome) -> Value {
     })
 }
 
-pub fn report(ending: ExitStatus, totals: &Totals, status: &Status) -> Value {
+/// Only a command's parent knows its `ending`.
+pub fn report(ending: Option<ExitStatus>, totals: &Totals, status: &Status) -> Value {
     let head = json!({
         "schema": SCHEMA,
         "source": status.source.name(),
-        "exit_code": ending.code(),
-        "signal": ending.signal(),
+        "exit_code": ending.and_then(|ending| ending.code()),
+        "signal": ending.and_then(|ending| ending.signal()),
         "elapsed_seconds": rounded(totals.elapsed_seconds),
     });
     let tail = json!({
@@ -51,16 +52,16 @@ fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
     items.map_or(Value::Null, |items| items.iter().map(each).collect())
 }
 
-fn joined<const N: usize>(objects: [Value; N]) -> Value {
+pub fn joined<const N: usize>(objects: [Value; N]) -> Value {
     let members = |object| if let Value::Object(members) = object { Some(members) } else { None };
     Value::Object(objects.into_iter().filter_map(members).flatten().collect())
 }
 
-fn rounded(value: f64) -> f64 {
+pub fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
-fn gpu(gpu: &Gpu) -> Value {
+pub fn gpu(gpu: &Gpu) -> Value {
     json!({
         "uuid": gpu.uuid,
         "index": gpu.index,
@@ -99,7 +100,7 @@ fn process(process: &Process) -> Value {
     })
 }
 
-fn problem(problem: &Problem) -> Value {
+pub fn problem(problem: &Problem) -> Value {
     json!({
         "kind": problem.kind.name(),
         "gpu": problem.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref()),
@@ -109,7 +110,7 @@ fn problem(problem: &Problem) -> Value {
     })
 }
 
-fn sampler(status: &Status) -> Value {
+pub fn sampler(status: &Status) -> Value {
     json!({
         "starts": status.starts,
         "state": status.state.name(),
@@ -119,7 +120,7 @@ fn sampler(status: &Status) -> Value {
     })
 }
 
-fn usage(usage: &Usage) -> Value {
+pub fn usage(usage: &Usage) -> Value {
     json!({
         "coverage": rounded(usage.coverage),
         "memory_peak_bytes": usage.memory_peak_bytes,

@@ -1,13 +1,18 @@
 //! The command line.
 
 mod args;
+mod doctor;
 mod json;
+mod node;
 mod once;
 mod outcome;
 mod prometheus;
+pub mod record;
 mod replace;
 mod run;
 mod sink;
+mod status;
+mod switch;
 mod table;
 mod units;
 mod watch;
@@ -42,6 +47,12 @@ pub fn main() -> ExitCode {
         None => once::main(settings, &cli.format, cli.in_process).map(ExitCode::from),
         Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
         Some(Command::Run(options)) => run::main(settings, options),
+        Some(Command::Doctor(options)) => Ok(doctor::main(settings, options).into()),
+        Some(Command::Status(options)) => {
+            status::main(&settings, &options.format).map(ExitCode::from)
+        }
+        Some(Command::Off(options)) => switch::off(&settings, options).map(ExitCode::from),
+        Some(Command::On) => switch::on(&settings).map(ExitCode::from),
     });
     outcome.unwrap_or_else(|problem| {
         complain(&problem);
@@ -62,9 +73,12 @@ pub fn main() -> ExitCode {
 
 /// A scenario is read here too, so that a bad one is a usage error before anything starts.
 fn settings(cli: &Cli) -> Result<Settings, Problem> {
-    // What a site has put in the environment must not keep a job from running.
-    let is_run = matches!(cli.command, Some(Command::Run(_)));
-    let settings = match is_run.then(|| cli.builder().forgiving_settings()).flatten() {
+    // What a site has put in the environment must not keep a job from running, or a switch stuck.
+    let forgives = matches!(
+        cli.command,
+        Some(Command::Run(_) | Command::Status(_) | Command::Off(_) | Command::On)
+    );
+    let settings = match forgives.then(|| cli.builder().forgiving_settings()).flatten() {
         Some((settings, complaints)) => {
             complaints.iter().for_each(|complaint| complain(format!("{complaint}; ignoring it")));
             settings
@@ -72,7 +86,7 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
         None => cli.builder().settings().map_err(usage)?,
     };
     if let DriverChoice::Simulated(name) = &settings.driver
-        && (!is_run || cli.driver.simulate.is_some())
+        && (!forgives || cli.driver.simulate.is_some())
     {
         Scenario::open(OsStr::from_bytes(name).as_ref())
             .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;

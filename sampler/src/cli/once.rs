@@ -31,7 +31,7 @@ pub fn main(settings: Settings, format: &Format, in_process: bool) -> Result<Exi
 }
 
 /// Tries again while a fault may be one GPU's, so that the others are still reported.
-fn supervised(client: &mut Client) -> Outcome {
+pub fn supervised(client: &mut Client) -> Outcome {
     let (mut problems, mut blamed) = (Vec::new(), Vec::new());
     let sample = loop {
         match client.sample() {

@@ -8,7 +8,7 @@ use gpu_sampler_client::{Gpu, GpuStatus, Process, Slice};
 use super::outcome::Outcome;
 
 /// A name, what it means, and how to read it from a `T` in base units.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+pub type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const HEALTH: &[Metric<Outcome>] = &[
     ("up", "Whether the last attempt gave a sample.", |o| flag(o.sample.is_some())),
@@ -59,7 +59,7 @@ const PROCESS: &[Metric<Process>] = &[
     ("process_sm_ratio", "SM use of the process.", |p| ratio(p.sm_percent)),
 ];
 
-fn flag(value: bool) -> Option<f64> {
+pub fn flag(value: bool) -> Option<f64> {
     Some(u8::from(value).into())
 }
 
@@ -107,12 +107,12 @@ pub fn render(outcome: &Outcome) -> String {
 }
 
 /// `,name="value"`, or nothing for an unknown value.
-fn label(name: &str, value: Option<impl ToString>) -> String {
+pub fn label(name: &str, value: Option<impl ToString>) -> String {
     let escaped = value.map(|value| value.to_string().replace('\\', r"\\").replace('"', "\\\""));
     escaped.map(|value| format!(",{name}=\"{value}\"")).unwrap_or_default()
 }
 
-fn families<T>(metrics: &[Metric<T>], subjects: &[(String, &T)]) -> String {
+pub fn families<T>(metrics: &[Metric<T>], subjects: &[(String, &T)]) -> String {
     let mut text = String::new();
     for (name, help, read) in metrics {
         let mut known = subjects

@@ -29,7 +29,7 @@ impl Replaceable {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
-            file.draft().map_err(|error| io::Error::from(error.kind()))?;
+            draft(file.folder(), "").map_err(|error| io::Error::from(error.kind()))?;
             Ok(file)
         };
         checked().map_err(|error: io::Error| {
@@ -39,21 +39,27 @@ impl Replaceable {
     }
 
     pub fn replace(&self, text: &str) -> io::Result<()> {
-        let mut draft = self.draft()?;
-        draft.write_all(text.as_bytes())?;
+        let draft = draft(self.folder(), text)?;
         if let Ok(existing) = fs::metadata(&self.path) {
             draft.as_file().set_permissions(existing.permissions())?;
         }
-        draft.as_file().sync_data()?;
         draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
     }
 
-    /// Hidden, and without the file's ending, so that no collector picks it up.
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let folder = self.path.parent().unwrap_or(&self.path);
-        tempfile::Builder::new()
-            .prefix(".gpu-sampler-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
+}
+
+/// `text` on disk. Hidden, and without the file's ending, so that no collector picks it up.
+pub fn draft(folder: &Path, text: &str) -> io::Result<NamedTempFile> {
+    let mut draft = tempfile::Builder::new()
+        .prefix(".gpu-sampler-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    if !text.is_empty() {
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_data()?;
+    }
+    Ok(draft)
 }

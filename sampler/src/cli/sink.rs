@@ -42,11 +42,10 @@ impl<'a> Sink<'a> {
     }
 
     pub fn write(&mut self, outcome: &Outcome) -> Written {
-        let is_table = !self.format.json && !self.format.prometheus;
         if outcome.sample.is_none() && !self.stream && !self.format.json {
             let label = if outcome.source() == Source::Simulated { "simulated: " } else { "" };
             outcome.problems.iter().for_each(|problem| complain(format!("{label}{problem}")));
-            if is_table && self.file.is_none() {
+            if self.format.is_table() && self.file.is_none() {
                 return Written::Yes;
             }
         }
@@ -55,9 +54,15 @@ impl<'a> Sink<'a> {
             Format { prometheus: true, .. } => prometheus::render(outcome),
             _ => table::render(outcome),
         };
+        self.write_text(&text)
+    }
+
+    /// `text` may have colour codes.
+    pub fn write_text(&mut self, text: &str) -> Written {
+        let is_table = self.format.is_table();
         let written = match &self.file {
-            Some(file) => file.replace(&anstream::adapter::strip_str(&text).to_string()),
-            None if is_table && self.stream && io::stdout().is_terminal() => redraw(&text),
+            Some(file) => file.replace(&anstream::adapter::strip_str(text).to_string()),
+            None if is_table && self.stream && io::stdout().is_terminal() => redraw(text),
             None => {
                 let gap = if self.first || self.format.json { "" } else { "\n" };
                 write!(anstream::stdout(), "{gap}{text}").and_then(|()| io::stdout().flush())
@@ -68,7 +73,7 @@ impl<'a> Sink<'a> {
             Ok(()) => Written::Yes,
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Written::ReaderGone,
             Err(error) => {
-                complain(format!("cannot write the sample: {error}"));
+                complain(format!("cannot write the output: {error}"));
                 Written::Failed
             }
         }

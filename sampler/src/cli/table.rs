@@ -1,18 +1,18 @@
 //! A sample as a table for people.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::os::fd::AsFd;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
-use gpu_sampler_client::{Gpu, GpuStatus, Problem, Process, Sample, Source};
+use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample, Source};
 use gpu_sampler_protocol::text;
 
 use super::outcome::Outcome;
 use super::units::{self, UNKNOWN, or_unknown};
 
 const HEADING: Style = Style::new().bold();
-const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
 
 /// With colour codes, which the caller strips where they are not wanted.
 pub fn render(outcome: &Outcome) -> String {
@@ -38,14 +38,18 @@ pub fn render(outcome: &Outcome) -> String {
     page
 }
 
+pub fn problem(problem: impl Display, destination: impl AsFd) -> String {
+    wrapped(&format!("{WARNING}Problem:{WARNING:#} {problem}"), "  ", destination)
+}
+
 /// Wrapped between words if it is going to a terminal, and otherwise one line.
-pub fn problem(problem: &Problem, destination: impl AsFd) -> String {
+pub fn wrapped(line: &str, indent: &str, destination: impl AsFd) -> String {
     let width =
         rustix::termios::tcgetwinsize(destination).map_or(0, |size| usize::from(size.ws_col));
     let options = textwrap::Options::new(if width > 0 { width } else { usize::MAX });
     let options =
-        options.subsequent_indent("  ").word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&format!("{WARNING}Problem:{WARNING:#} {problem}"), options) + "\n"
+        options.subsequent_indent(indent).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(line, options) + "\n"
 }
 
 /// Aligned columns. A heading that starts with `>` is set to the right.
@@ -129,7 +133,7 @@ fn processes(sample: &Sample) -> String {
 }
 
 /// A job chooses its own name, escape sequences and all.
-fn name(pid: u32) -> String {
+pub fn name(pid: u32) -> String {
     let name = std::fs::read(format!("/proc/{pid}/comm")).ok();
     or_unknown(name, |name| text::printable(name.strip_suffix(b"\n").unwrap_or(&name), 32))
 }

@@ -43,3 +43,16 @@ pub fn short_uuid(uuid: &str) -> String {
     let is_usual = uuid.len() == 40;
     uuid.chars().take(if is_usual { 12 } else { usize::MAX }).collect()
 }
+
+pub fn microseconds(value: u64) -> String {
+    format!("{:.2} ms", value as f64 / 1e3)
+}
+
+/// A message as a sentence. The name of a function keeps its case.
+pub fn sentence(message: &str) -> String {
+    let mut sentence = format!("{message}.");
+    if let Some(first) = sentence.get_mut(..1).filter(|_| !message.starts_with("nvml")) {
+        first.make_ascii_uppercase();
+    }
+    sentence
+}

@@ -2,6 +2,9 @@
 //! there is never read.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::relay::Returned;
 use gpu_sampler_protocol::{Problem, ProblemKind, limits, text};
@@ -30,6 +33,7 @@ pub enum Passed {
 /// A function that fills in one value about a device.
 pub type Getter<T> = Function<unsafe extern "C" fn(nvmlDevice_t, *mut T) -> nvmlReturn_t>;
 type TextGetter = Function<unsafe extern "C" fn(nvmlDevice_t, *mut c_char, c_uint) -> nvmlReturn_t>;
+type VersionGetter = Function<unsafe extern "C" fn(*mut c_char, c_uint) -> nvmlReturn_t>;
 type Lister<R> = Function<unsafe extern "C" fn(nvmlDevice_t, *mut c_uint, *mut R) -> nvmlReturn_t>;
 pub type Row = nvmlProcessUtilizationSample_t;
 
@@ -47,6 +51,8 @@ pub struct Calls {
     /// Entries that the last lists needed, so that sizing calls are rare.
     record_capacity: usize,
     row_capacity: usize,
+    /// The longest that each function has taken.
+    pub slowest: RefCell<Vec<(&'static str, Duration)>>,
 }
 
 /// Calls `$function` with `$arguments`, noting it in the trail.
@@ -56,7 +62,8 @@ macro_rules! invoke {
         let _call = $calls.trail.calling(name);
         // SAFETY: pointers lead into scratch memory at least as large as nvml.h demands, and
         // handles came from this driver.
-        match pointer.map_or(NVML_ERROR_FUNCTION_NOT_FOUND, |f| unsafe { f($($argument),*) }) {
+        let code = pointer.map(|f| $calls.timed(name, || unsafe { f($($argument),*) }));
+        match code.unwrap_or(NVML_ERROR_FUNCTION_NOT_FOUND) {
             NVML_SUCCESS => Ok(()),
             code => Err(Failure { call: name, cause: Cause::Code(code) }),
         }
@@ -76,7 +83,15 @@ impl Calls {
             Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
         };
         let (table, out, side) = (Box::leak(Box::new(table)), scratch()?, scratch()?);
-        Ok(Self { table, trail, out, side, record_capacity: 32, row_capacity: 128 })
+        Ok(Self {
+            table,
+            trail,
+            out,
+            side,
+            record_capacity: 32,
+            row_capacity: 128,
+            slowest: RefCell::default(),
+        })
     }
 
     pub fn init(&mut self) -> Queried<()> {
@@ -90,8 +105,8 @@ impl Calls {
         invoke!(self, self.table.nvmlShutdown)
     }
 
-    pub fn driver_version(&mut self) -> Queried<String> {
-        let (function, out) = (self.table.nvmlSystemGetDriverVersion, self.text_buffer());
+    pub fn version(&mut self, function: VersionGetter) -> Queried<String> {
+        let out = self.text_buffer();
         invoke!(self, function, out, NVML_DEVICE_UUID_V2_BUFFER_SIZE)?;
         self.take_text(function.name)
     }
@@ -275,6 +290,17 @@ impl Calls {
             name,
             format!("a list that keeps growing or exceeds {limit} entries"),
         ))
+    }
+
+    fn timed(&self, name: &'static str, call: impl FnOnce() -> nvmlReturn_t) -> nvmlReturn_t {
+        let began = Instant::now();
+        let (code, took) = (call(), began.elapsed());
+        let mut slowest = self.slowest.borrow_mut();
+        match slowest.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, longest)) => *longest = took.max(*longest),
+            None => slowest.push((name, took)),
+        }
+        code
     }
 
     fn buffer<T>(&mut self) -> *mut T {

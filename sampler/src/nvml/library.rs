@@ -2,9 +2,9 @@
 #![allow(unsafe_code, non_snake_case)]
 
 use std::error::Error;
-use std::ffi::{OsStr, c_void};
+use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::message::DriverChoice;
@@ -58,6 +58,23 @@ pub struct Library {
     pub table: Table,
     /// `None` for the simulated driver that is linked in.
     pub name: Option<String>,
+}
+
+impl Library {
+    /// The file that the loader chose.
+    pub fn path(&self) -> Option<PathBuf> {
+        let inside = ["nvmlInit_v2", "nvmlInitWithFlags"]
+            .iter()
+            .find_map(|name| self.table.find(name)?.pointer);
+        let inside = inside.filter(|_| self.name.is_some())?;
+        // SAFETY: all zeros is a valid `Dl_info`, and the name lives as long as the library.
+        let name = unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            let is_found = libc::dladdr(inside, &mut info) != 0 && !info.dli_fname.is_null();
+            is_found.then(|| CStr::from_ptr(info.dli_fname))?
+        };
+        Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+    }
 }
 
 /// Runs vendor code, and leaves the driver's kind in `trail`. A library is never unloaded.

@@ -48,7 +48,7 @@ pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -
     Ok(())
 }
 
-fn enumerate(calls: &mut Calls, gpu: Device) -> Queried<Vec<(Device, String)>> {
+pub fn enumerate(calls: &mut Calls, gpu: Device) -> Queried<Vec<(Device, String)>> {
     let slots = calls.get(
         calls.table.nvmlDeviceGetMaxMigDeviceCount,
         gpu,

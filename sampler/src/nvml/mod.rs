@@ -6,6 +6,7 @@ mod gpm;
 mod gpu;
 mod library;
 mod mig;
+pub mod probe;
 mod processes;
 mod query;
 pub mod records;
@@ -48,7 +49,8 @@ impl Nvml {
         let mut calls = Calls::new(library.table, trail)?;
         calls.init().map_err(|failure| failure.fatal())?;
         let mut driver = Driver::default();
-        (driver.version, driver.library) = (calls.driver_version().ok(), library.name);
+        (driver.version, driver.library) =
+            (calls.version(calls.table.nvmlSystemGetDriverVersion).ok(), library.name);
         trail.set_driver_version(driver.version.as_deref());
         Ok(Self { calls, driver, slots: Vec::new(), detail: Detail::Everything })
     }

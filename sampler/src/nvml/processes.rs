@@ -52,7 +52,7 @@ fn mps(calls: &mut Calls, device: Device) -> Queried<List> {
     )
 }
 
-fn decoded(call: &'static str, raw: Queried<(&[u8], usize)>) -> Queried<List> {
+pub fn decoded(call: &'static str, raw: Queried<(&[u8], usize)>) -> Queried<List> {
     let (buffer, count) = raw?;
     records::decode(buffer, count).map_err(|error| {
         let what = match error {

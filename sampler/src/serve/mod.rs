@@ -4,8 +4,9 @@
 //! socket that only the keeper holds. `docs/protocol.md` has the details.
 
 mod confine;
+pub mod gate;
 mod keeper;
-mod os;
+pub mod os;
 mod output;
 pub mod session;
 mod wear;
@@ -24,10 +25,7 @@ use os::Side;
 
 /// Serves one client, and ends the process.
 pub fn main() -> ! {
-    let is_socket = |stat: rustix::fs::Stat| {
-        rustix::fs::FileType::from_raw_mode(stat.st_mode) == rustix::fs::FileType::Socket
-    };
-    if !rustix::fs::fstat(io::stderr()).is_ok_and(is_socket) {
+    if !os::is_socket(io::stderr()) {
         let hint = "`serve` is started by the client library. For a sample, use --once";
         let _ = writeln!(io::stderr(), "gpu-sampler: {hint}");
         os::leave(2);

@@ -1,7 +1,8 @@
-//! The system calls of `serve` that have no safe wrapper. All assume a single thread.
+//! The system calls of `serve` and `record` that have no safe wrapper. All assume a single thread.
 #![allow(unsafe_code)]
 
-use std::os::fd::AsRawFd;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::{fs, io, ptr};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -31,6 +32,11 @@ pub fn reset_signals() {
         libc::sigemptyset(&mut none);
         libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut());
     }
+}
+
+pub fn is_socket(descriptor: impl AsFd) -> bool {
+    use rustix::fs::{FileType, fstat};
+    fstat(descriptor).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Socket)
 }
 
 /// Closes everything above 2. Must run before this process opens anything.
@@ -90,6 +96,32 @@ pub fn unbuffer_c_stdout() {
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IONBF, 0) };
 }
 
+/// Locks or unlocks one byte, without waiting. The lock lasts as long as the open file.
+pub fn lock_byte(file: &fs::File, byte: u32, locked: bool) {
+    let kind = if locked { libc::F_WRLCK } else { libc::F_UNLCK };
+    lock_command(file, libc::F_OFD_SETLK, kind, &(byte..byte + 1));
+}
+
+/// Some byte in `range` that another process has locked.
+pub fn locked_byte(file: &fs::File, range: &Range<u32>) -> Option<u32> {
+    let lock = lock_command(file, libc::F_OFD_GETLK, libc::F_WRLCK, range)?;
+    u32::try_from(lock.l_start).ok().filter(|_| i32::from(lock.l_type) != libc::F_UNLCK)
+}
+
+fn lock_command(
+    file: &fs::File,
+    command: i32,
+    kind: i32,
+    range: &Range<u32>,
+) -> Option<libc::flock> {
+    // SAFETY: all zeros is a valid `flock`, and both commands take a pointer to one.
+    unsafe {
+        let mut lock: libc::flock = std::mem::zeroed();
+        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, range.start.into(), range.len() as _);
+        (libc::fcntl(file.as_raw_fd(), command, &mut lock) == 0).then_some(lock)
+    }
+}
+
 /// The most memory that this process has had resident.
 pub fn peak_resident_bytes() -> u64 {
     // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
@@ -99,6 +131,13 @@ pub fn peak_resident_bytes() -> u64 {
         usage
     };
     usage.ru_maxrss as u64 * 1024
+}
+
+/// One line to syslog, which may block.
+pub fn syslog(line: &str) {
+    let line = std::ffi::CString::new(line).unwrap_or_default();
+    // SAFETY: the format takes one C string.
+    unsafe { libc::syslog(libc::LOG_DAEMON | libc::LOG_ERR, c"%s".as_ptr(), line.as_ptr()) };
 }
 
 /// Ends the process without running the driver's destructors.

@@ -1,13 +1,17 @@
 //! The worker's side of the conversation, over any reader and writer.
 
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
+use std::mem::ManuallyDrop;
+use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame};
 
+use super::gate::Gate;
 use super::wear::Wear;
-use crate::nvml::{Detail, Nvml};
+use crate::nvml::{Detail, Nvml, probe};
 use crate::procfs;
 use crate::trail::Trail;
 
@@ -30,10 +34,17 @@ pub fn serve(
     if Greeting::OURS.common(client).is_none() {
         return Ok(());
     }
-    let mut session =
-        Session { trail, confine, driver: None, started: false, wear: Wear::default() };
+    let mut session = Session {
+        trail,
+        confine,
+        driver: None,
+        started: false,
+        wear: Wear::default(),
+        gate: ManuallyDrop::default(),
+    };
     let outcome = session.answer_all(requests, replies);
     if let Some(driver) = session.driver {
+        session.gate.enter();
         driver.stop();
     }
     outcome
@@ -45,12 +56,22 @@ struct Session {
     driver: Option<Nvml>,
     started: bool,
     wear: Wear,
+    /// Closed only by the exit, in which a driver can get stuck too.
+    gate: ManuallyDrop<Gate>,
 }
 
 impl Session {
     fn answer_all(&mut self, mut requests: impl Read, mut replies: impl Write) -> io::Result<()> {
         while let Some(Request { number, command }) = read_request(&mut requests)? {
+            // A driver that has only started has not yet shown that it answers.
+            let is_query = self.driver.is_some();
+            if is_query {
+                self.gate.enter();
+            }
             let reply = Reply { number, answer: self.answer(command)? };
+            if is_query {
+                self.gate.leave();
+            }
             let frame = frame::encode(&reply).or_else(|error| {
                 let problem = Problem::new(ProblemKind::DriverError, error);
                 frame::encode(&Reply { number, answer: self.unavailable(problem) })
@@ -63,6 +84,22 @@ impl Session {
     fn answer(&mut self, command: Command) -> io::Result<Answer> {
         let is_procfs = self.trail.source() == Source::Procfs;
         let sample = match (command, &mut self.driver) {
+            (Command::Enter(run_dir), _) if !self.started => {
+                *self.gate = Gate::open(OsStr::from_bytes(&run_dir).as_ref(), "samplers.lock");
+                return Ok(Answer::Entered(self.gate.try_enter()));
+            }
+            (Command::Inspect(choice), _) if !self.started => {
+                self.started = true;
+                let mut outcome = Ok(Default::default());
+                (self.confine)(&mut || outcome = probe::inspect(&choice, self.trail));
+                let inspected =
+                    |library| Answer::Inspected { source: self.trail.source(), library };
+                return Ok(outcome.map_or_else(|problem| self.unavailable(problem), inspected));
+            }
+            (Command::Probe { function, gpu }, Some(driver)) => {
+                return Ok(Answer::Probed(driver.probe(&function, gpu)));
+            }
+            (Command::Timings, Some(driver)) => return Ok(Answer::Timings(driver.timings())),
             (Command::Start(DriverChoice::Procfs), _) if !self.started => {
                 self.started = true;
                 self.trail.set_source(Source::Procfs);

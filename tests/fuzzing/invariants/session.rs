@@ -93,8 +93,12 @@ impl Script {
                 break (if oversized { &rest[..4] } else { rest }, oversized);
             };
             let Ok(mut request) = frame::decode::<Request>(whole) else { break (whole, true) };
-            if let Command::Start(driver) = &mut request.command {
-                *driver = DriverChoice::Simulated(scenario.name.into());
+            match &mut request.command {
+                Command::Start(driver) | Command::Inspect(driver) => {
+                    *driver = DriverChoice::Simulated(scenario.name.into())
+                }
+                Command::Enter(run_dir) => *run_dir = b"/dev/null".into(),
+                _ => {}
             }
             // The sampler takes the client's word for a signature, so only the device is fuzzed.
             if let Command::Relay(call) = &mut request.command {
@@ -113,11 +117,16 @@ impl Script {
     }
 }
 
-/// One `Start`, then samples if it succeeds.
+/// Any `Enter`, then one `Inspect` or `Start`, then queries if that started a driver.
 fn in_turn<'a>(requests: &'a [Request], scenario: &Scenario) -> &'a [Request] {
-    let out_of_turn = requests.iter().enumerate().position(|(at, request)| match request.command {
-        Command::Start(_) => at > 0,
-        _ => at == 0 || scenario.gpus.is_none(),
+    let (mut is_loaded, mut is_running) = (false, false);
+    let out_of_turn = requests.iter().position(|request| match request.command {
+        Command::Enter(_) => is_loaded,
+        Command::Start(_) | Command::Inspect(_) => {
+            is_running = matches!(request.command, Command::Start(_)) && scenario.gpus.is_some();
+            std::mem::replace(&mut is_loaded, true)
+        }
+        _ => !is_running,
     });
     &requests[..out_of_turn.unwrap_or(requests.len())]
 }
@@ -126,6 +135,8 @@ fn assert_true(scenario: &Scenario, command: &Command, answer: &Answer) {
     match (answer, scenario.gpus) {
         (Answer::Unavailable { source: Source::Simulated, .. }, None) => {}
         (Answer::Started { source: Source::Simulated, confined: false }, Some(_)) => {}
+        (Answer::Entered(true) | Answer::Inspected { source: Source::Simulated, .. }, _) => {}
+        (Answer::Probed(_) | Answer::Timings(_), Some(_)) => {}
         (Answer::Returned(_), Some(_)) if matches!(command, Command::Relay(_)) => {}
         (Answer::Sample { sample, .. }, Some(count)) => {
             assert_eq!(sample.source, Source::Simulated);

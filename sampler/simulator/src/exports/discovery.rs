@@ -73,6 +73,8 @@ export! {
         value(name, Handle(device), out, |_, device| device?.attributes());
     nvmlDeviceGetCurrPcieLinkGeneration(device: nvmlDevice_t, out: *mut c_uint) |name|
         value(name, Handle(device), out, |_, device| device.map(|_| 5));
+    nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, out: *mut c_uint) |name|
+        value(name, Handle(device), out, |_, device| device.map(|_| 1));
     nvmlDeviceGetCurrPcieLinkWidth(device: nvmlDevice_t, out: *mut c_uint) |name|
         value(name, Handle(device), out, |_, device| device.map(|_| 16));
 

@@ -48,7 +48,7 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
             (totals, unstarted)
         });
     if let Some(report) = report {
-        let json = json::report(ending, &totals, &status);
+        let json = json::report(Some(ending), &totals, &status);
         if let Err(error) = report.replace(&format!("{json:#}\n")) {
             complain(format!("cannot write the report: {error}. It is: {json}"));
         }

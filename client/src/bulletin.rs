@@ -1,0 +1,144 @@
+//! What each client publishes in the run folder, for `gpu-sampler status`. Best effort.
+//!
+//! A file's name holds its process's pid and start time. So a client needs no descriptor to stay
+//! listed, and the file of a dead one is known for that and removed by whoever next looks.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{fs, process};
+
+use gpu_sampler_protocol::{Validate, frame, limits, text};
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+
+use crate::job::Step;
+use crate::run_dir::{self, RunDir};
+use crate::{Error, Problem, Sample, Status, logbook, procfs};
+
+/// The number is the format's. The client of a long job meets newer readers, so a change to the
+/// bytes of an [`Entry`] takes a new number, and a reader for the old one.
+const PREFIX: &str = "client1-";
+const DRAFT: &str = ".draft";
+
+/// How one client is doing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its health.
+    pub status: Status,
+    /// What was wrong with its last attempt.
+    pub problem: Option<Problem>,
+    /// The step that it accounts for.
+    pub step: Option<Step>,
+}
+
+impl Entry {
+    /// For a client with this `status` after this `outcome`.
+    pub fn new(status: Status, outcome: &Result<Sample, Error>) -> Self {
+        let problem = match outcome {
+            Ok(sample) => logbook::lasting_problems(sample).next().cloned(),
+            Err(error) => Some(error.problem()),
+        };
+        Self { status, problem, step: None }
+    }
+}
+
+impl Validate for Entry {
+    fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {
+        let mut ids =
+            self.step.iter().flat_map(|step| &step.ids).flat_map(|(job, step)| [job, step]);
+        if !ids.all(|id| text::is_printable(id, limits::NAME_BYTES) && !id.contains('/')) {
+            return Err(gpu_sampler_protocol::Error::Implausible("job or step"));
+        }
+        let problems = self.step.iter().flat_map(|step| &step.totals.problems);
+        problems.chain(&self.problem).try_for_each(Problem::validate)
+    }
+}
+
+/// One client's file. Dropping it removes the file.
+pub struct Bulletin {
+    folder: PathBuf,
+    owner: u32,
+    /// The file's name and contents.
+    posted: Option<(String, Entry)>,
+}
+
+impl Bulletin {
+    /// Nothing is written yet.
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), owner: process::id(), posted: None }
+    }
+
+    /// Publishes `entry` if it is news.
+    pub fn post(&mut self, entry: Entry) {
+        let name = match self.posted.take() {
+            Some(posted) if posted.1 == entry => return self.posted = Some(posted),
+            Some((name, _)) => name,
+            None => {
+                static CLIENTS: AtomicU32 = AtomicU32::new(0);
+                sweep(&self.folder);
+                let started = procfs::stat(self.owner).map_or(0, |stat| stat.started);
+                format!(
+                    "{PREFIX}{}-{started}-{}",
+                    self.owner,
+                    CLIENTS.fetch_add(1, Ordering::Relaxed)
+                )
+            }
+        };
+        if let Ok(folder) = RunDir::claim(&self.folder)
+            && write(&folder, &name, &entry).is_err()
+        {
+            // Better no entry than an old one.
+            let _ = (folder.remove(&name), folder.remove(&format!("{name}{DRAFT}")));
+        }
+        self.posted = Some((name, entry));
+    }
+}
+
+impl Drop for Bulletin {
+    fn drop(&mut self) {
+        if let Some((name, _)) = self.posted.as_ref().filter(|_| self.owner == process::id()) {
+            let _ = RunDir::claim(&self.folder).and_then(|folder| folder.remove(name));
+        }
+    }
+}
+
+fn write(folder: &RunDir, name: &str, entry: &Entry) -> io::Result<()> {
+    let bytes = frame::encode(entry).map_err(io::Error::other)?;
+    // Writing past the limit would raise SIGXFSZ in the host.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes.len() as u64) {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let draft = format!("{name}{DRAFT}");
+    folder.file(&draft, 0o644)?.write_all(&bytes)?;
+    folder.rename(&draft, name)
+}
+
+/// Removes the files of dead clients, if the folder is ours. Returns the pid, number and file name
+/// of each of the others.
+fn sweep(folder: &Path) -> Vec<(u32, u32, String)> {
+    let names = fs::read_dir(folder).into_iter().flatten().flatten();
+    let living = names.filter_map(|file| {
+        let name = file.file_name().into_string().ok()?;
+        let mut numbers = name.strip_prefix(PREFIX)?.split('-');
+        let (pid, started) = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
+        if procfs::stat(pid).is_none_or(|stat| stat.started != started || stat.has_exited) {
+            let _ = RunDir::claim(folder).and_then(|folder| folder.remove(&name));
+            return None;
+        }
+        Some((pid, numbers.next()?.parse().ok()?, name))
+    });
+    living.collect()
+}
+
+/// The entry of each living client, with its pid and its number within that process.
+pub fn read_all(folder: &Path) -> Vec<(u32, u32, Entry)> {
+    let mut living = sweep(folder);
+    living.sort();
+    let read = |(pid, number, name): (u32, u32, String)| {
+        let path = folder.join(name);
+        path.symlink_metadata().ok().filter(|file| file.is_file() && run_dir::is_trusted(file))?;
+        Some((pid, number, frame::decode(&fs::read(path).ok()?).ok()?))
+    };
+    living.into_iter().filter_map(read).collect()
+}

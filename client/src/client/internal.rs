@@ -1,0 +1,80 @@
+//! What the NVML proxy and `doctor` need of a client beyond samples. Not part of the API.
+
+use gpu_sampler_protocol::message::{Answer, Command};
+use gpu_sampler_protocol::probe::Library;
+use gpu_sampler_protocol::relay::{Call, Returned};
+
+use super::Client;
+use crate::bulletin::Bulletin;
+use crate::sampler::{Broken, Sampler};
+use crate::{Error, Sample};
+
+#[doc(hidden)]
+impl Client {
+    /// A sample of processes alone, which takes fewer driver calls.
+    pub fn list_processes(&mut self) -> Result<Sample, Error> {
+        self.sample_with(Command::ListExcept)
+    }
+
+    /// Starts the driver, whatever the off switch says.
+    pub fn start_driver(&mut self) -> Result<(), Error> {
+        self.disown_if_forked();
+        self.attempt(|_| Ok(()))
+    }
+
+    /// Makes one call, whatever the off switch says. It is sent once, whatever happens.
+    pub fn relay(&mut self, call: &Call) -> Result<Returned, Error> {
+        match self.request(Command::Relay(call.clone()))? {
+            Answer::Returned(returned) => Ok(returned),
+            _ => Err(self.misunderstood()),
+        }
+    }
+
+    /// Sends one command to a running driver, as [`Self::relay`] does.
+    pub fn request(&mut self, command: Command) -> Result<Answer, Error> {
+        self.disown_if_forked();
+        if self.sampler.as_ref().is_some_and(Sampler::has_ended) {
+            self.release();
+        }
+        self.start_driver()?;
+        let mut budget = self.budget(self.settings.timeout);
+        self.ask(command, &mut budget, false).map_err(|setback| self.give_up(setback))
+    }
+
+    /// Describes the driver's library, in a sampler that ends afterwards.
+    pub fn inspect(&mut self) -> Result<Library, Error> {
+        self.release();
+        let command = Command::Inspect(self.settings.driver.clone());
+        let answer = self.launch().and_then(|mut budget| self.ask(command, &mut budget, false));
+        self.release();
+        match answer.map_err(|setback| self.give_up(setback))? {
+            Answer::Inspected { source, library } => {
+                self.history.source = source;
+                Ok(library)
+            }
+            _ => Err(self.misunderstood()),
+        }
+    }
+
+    fn misunderstood(&mut self) -> Error {
+        let broken = Broken::BadFrame("it answers another question".into());
+        let setback = self.broke(broken, &self.budget(self.settings.timeout), false);
+        self.give_up(setback)
+    }
+
+    /// Leaves publishing to the caller, who has more to say.
+    pub fn take_bulletin(&mut self) -> Option<Bulletin> {
+        self.bulletin.take()
+    }
+
+    /// Ends the sampler, so that the driver is free.
+    pub fn release(&mut self) {
+        self.disown_if_forked();
+        self.sampler = None;
+    }
+
+    /// The session that holds all processes of the last sampler.
+    pub fn last_session(&self) -> Option<u32> {
+        self.last_session
+    }
+}

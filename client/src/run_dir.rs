@@ -1,0 +1,68 @@
+//! The run folder. Whoever can write to it can switch sampling off and speak for any client, so
+//! it is written to only by its owner, and only if nobody else can.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::process::geteuid;
+
+/// While a file of this name is in the run folder, sampling is off.
+pub const OFF: &str = "off";
+
+/// Whether a file with this owner speaks for the admin, or for this process's own user.
+pub fn is_trusted(file: &fs::Metadata) -> bool {
+    [0, geteuid().as_raw()].contains(&file.uid())
+}
+
+/// A run folder that is ours alone. It is held open, so that nobody can swap it after the check.
+pub struct RunDir(OwnedFd);
+
+impl RunDir {
+    /// Creates the folder if it is missing.
+    pub fn claim(path: &Path) -> io::Result<Self> {
+        let is_new = rustix::fs::mkdir(path, Mode::RWXU).is_ok();
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let folder = rustix::fs::open(path, flags, Mode::empty())?;
+        if is_new {
+            // Whatever the umask, every user's client must be able to see the off file.
+            rustix::fs::fchmod(&folder, Mode::from_raw_mode(0o755))?;
+        }
+        let stat = rustix::fs::fstat(&folder)?;
+        let why = match stat.st_uid {
+            owner if owner != geteuid().as_raw() => format!("it belongs to user {owner}"),
+            _ if stat.st_mode & 0o022 != 0 => "other users can write to it".into(),
+            _ => return Ok(Self(folder)),
+        };
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
+    }
+
+    /// An empty file with this mode, open for writing.
+    pub fn file(&self, name: &str, mode: u32) -> io::Result<File> {
+        let flags = OFlags::WRONLY
+            | OFlags::CREATE
+            | OFlags::TRUNC
+            | OFlags::NOFOLLOW
+            | OFlags::NONBLOCK
+            | OFlags::CLOEXEC;
+        let mode = Mode::from_raw_mode(mode);
+        let file = rustix::fs::openat(&self.0, name, flags, mode)?;
+        rustix::fs::fchmod(&file, mode)?;
+        Ok(file.into())
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.0, from, &self.0, to)?)
+    }
+
+    /// A file that is not there is no error.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        match rustix::fs::unlinkat(&self.0, name, AtFlags::empty()) {
+            Err(rustix::io::Errno::NOENT) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! `doctor`: is this node's driver safe to call? Every call is made in a sampler.
+
+mod driver;
+mod examination;
+mod finding;
+mod lists;
+mod report;
+mod slurm;
+
+use gpu_sampler_client::internals::Settings;
+
+use super::args::{Doctor, Format};
+use super::outcome::Exit;
+use super::sink::Sink;
+use examination::Examination;
+use finding::Level;
+
+pub fn main(settings: Settings, options: &Doctor) -> Exit {
+    let (examination, daemons) = (Examination::make(&settings), slurm::daemons());
+    let mut findings = driver::findings(&examination);
+    findings.extend(lists::findings(&examination));
+    findings.extend(driver::run_folder(&settings));
+    findings.extend(slurm::findings(&daemons, options.require_proxy));
+
+    let exit = match examination.outcome.exit() {
+        _ if examination.outcome.sample.is_none() => examination.outcome.exit(),
+        Exit::NothingToSample => Exit::NothingToSample,
+        _ if findings.iter().any(|finding| finding.level >= Level::Warning) => Exit::Partial,
+        _ => Exit::Complete,
+    };
+    let text = match options.json {
+        true => format!("{:#}\n", report::json(&examination, &daemons, &findings, exit)),
+        false => report::text(&examination, &findings, exit),
+    };
+    let format = Format::default();
+    Sink::open(&format, false).map_or(exit, |mut sink| sink.write_text(&text).exit(exit))
+}

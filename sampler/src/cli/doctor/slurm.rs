@@ -1,0 +1,99 @@
+//! Whether slurmd and its steps use the proxy.
+
+use std::collections::BTreeSet;
+
+use gpu_sampler_protocol::{limits, text};
+
+use super::finding::{Finding, Level};
+use crate::cli::node::{self, Process};
+
+const SET_UP: &str = "Link share/gpu-sampler/zz-gpu-sampler.conf into /etc/systemd/system/slurmd.service.d/, \
+                      reload systemd and restart slurmd. Steps that are running keep what they have loaded.";
+
+pub struct Daemon {
+    pub process: Process,
+    /// `None` if its memory map cannot be read.
+    pub libraries: Option<Libraries>,
+}
+
+pub struct Libraries {
+    pub has_proxy: bool,
+    pub vendor: BTreeSet<String>,
+}
+
+pub fn daemons() -> Vec<Daemon> {
+    let daemons =
+        node::processes().filter(|process| ["slurmd", "slurmstepd"].contains(&&*process.name));
+    let daemon = |process: Process| match process.read_memory("maps") {
+        Ok(maps) if !maps.is_empty() => Some(Daemon { process, libraries: Some(libraries(&maps)) }),
+        Err(_) if Process::of(process.pid).is_some() => Some(Daemon { process, libraries: None }),
+        // It has just exited.
+        _ => None,
+    };
+    daemons.filter_map(daemon).collect()
+}
+
+fn libraries(maps: &[u8]) -> Libraries {
+    let maps = String::from_utf8_lossy(maps);
+    let paths = maps.lines().filter_map(|line| line.get(line.find('/')?..));
+    let is_nvidia = |path: &&str| {
+        path.rsplit('/')
+            .next()
+            .is_some_and(|name| name.starts_with("libnvidia-") || name.starts_with("libcuda.so"))
+    };
+    let (proxy, vendor): (Vec<_>, Vec<_>) =
+        paths.filter(is_nvidia).partition(|path| path.contains("/gpu-sampler/proxy/"));
+    let vendor =
+        vendor.iter().map(|path| text::printable(path.as_bytes(), limits::TEXT_BYTES)).collect();
+    Libraries { has_proxy: !proxy.is_empty(), vendor }
+}
+
+pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
+    let level = if is_required { Level::Warning } else { Level::Info };
+    let finding = |message: String| Finding::new(level, "proxy", message);
+    let is_slurmd = |daemon: &Daemon| daemon.process.name == "slurmd";
+    let names = |is_meant: &dyn Fn(&Daemon) -> bool| {
+        let names: Vec<_> = daemons
+            .iter()
+            .filter(|daemon| is_meant(daemon))
+            .map(|daemon| daemon.process.to_string())
+            .collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    };
+    let exposed = "A driver fault there costs a job, or the node.";
+    let mut findings = Vec::new();
+    if !daemons.iter().any(is_slurmd) {
+        findings.push(finding(
+            "No slurmd is running, so its use of the proxy cannot be checked.".into(),
+        ));
+    }
+    if let Some(names) = names(&|daemon| daemon.libraries.is_none()) {
+        findings.push(
+            finding(format!("Cannot see what is loaded in {names}."))
+                .means("Unknown.", "Run doctor as root."),
+        );
+    }
+    if let Some(names) =
+        names(&|daemon| daemon.libraries.as_ref().is_some_and(|found| !found.vendor.is_empty()))
+    {
+        findings.push(
+            finding(format!("NVIDIA's own code is loaded in {names}.")).means(exposed, SET_UP),
+        );
+    }
+    // A step without GPUs loads neither.
+    let has_neither = |found: &Libraries| !found.has_proxy && found.vendor.is_empty();
+    if let Some(names) =
+        names(&|daemon| is_slurmd(daemon) && daemon.libraries.as_ref().is_some_and(has_neither))
+    {
+        findings
+            .push(finding(format!("The proxy is not loaded in {names}.")).means(exposed, SET_UP));
+    }
+    if findings.is_empty() {
+        findings.push(Finding::new(
+            Level::Ok,
+            "proxy",
+            "slurmd and every GPU step use the proxy, and no vendor library.",
+        ));
+    }
+    findings
+}

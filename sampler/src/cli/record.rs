@@ -1,0 +1,109 @@
+//! `gpu-sampler record FOLDER RUN_DIR [CGROUP]`, which the proxy starts for a step.
+//!
+//! It leaves the step, reads its figures from descriptor 0 until slurmstepd is gone, and only
+//! then touches the disk.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, thread};
+
+use gpu_sampler_client::internals::Entry;
+use gpu_sampler_protocol::{frame, text};
+use rustix::process::{self, Resource, Rlimit};
+use serde_json::json;
+
+use super::outcome::Exit;
+use super::{complain, json, replace};
+use crate::serve::gate::Gate;
+use crate::serve::os::{self, Side};
+
+/// More than a socket takes in one message.
+const MESSAGE_BYTES: usize = 1 << 20;
+/// How long to queue behind recorders that the disk has not let go.
+const QUEUE_WAIT: Duration = Duration::from_secs(60);
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
+    let ([folder, run_dir, cgroup @ ..], true) = (&arguments[..], os::is_socket(io::stdin()))
+    else {
+        complain("`record` is started by the NVML proxy. To account for a command, use `run`");
+        return Exit::Usage.into();
+    };
+    // Or Slurm would kill it with the step, and wait for it while the disk hangs.
+    os::reset_signals();
+    os::close_inherited_descriptors();
+    if let Some(cgroup) = cgroup.first() {
+        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
+    }
+    if let Ok(Side::Parent(_)) = os::fork() {
+        return ExitCode::SUCCESS;
+    }
+    let _ = (process::setsid(), process::chdir("/"));
+    let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+
+    let Some(Entry { status, step: Some(mut step), .. }) = last_entry() else {
+        return ExitCode::FAILURE;
+    };
+    step.update();
+    let node = text::printable(rustix::system::uname().nodename().to_bytes(), 64).replace('/', "_");
+    let (job_id, step_id) = step.ids.unzip();
+    let ended = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let place = json!({ "job_id": job_id, "step_id": step_id, "node": node, "time": ended });
+    let record = json::joined([json::report(None, &step.totals, &status), place]);
+
+    let [job_id, step_id] = [job_id, step_id].map(|id| id.unwrap_or_else(|| "unknown".into()));
+    let gate = Gate::open(run_dir, "recorders.lock");
+    let written = queue(&gate).and_then(|()| {
+        write(folder, &format!("{job_id}.{step_id}.{node}"), &format!("{record:#}\n"))
+    });
+    if let Err(error) = written {
+        os::syslog(&format!(
+            "job {job_id} step {step_id}: cannot write a record in {folder:?}: {error}. It is: {record}"
+        ));
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn last_entry() -> Option<Entry> {
+    let mut socket = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+    let (mut message, mut last) = (vec![0; MESSAGE_BYTES], None);
+    loop {
+        match socket.read(&mut message) {
+            Ok(length @ 1..) => last = frame::decode(&message[..length]).ok().or(last),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            _ => return last,
+        }
+    }
+}
+
+/// Keeps a hung disk from collecting one process for each step.
+fn queue(gate: &Gate) -> io::Result<()> {
+    let began = Instant::now();
+    while !gate.try_enter() {
+        if began.elapsed() > QUEUE_WAIT {
+            return Err(io::Error::other("earlier records are still waiting for the disk"));
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+/// A requeued job has its old id, so a name that is taken gets a number.
+fn write(folder: &Path, stem: &str, text: &str) -> io::Result<()> {
+    let mut draft = replace::draft(folder, text)?;
+    let mut name = format!("{stem}.json");
+    for number in 2.. {
+        match draft.persist_noclobber(folder.join(name)) {
+            Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => draft = taken.file,
+            outcome => return outcome.map(drop).map_err(|failure| failure.error),
+        }
+        name = format!("{stem}.{number}.json");
+    }
+    Ok(())
+}

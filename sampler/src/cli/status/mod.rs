@@ -1,0 +1,77 @@
+//! `status`: every client of the node, from what they publish. It never touches the driver.
+
+mod json;
+mod prometheus;
+mod table;
+
+use std::time::SystemTime;
+use std::{fs, io};
+
+use gpu_sampler_client::internals::{Entry, Settings, Step, read_all};
+use gpu_sampler_client::{Problem, State};
+
+use super::args::Format;
+use super::outcome::Exit;
+use super::sink::Sink;
+use super::{node, usage};
+
+struct Overview {
+    time: SystemTime,
+    is_off: bool,
+    clients: Vec<Client>,
+    /// Of any client, living or not.
+    stuck_pids: Vec<u32>,
+}
+
+struct Client {
+    pid: u32,
+    /// Tells the clients of one process apart.
+    number: u32,
+    program: String,
+    entry: Entry,
+}
+
+impl Client {
+    fn step(&self) -> Option<&Step> {
+        self.entry.step.as_ref()
+    }
+
+    /// The job's and the step's.
+    fn ids(&self) -> (Option<&String>, Option<&String>) {
+        self.step().and_then(|step| step.ids.as_ref()).map(|(job, step)| (job, step)).unzip()
+    }
+
+    fn is_up(&self) -> bool {
+        self.entry.status.state == State::Running
+    }
+}
+
+pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
+    let mut sink = Sink::open(format, false)?;
+    let folder = &settings.run_dir;
+    // No client has run yet if there is no folder. One that cannot be read must not look like that.
+    if let Some(error) =
+        fs::read_dir(folder).err().filter(|error| error.kind() != io::ErrorKind::NotFound)
+    {
+        return Err(usage(format!(
+            "cannot read the run folder {folder:?}: {error}. Run this as root, or check --run-dir"
+        )));
+    }
+    let client = |(pid, number, mut entry): (u32, u32, Entry)| {
+        entry.step.iter_mut().for_each(Step::update);
+        Client { pid, number, program: super::table::name(pid), entry }
+    };
+    let stuck = node::samplers().into_iter().filter(node::Process::is_stuck);
+    let overview = Overview {
+        time: SystemTime::now(),
+        is_off: Settings { disable: false, ..settings.clone() }.switched_off().is_some(),
+        clients: read_all(folder).into_iter().map(client).collect(),
+        stuck_pids: stuck.map(|sampler| sampler.pid).collect(),
+    };
+    let text = match format {
+        Format { json: true, .. } => format!("{}\n", json::render(&overview)),
+        Format { prometheus: true, .. } => prometheus::render(&overview),
+        _ => table::render(&overview),
+    };
+    Ok(sink.write_text(&text).exit(Exit::Complete))
+}

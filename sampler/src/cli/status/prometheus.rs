@@ -1,0 +1,77 @@
+//! `status --prometheus`. No name is also one of `watch`'s, so one collector can serve both.
+
+use std::time::UNIX_EPOCH;
+
+use gpu_sampler_client::State;
+
+use super::{Client, Overview};
+use crate::cli::prometheus::{Metric, families, flag, label};
+
+const NODE: &[Metric<Overview>] = &[
+    ("node_timestamp_seconds", "When this was written.", |o| {
+        Some(o.time.duration_since(UNIX_EPOCH).ok()?.as_millis() as f64 / 1e3)
+    }),
+    ("node_off", "Whether sampling is switched off.", |o| flag(o.is_off)),
+    ("node_clients", "Clients on the node.", |o| Some(o.clients.len() as f64)),
+    ("node_stuck_samplers", "Samplers that SIGKILL has not ended.", |o| {
+        Some(o.stuck_pids.len() as f64)
+    }),
+];
+
+const CLIENT: &[Metric<Client>] = &[
+    ("client_up", "Whether the client has a working sampler.", |c| flag(c.is_up())),
+    ("client_disabled", "Whether it has given up.", |c| {
+        flag(c.entry.status.state == State::Disabled)
+    }),
+    ("client_starts_total", "Samplers that it started.", |c| Some(c.entry.status.starts as f64)),
+    ("client_faults_total", "Its crashes, hangs and bad frames.", |c| {
+        Some(c.entry.status.faults as f64)
+    }),
+    ("client_strikes", "Faults held against the driver; three disable it.", |c| {
+        Some(c.entry.status.strikes.into())
+    }),
+    ("client_stuck_samplers", "Its samplers that have not died.", |c| {
+        Some(c.entry.status.stuck.into())
+    }),
+    ("client_quarantined_gpus", "GPUs that it is not asking.", |c| {
+        Some(c.entry.status.quarantined.len() as f64)
+    }),
+    ("step_memory_bytes", "GPU memory that the step holds.", |c| {
+        Some(c.step()?.memory_bytes? as f64)
+    }),
+    ("step_memory_peak_bytes", "The most that it has held.", |c| {
+        Some(c.step()?.totals.usage.memory_peak_bytes? as f64)
+    }),
+    ("step_sm_ratio", "Its SM use; one busy GPU is 1.", |c| {
+        Some(f64::from(c.step()?.sm_percent?) / 100.0)
+    }),
+    ("step_energy_joules_total", "Energy of its GPUs.", |c| c.step()?.totals.usage.energy_joules),
+    ("step_coverage_ratio", "Share of its time that was measured.", |c| {
+        Some(c.step()?.totals.usage.coverage)
+    }),
+];
+
+pub fn render(overview: &Overview) -> String {
+    let (mut clients, mut infos) = (vec![], vec![]);
+    for client in &overview.clients {
+        let (status, (job_id, step_id)) = (&client.entry.status, client.ids());
+        // Prometheus itself takes the label `job`.
+        let own = label("job_id", job_id)
+            + &label("step_id", step_id)
+            + &label("client", Some(format!("{}.{}", client.pid, client.number)));
+        let fault = status.last_fault.as_ref().map(|fault| fault.problem().kind.name());
+        let info = label("program", Some(&client.program))
+            + &label("source", Some(status.source.name()))
+            + &label("state", Some(status.state.name()))
+            + &label("last_fault", fault);
+        infos.push((own.clone() + &info, &()));
+        clients.push((own, client));
+    }
+    let about = "What the client is; simulated figures are not real.";
+    [
+        families(NODE, &[(String::new(), overview)]),
+        families(&[("client_info", about, |()| Some(1.0))], &infos),
+        families(CLIENT, &clients),
+    ]
+    .concat()
+}

@@ -1,0 +1,49 @@
+//! The health check's verdicts. `tests/slurm` has it drain a node.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use gpu_sampler_tests::truth::{self, fault};
+use gpu_sampler_tests::{Node, Ran, built};
+
+fn check(node: &Node) -> (Option<i32>, String) {
+    let script = include_str!("../../packaging/health-check.sh");
+    fs::write(node.path("health-check"), script).unwrap();
+    let _ = symlink(built("gpu-sampler-twin"), node.path("gpu-sampler"));
+    let ran = Ran::of(node.command("sh").args(["health-check", "--no-drain"]));
+    (ran.code, ran.stdout + &ran.stderr)
+}
+
+#[test]
+fn it_fails_a_dead_driver_and_says_why() {
+    for (scenario, why) in [
+        ("crash-in-init", "(crash in nvmlInit_v2)"),
+        ("no-driver", "(driver_not_loaded in nvmlInit_v2)"),
+        ("version-mismatch", "(version_mismatch in nvmlInit_v2)"),
+        ("no-gpus", "(no_gpus)"),
+    ] {
+        let (code, said) = check(&Node::builtin(scenario));
+        assert!(code == Some(1) && said.contains(why), "{scenario}: {said}");
+    }
+}
+
+#[test]
+fn it_passes_a_driver_that_we_cope_with_or_that_is_switched_off() {
+    let crashes_twice =
+        Node::new(&(truth::scenario(1) + &fault("nvmlInit*", r#""segfault""#, "times = 2")));
+    let off = Node::builtin("crash-in-init");
+    off.run("off");
+    let builtins =
+        ["healthy", "535.54.03", "535.86.10", "flaky", "bad-gpu", "lost-gpu"].map(Node::builtin);
+    for node in builtins.iter().chain([&crashes_twice, &off]) {
+        assert_eq!(check(node), (Some(0), String::new()));
+    }
+}
+
+#[test]
+fn its_own_trouble_is_not_blamed_on_the_driver() {
+    let node = Node::builtin("healthy");
+    fs::remove_file(node.sampler()).unwrap();
+    let (code, said) = check(&node);
+    assert!(code == Some(2) && said.contains("no_sampler"), "{said}");
+}

@@ -1,0 +1,178 @@
+//! The record of a step, under a caller with slurmstepd's name and title.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+
+use gpu_sampler_tests::host::Host;
+use gpu_sampler_tests::truth::{self, fault};
+use gpu_sampler_tests::{Bystander, Node, built, until};
+use serde_json::{Value, json};
+
+use crate::proxy::{PROXY, Polled};
+use crate::status::clients;
+
+/// Step 17.batch, on one GPU with a stranger. Its task is the caller itself.
+pub struct Step {
+    pub node: Node,
+    host: Option<Host>,
+    stranger: Bystander,
+}
+
+impl Step {
+    pub fn start(environment: &[(&str, &str)]) -> Self {
+        let node = Node::new("[[gpu]]");
+        symlink(built("nvml-caller"), node.path("slurmstepd")).unwrap();
+        let mut step = Self { node, host: None, stranger: Bystander::start() };
+        step.launch(environment);
+        step
+    }
+
+    fn recorded() -> Self {
+        Self::start(&[("GPU_SAMPLER_REPORT_DIR", "/"), ("GPU_SAMPLER_TIMEOUT", "1h")])
+    }
+
+    /// A folder of `/` stands for the node's own.
+    fn launch(&mut self, environment: &[(&str, &str)]) {
+        let mut command = self.node.command(self.node.path("slurmstepd"));
+        command
+            .arg0("slurmstepd: [17.batch]")
+            .arg(built(PROXY))
+            .env("GPU_SAMPLER_INTERVAL", "100ms");
+        for &(name, value) in environment {
+            command.env(name, if value == "/" { self.node.path("") } else { value.into() });
+        }
+        self.host = Some(Host::of(&mut command));
+        self.change(4096, "");
+        self.host.as_mut().unwrap().ask::<Value>("nvmlInit_v2");
+        self.poll();
+    }
+
+    fn change(&self, bytes: u64, faults: &str) {
+        let (ours, theirs) = (self.host.as_ref().unwrap().process.id(), self.stranger.pid());
+        self.node.rewrite(&format!(
+            "[[gpu]]\npower_milliwatts = 100000\nprocess = [{{ pid = {ours}, memory_bytes = {bytes}, sm_percent = 40 }}, \
+             {{ pid = {theirs}, memory_bytes = 1000000, sm_percent = 7 }}]\n{faults}"
+        ));
+    }
+
+    fn poll(&mut self) {
+        assert!(self.host.as_mut().unwrap().ask::<Polled>("poll 1 1")[0].is_ok());
+    }
+
+    #[track_caller]
+    fn await_client(&mut self, is_awaited: impl Fn(&Value) -> bool) -> Value {
+        until("the step's entry", || {
+            self.poll();
+            clients(&self.node).pop().filter(&is_awaited)
+        })
+    }
+
+    pub fn await_figures(&mut self) {
+        self.await_client(|client| client["usage"]["memory_bytes"] == 4096);
+    }
+
+    /// Kills the caller, and returns the records by name once the recorder has gone.
+    fn end(&mut self) -> Vec<(String, Value)> {
+        self.host = None;
+        self.node.assert_nothing_left();
+        let files = fs::read_dir(self.node.path("")).unwrap().flatten();
+        let named = files.map(|file| (file.file_name().into_string().unwrap(), file.path()));
+        let records =
+            named.filter(|(name, _)| name.contains("17.batch") || name.starts_with(".gpu"));
+        records
+            .map(|(name, path)| (name, serde_json::from_slice(&fs::read(path).unwrap()).unwrap()))
+            .collect()
+    }
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+#[test]
+fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
+    let mut step = Step::recorded();
+    step.await_figures();
+    step.change(8192, "");
+    step.await_client(|client| client["usage"]["memory_bytes"] == 8192);
+    step.change(4096, "");
+    step.await_client(|client| {
+        client["usage"]["memory_bytes"] == 4096
+            && client["usage"]["energy_joules"].as_f64() > Some(50.0)
+    });
+    let [(name, record)] = &step.end()[..] else { panic!("not one record") };
+
+    let keys = ["job_id", "step_id", "source", "memory_peak_bytes", "sm_mean_percent", "exit_code"];
+    assert_eq!(
+        json!(keys.map(|key| &record[key])),
+        json!(["17", "batch", "simulated", 8192, 40.0, null])
+    );
+    assert_eq!(*name, format!("17.batch.{}.json", record["node"].as_str().unwrap()));
+    let gpu = &record["gpus"][0];
+    assert_eq!(
+        json!([gpu["uuid"], gpu["energy_method"], gpu["shared"]]),
+        json!([truth::uuid(0), "counter", true])
+    );
+    assert!(
+        (50.0..=100.0 * number(&record["elapsed_seconds"]))
+            .contains(&number(&record["energy_joules"])),
+        "{record}"
+    );
+
+    step.node.run("run --report of-run -- true");
+    let of_run: Value =
+        serde_json::from_slice(&fs::read(step.node.path("of-run")).unwrap()).unwrap();
+    assert!(of_run.as_object().unwrap().keys().all(|key| record.get(key).is_some()));
+}
+
+#[test]
+fn the_time_that_a_driver_hangs_or_sampling_is_off_is_a_gap() {
+    for kind in ["gap", "off"] {
+        let mut step = Step::recorded();
+        step.await_figures();
+        match kind {
+            "off" => drop(step.node.run("off")),
+            _ => step.change(4096, &fault("*GetCount*", r#""hang""#, "")),
+        }
+        let client = step.await_client(|client| {
+            number(&client["usage"]["coverage"]) < 0.6 && client["usage"]["memory_bytes"].is_null()
+        });
+        let record = step.end().pop().unwrap().1;
+        assert!(
+            number(&record["coverage"]) < 0.6 && record["memory_peak_bytes"] == 4096,
+            "{record}"
+        );
+        assert!(number(&record["elapsed_seconds"]) >= number(&client["usage"]["elapsed_seconds"]));
+        assert!(
+            record["problems"].as_array().unwrap().iter().any(|problem| problem["kind"] == kind),
+            "{record}"
+        );
+    }
+}
+
+#[test]
+fn a_requeued_job_keeps_its_earlier_record() {
+    let mut step = Step::recorded();
+    step.await_figures();
+    let first = step.end().pop().unwrap();
+    step.launch(&[("GPU_SAMPLER_REPORT_DIR", "/"), ("GPU_SAMPLER_DISABLE", "1")]);
+    // The recorder has been started once there is a process of ours.
+    until("the recorder", || step.node.processes().pop());
+    step.await_client(|client| client["state"] == "off");
+    let mut both = step.end();
+    both.sort_by_key(|(name, _)| name.len());
+    assert_eq!(both[0], first);
+    assert!(both[1].0.ends_with(".2.json"));
+    assert_eq!(json!([both[1].1["coverage"], both[1].1["memory_peak_bytes"]]), json!([0.0, null]));
+}
+
+#[test]
+fn without_a_usable_folder_polls_go_on_and_nothing_is_left() {
+    for folder in ["", ".", "/dev/null/none"] {
+        let mut step = Step::start(&[("GPU_SAMPLER_REPORT_DIR", folder)]);
+        step.await_figures();
+        step.host.take().unwrap().exit();
+        assert_eq!(step.end(), []);
+    }
+}
