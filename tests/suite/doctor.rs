@@ -173,7 +173,9 @@ fn require_proxy_fails_unless_slurmd_and_every_step_map_only_the_proxy() {
     ] {
         // Each has loaded its library once it answers.
         let start = |(name, library)| {
-            format!("(echo; exec sleep 1000) | ./{name} {library} >ready & read -r _ <ready\n")
+            format!(
+                "(echo audit; exec sleep 1000) | ./{name} {library} >ready & read -r _ <ready\n"
+            )
         };
         let starts: String = daemons.into_iter().map(start).collect();
         let script = format!(

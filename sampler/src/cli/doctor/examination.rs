@@ -74,12 +74,16 @@ impl Examination {
     fn probe(&mut self, client: &mut Client) {
         let gpus: Vec<_> =
             self.gpus().iter().filter(|gpu| gpu.status == GpuStatus::Ok).map(Gpu::id).collect();
-        self.note_timings(client);
-        if gpus.len() == self.gpus().len() {
-            let failure = (0..MORE_SAMPLES).find_map(|_| client.sample().err());
-            self.faults.extend(failure.map(|error| error.problem()));
+        let faults = client.status().faults;
+        for _ in 0..MORE_SAMPLES {
             self.note_timings(client);
+            let _ = client.sample();
+            if client.status().faults > faults {
+                self.faults.extend(client.status().last_fault.map(|fault| fault.problem()));
+                break;
+            }
         }
+        self.note_timings(client);
         for gpu in &gpus {
             let device = Argument::Device(Device { gpu: gpu.clone(), slice: None });
             let arguments = vec![device, Argument::Buffer { bytes: 4, first_word: 0 }];
