@@ -101,7 +101,9 @@ class Job:
         until(lambda: self.launcher.poll() is not None, "srun never ends")
         same(self.launcher.returncode, 0, "srun fails")
         lines = sorted(self.output.read_text(errors="replace").splitlines())
-        wanted = [f"task {task} {does}" for task in range(self.tasks) for does in ("begins", "ends")]
+        wanted = [
+            f"task {task} {does}" for task in range(self.tasks) for does in ("begins", "ends")
+        ]
         same(lines[:20], wanted, "foreign text in the job's output")
         if memory is not None:
             peaks = figures(self.record("tresusageinmax")[self.step][0])

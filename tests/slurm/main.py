@@ -60,7 +60,9 @@ def main(arguments):
     if unknown := set(arguments) - set(offered):
         sys.exit(f"no case {', '.join(unknown)}; there are: {' '.join(offered)}")
     names = list(dict.fromkeys(arguments)) or offered
-    runs = [(side, name) for name in names for side in sides if side == "proxy" or CASES[name].stock]
+    runs = [
+        (side, name) for name in names for side in sides if side == "proxy" or CASES[name].stock
+    ]
     if not runs:
         sys.exit("these cases run only with the proxy")
 

@@ -37,7 +37,9 @@ def hwloc(node):
     plugin = "x86_64-linux-gnu/hwloc/hwloc_nvml.so"
     Path("/usr/lib", plugin).parent.mkdir(exist_ok=True)
     shutil.copy(CONTRIB / plugin, Path("/usr/lib", plugin))
-    read_alike(node, ["lstopo-no-graphics", "--verbose"], "nvml1", "NVIDIASerial", "NVLinkBandwidth")
+    read_alike(
+        node, ["lstopo-no-graphics", "--verbose"], "nvml1", "NVIDIASerial", "NVLinkBandwidth"
+    )
     # Now slurmd and slurmstepd load the plugin too.
     node.start()
     account(node)

@@ -29,7 +29,11 @@ def confined_devices(node):
         job.await_usage()
         same(openable(*job.shepherds()), (gpu,), "slurmstepd is not confined")
         callers = {pid for pid, _ in node.driver.calls("Init")[before:]}
-        same({openable(pid) for pid in callers if read_proc(pid, "stat")}, {(gpu,)}, "other GPUs are seen")
+        same(
+            {openable(pid) for pid in callers if read_proc(pid, "stat")},
+            {(gpu,)},
+            "other GPUs are seen",
+        )
         jobs.append(job)
     for job in jobs:
         job.finish()

@@ -64,7 +64,9 @@ def crash_in_init(node):
 @case(stock="slurmd -C crashes")
 def crash_at_unload(node):
     node.driver.fail("unload", '"segfault"')
-    node.driver.change(faults=node.driver.faults + '[[fault]]\ncall = "nvmlShutdown"\naction = "segfault"')
+    node.driver.change(
+        faults=node.driver.faults + '[[fault]]\ncall = "nvmlShutdown"\naction = "segfault"'
+    )
     require("Gres=gpu:simulated_h100:2" in describe(node), "the GPUs are not found")
 
 
@@ -126,7 +128,9 @@ def show_kernel_files(model):
         files[f"/proc/driver/nvidia/gpus/{address}/information"] = information
         for name in "vendor", "device", "subsystem_vendor", "subsystem_device":
             files[f"/sys/bus/pci/devices/{address}/{name}"] = "0x10de\n"
-        files[f"/sys/bus/pci/devices/{address}/local_cpus"] = f"{2 ** min(os.cpu_count(), 32) - 1:x}"
+        files[f"/sys/bus/pci/devices/{address}/local_cpus"] = (
+            f"{2 ** min(os.cpu_count(), 32) - 1:x}"
+        )
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)

@@ -105,7 +105,10 @@ def recovery(node):
     node.start()
     job = Job([node], "srun")
     job.await_usage()
-    node.driver.fail("nvmlDeviceGetCount*", f'"segfault"\nafter = {len(node.driver.calls("GetCount")) + 2}\ntimes = 1')
+    node.driver.fail(
+        "nvmlDeviceGetCount*",
+        f'"segfault"\nafter = {len(node.driver.calls("GetCount")) + 2}\ntimes = 1',
+    )
     until(lambda: job.usage() and len(node.log(job.label)) >= 2, "the fault is not in syslog")
     job.await_usage()
     job.finish()

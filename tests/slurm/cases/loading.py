@@ -97,7 +97,12 @@ def library_path(node):
 @case(stock=None)
 def rpath(node):
     give_rpath()
-    loaded = run("slurmd", "-C", env=os.environ | {"LD_LIBRARY_PATH": PROXY, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "/tmp/loaded"})
+    loaded = run(
+        "slurmd",
+        "-C",
+        env=os.environ
+        | {"LD_LIBRARY_PATH": PROXY, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "/tmp/loaded"},
+    )
     loaded = "".join(file.read_text() for file in Path("/tmp").glob("loaded.*"))
     require(PROXY + "/libnvidia-ml" not in loaded, "DT_RPATH does not beat LD_LIBRARY_PATH here")
     node.start()
