@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from check import CGROUP2, attempt, run, until
+from check import CGROUP2, attempt, require, run, until
 from node import pids
 
 SLURM = """\
@@ -97,6 +97,7 @@ def start():
 
 
 def start_daemon(name, port):
+    require(not listens(port), f"another {name} is running")
     run(name, user="slurm", group="slurm")
     until(lambda: listens(port), f"{name} does not start")
 

@@ -9,7 +9,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from check import CGROUP2, attempt, require, run, until
+from check import CGROUP2, Broken, attempt, require, run, until
 from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
@@ -25,9 +25,10 @@ def read_proc(pid, name):
 
 
 def pids(name):
-    """The live processes of this name."""
+    """The live processes of this name. Debian's daemons add `-wlm` to it when they reconfigure."""
     everyone = (int(entry) for entry in os.listdir("/proc") if entry.isdigit())
-    return [pid for pid in everyone if re.search(rf"\({name}\) [^Z]", read_proc(pid, "stat"))]
+    alive = re.compile(rf"\({name}(-wlm)?\) [^Z]")
+    return [pid for pid in everyone if alive.search(read_proc(pid, "stat"))]
 
 
 def cgroup(pid):
@@ -86,7 +87,9 @@ class Node:
         return peer
 
     def state(self):
-        return run("sinfo", "--noheader", "--format=%T", "--nodes", self.name)
+        # Asked about a single node, slurmctld answers with the allocation that it last worked out.
+        rows = run("sinfo", "--noheader", "--Node", "--format=%N %T").splitlines()
+        return dict(row.split() for row in rows).get(self.name)
 
     def await_state(self, state):
         def reached():
@@ -95,8 +98,9 @@ class Node:
 
         try:
             until(reached, f"the node is not {state}")
-        finally:
-            print(self.name, "is", self.state())
+        except Broken as broken:
+            broken.add_note(" ".join(run("scontrol", "show", "node", self.name).split()))
+            raise
 
     def command(self, *command):
         """Runs a command in slurmd's environment."""
@@ -111,8 +115,10 @@ class Node:
         return (self.folder / "slurmd.log").read_text().count("slurmd started on")
 
     def require_isolation(self):
-        for pid in pids("slurmd") + pids("slurmstepd"):
-            require("driver" not in nvml_libraries(pid), "the driver is mapped into Slurm")
+        for name in "slurmd", "slurmstepd":
+            mapped = set().union(*map(nvml_libraries, pids(name)))
+            require("driver" not in mapped, "the driver is mapped into Slurm")
+            require("proxy" in mapped, f"no {name} has the proxy")
 
     def require_clean(self):
         """The node is in service, and runs nothing of a job or of ours."""
