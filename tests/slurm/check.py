@@ -22,6 +22,9 @@ class Case:
     run: Callable
     # A pattern for what happens without the proxy. None where there is nothing to compare.
     stock: str | None
+    gpus: int = 2
+    # Left out unless it is named.
+    on_request: bool = False
     alone: bool = False
     peer: bool = False
     cgroup2: bool = False

@@ -59,8 +59,8 @@ StorageUser=slurm
 def configure(nodes):
     lines = [
         f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
-        " RealMemory=1024 Gres=gpu:2\n"
-        for index, name in enumerate(nodes)
+        f" RealMemory=1024 Gres=gpu:{gpus}\n"
+        for index, (name, gpus) in enumerate(nodes.items())
     ]
     text = SLURM + (CONFINED if CGROUP2 else PLAIN) + "".join(lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"
@@ -104,7 +104,7 @@ def start_daemon(name, port):
 
 @contextmanager
 def serving(nodes):
-    """A slurmctld for just these nodes."""
+    """A slurmctld for just these nodes, each given with its number of GPUs."""
     configure(nodes)
     start_daemon("slurmctld", 6817)
     yield

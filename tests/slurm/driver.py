@@ -61,8 +61,11 @@ class Driver:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"
                 text += f"memory_bytes = {memory}\nsm_percent = {percent}\n"
                 text += f"slice = {index}\n" * self.mig
+        self.write(text + self.faults)
+
+    def write(self, scenario):
         draft = self.scenario.with_suffix(".draft")
-        draft.write_text(text + self.faults)
+        draft.write_text(scenario)
         draft.rename(self.scenario)
 
     def calls(self, part):

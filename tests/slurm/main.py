@@ -48,8 +48,8 @@ def run_case(side, name):
 
 
 def run_together(runs):
-    nodes = [f"{side}-{name}" for side, name in runs]
-    nodes += [f"{side}-{name}-peer" for side, name in runs if CASES[name].peer]
+    nodes = {f"{side}-{name}": CASES[name].gpus for side, name in runs}
+    nodes |= {f"{side}-{name}-peer": CASES[name].gpus for side, name in runs if CASES[name].peer}
     with controller.serving(nodes), ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
         return dict(zip(runs, pool.map(run_case, *zip(*runs))))
 
@@ -59,7 +59,8 @@ def main(arguments):
     offered = [name for name, case in CASES.items() if CGROUP2 or not case.cgroup2]
     if unknown := set(arguments) - set(offered):
         sys.exit(f"no case {', '.join(unknown)}; there are: {' '.join(offered)}")
-    names = list(dict.fromkeys(arguments)) or offered
+    usual = [name for name in offered if not CASES[name].on_request]
+    names = list(dict.fromkeys(arguments)) or usual
     runs = [
         (side, name) for name in names for side in sides if side == "proxy" or CASES[name].stock
     ]

@@ -3,6 +3,7 @@
 # Needs root, two processors, debootstrap and a Debian mirror. From the environment:
 #   CACHE   keeps Debian between runs      MIRROR  where to get it, if not where apt does
 #   LOGS    an empty folder for the logs   JOBS    how many cases run at once
+#   PROFILE cargo's profile, dev by default
 # shellcheck source=tests/slurm/stage.sh
 source "$(dirname "$0")/stage.sh"
 

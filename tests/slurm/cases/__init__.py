@@ -1,3 +1,7 @@
-from . import accounting, clients, confinement, control, discovery, faults, loading
+"""Importing a module declares its cases."""
 
-__all__ = ["accounting", "clients", "confinement", "control", "discovery", "faults", "loading"]
+import importlib
+import pkgutil
+
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{module.name}")
