@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from check import CGROUP2, attempt, run, until
+from check import CGROUP2, attempt, require, run, until
 from node import pids
 
 SLURM = """\
@@ -59,8 +59,8 @@ StorageUser=slurm
 def configure(nodes):
     lines = [
         f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
-        " RealMemory=1024 Gres=gpu:2\n"
-        for index, name in enumerate(nodes)
+        f" RealMemory=1024 Gres=gpu:{gpus}\n"
+        for index, (name, gpus) in enumerate(nodes.items())
     ]
     text = SLURM + (CONFINED if CGROUP2 else PLAIN) + "".join(lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"
@@ -97,13 +97,14 @@ def start():
 
 
 def start_daemon(name, port):
+    require(not listens(port), f"another {name} is running")
     run(name, user="slurm", group="slurm")
     until(lambda: listens(port), f"{name} does not start")
 
 
 @contextmanager
 def serving(nodes):
-    """A slurmctld for just these nodes."""
+    """A slurmctld for just these nodes, each given with its number of GPUs."""
     configure(nodes)
     start_daemon("slurmctld", 6817)
     yield
