@@ -1,4 +1,5 @@
-# make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole.
+# make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole:
+# only the drop-in for slurmd names PREFIX.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -15,6 +16,9 @@ sources := Makefile Cargo.toml Cargo.lock $(shell find client protocol sampler -
 soname := libgpu_sampler.so.0
 
 proxy := lib/gpu-sampler/proxy
+shared := share/gpu-sampler
+hardware := $(wildcard tests/hardware/*.py)
+health := $(wildcard packaging/health-check.sh)
 
 programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so
 # Patterns too, which the shell expands.
@@ -52,9 +56,19 @@ install: all
 		install -D -m 644 $(stage)/$$file "$(root)/$$file" || exit; \
 	done
 	ln -sf $(soname) "$(root)/lib/libgpu_sampler.so"
+	install -D -m 644 packaging/slurmd/zz-gpu-sampler.conf -t "$(root)/$(shared)"
+	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/zz-gpu-sampler.conf"
+ifneq ($(hardware),)
+	install -D -m 644 $(hardware) -t "$(root)/$(shared)/hardware-check"
+	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
+endif
+ifneq ($(health),)
+	install -m 755 $(health) "$(root)/bin/gpu-sampler-health-check"
+endif
 
 uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
+	rm -rf "$(root)/$(shared)" "$(root)/bin/gpu-sampler-health-check"
 	rmdir "$(root)/$(proxy)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
 
 header:
