@@ -5,6 +5,6 @@ fn main() {
     // Its threads outlive a `dlclose`, and `slurmd -C` closes it twice.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     // One export calls another, and must not reach a real NVML that was loaded first.
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic-functions");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");
     println!("cargo::rerun-if-changed=build.rs");
 }
