@@ -44,7 +44,7 @@ $(stage)/complete: $(sources)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
 	cp $(built)/libgpu_sampler_proxy.so $(stage)/$(proxy)/libnvidia-ml.so.1
 	# Not a link: a preloaded library answers only to its soname, and Slurm asks for both names.
-	$(CC) -shared -nostdlib -o $(stage)/$(proxy)/libnvidia-ml.so -Wl,-soname,libnvidia-ml.so,-z,nodelete \
+	$(CC) -shared -nostdlib -o $(stage)/$(proxy)/libnvidia-ml.so -Wl,-soname,libnvidia-ml.so,-z,nodelete,-z,noexecstack \
 		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN',--no-as-needed $(stage)/$(proxy)/libnvidia-ml.so.1
 	sed 's/@VERSION@/$(version)/' client/capi/gpu-sampler.pc.in >$(stage)/lib/pkgconfig/gpu-sampler.pc
 	touch $@
