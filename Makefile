@@ -1,13 +1,30 @@
 # make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole:
 # only the drop-in for slurmd names PREFIX.
+# make deb rpm [ARCH=aarch64] [GLIBC=]. docs/install.md has the details.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 export CARGO_TARGET_DIR
+PACKAGES := $(CARGO_TARGET_DIR)/packages
+RELEASE := 1
 
-built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+native := $(shell uname -m)
+ARCH := $(native)
+# The oldest glibc to run on, which takes cargo-zigbuild. Empty for this machine's own.
+GLIBC := $(if $(filter deb rpm,$(MAKECMDGOALS))$(filter-out $(native),$(ARCH)),2.28)
+
+ifeq ($(GLIBC),)
+compile := $(CARGO) rustc
+else
+triple := $(ARCH)-unknown-linux-gnu
+compile := cargo-zigbuild rustc --target $(triple).$(GLIBC)
+# Rust's own linker knows every architecture.
+LD = "$$(rustc --print target-libdir)/../bin/gcc-ld/ld.lld"
+endif
+
+built := $(CARGO_TARGET_DIR)$(triple:%=/%)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 stage := $(built)/stage
 root = $(DESTDIR)$(PREFIX)
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -27,14 +44,14 @@ data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc 
 	share/bash-completion/completions/gpu-sampler share/zsh/site-functions/_gpu-sampler \
 	share/fish/vendor_completions.d/gpu-sampler.fish
 
-.PHONY: all install uninstall header
+.PHONY: all install uninstall deb rpm header
 all: $(stage)/complete
 
 # A real target, so that `make && sudo make install` needs no cargo as root.
 $(stage)/complete: $(sources)
-	$(CARGO) build --locked --profile $(PROFILE) -p gpu-sampler
-	$(CARGO) rustc --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
-	$(CARGO) rustc --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler --bin gpu-sampler
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
 	rm -rf $(stage)
 	mkdir -p $(stage)/$(proxy) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
 	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
@@ -44,8 +61,8 @@ $(stage)/complete: $(sources)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
 	cp $(built)/libgpu_sampler_proxy.so $(stage)/$(proxy)/libnvidia-ml.so.1
 	# Not a link: a preloaded library answers only to its soname, and Slurm asks for both names.
-	$(CC) -shared -nostdlib -o $(stage)/$(proxy)/libnvidia-ml.so -Wl,-soname,libnvidia-ml.so,-z,nodelete,-z,noexecstack \
-		-Wl,--disable-new-dtags,-rpath,'$$ORIGIN',--no-as-needed $(stage)/$(proxy)/libnvidia-ml.so.1
+	$(LD) -shared -soname libnvidia-ml.so -z nodelete -z noexecstack --disable-new-dtags -rpath '$$ORIGIN' \
+		-o $(stage)/$(proxy)/libnvidia-ml.so --no-as-needed $(stage)/$(proxy)/libnvidia-ml.so.1
 	sed 's/@VERSION@/$(version)/' client/capi/gpu-sampler.pc.in >$(stage)/lib/pkgconfig/gpu-sampler.pc
 	touch $@
 
@@ -70,6 +87,22 @@ uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
 	rm -rf "$(root)/$(shared)" "$(root)/bin/gpu-sampler-health-check"
 	rmdir "$(root)/$(proxy)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
+
+deb rpm: $(built)/package
+	packaging/$@.sh $< $(version)-$(RELEASE) $(ARCH) $(PACKAGES)
+
+# The tree that both packages hold.
+.PHONY: $(built)/package
+$(built)/package: doc = $@/usr/share/doc/gpu-sampler
+$(built)/package: all
+	rm -rf $@
+	$(MAKE) --silent install GLIBC=$(GLIBC) PREFIX=/usr DESTDIR=$@
+	sed -i 's|^prefix=.*|prefix=/usr|' $@/usr/lib/pkgconfig/gpu-sampler.pc
+	install -D -m 644 -t $(doc) README.md LICENSE-APACHE LICENSE-MIT
+	install -D -m 644 -t $(doc)/docs docs/*.md
+	packaging/licences.sh >$(doc)/LICENSE-THIRD-PARTY
+	gzip -9n $@/usr/share/man/man1/* $(doc)/LICENSE-THIRD-PARTY
+	chmod -R u=rwX,go=rX $@
 
 header:
 	UPDATE_HEADER=1 $(CARGO) test -p gpu-sampler-capi --test header
