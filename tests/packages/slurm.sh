@@ -1,0 +1,26 @@
+#!/bin/bash
+# slurm.sh [--systemd] DEB  Installs, upgrades and removes the package on a node of a real Slurm.
+# With --systemd it follows docs/slurm.md, in an emulated machine. Needs what tests/slurm/ needs.
+set -euo pipefail
+harness=run.sh case=package
+if [[ ${1:-} == --systemd ]]; then
+    harness=run-cgroup2.sh case=package-by-the-manual
+    shift
+fi
+deb=$(realpath -e "${1:?usage: $0 [--systemd] DEB}")
+cd "$(dirname "$0")/../.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cp -r tests/slurm/cases "$work"
+cp -r tests/packages/package.py docs "$work/cases"
+echo "from . import package" >>"$work/cases/__init__.py"
+cp "$deb" "$work/cases/old.deb"
+dpkg-deb --raw-extract "$deb" "$work/new"
+sed -i '/^Version:/s/$/+upgrade/' "$work/new/DEBIAN/control"
+dpkg-deb -Znone --build "$work/new" "$work/cases/new.deb" >/dev/null
+
+# Only this run sees the added files among the cluster's cases.
+# shellcheck disable=SC2016 # the inner shell expands them
+unshare --mount sh -c 'mount --bind "$0" tests/slurm/cases && exec "$@"' "$work/cases" \
+    tests/slurm/$harness proxy $case
