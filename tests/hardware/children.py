@@ -1,0 +1,125 @@
+"""Starts, questions and ends the check's own processes."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+GRACE_SECONDS = 5
+
+
+class Trouble(Exception):
+    """The check cannot go on, and has failed."""
+
+
+def script(name: str, *arguments: object) -> List[str]:
+    """The command for one of the programs beside this file."""
+    return [sys.executable, "-B", str(Path(__file__).with_name(name)), *map(str, arguments)]
+
+
+class Child:
+    """A program that answers in lines of JSON, and ends when its input does."""
+
+    def __init__(self, name: str, command: List[str], own_session: bool = True) -> None:
+        self.name = name
+        self._own_session = own_session
+        self._errors = tempfile.TemporaryFile()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=own_session,
+            )
+        except OSError as error:
+            raise Trouble(f"cannot start {command[0]}: {os.strerror(error.errno or 0)}") from None
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self.pid = self._process.pid
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def ask(self, request: str) -> Any:
+        # If it has died, reading says why.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._input.fileno(), f"{request}\n".encode())
+        return self.read()
+
+    def read(self) -> Any:
+        return self._parse(self._output.readline())
+
+    def document(self) -> Any:
+        """All that it prints, as one value, whatever its exit status."""
+        return self._parse(self._output.read())
+
+    def text(self) -> str:
+        """Ends its input, and returns all that it prints, if it succeeds."""
+        self._input.close()
+        output = self._output.read()
+        if self.end() != 0:
+            raise self._failure(output)
+        return output.decode(errors="replace")
+
+    def end(self) -> Optional[int]:
+        """Its exit status, or None if not even SIGKILL ends it."""
+        self._input.close()
+        if self._wait() is None:
+            (os.killpg if self._own_session else os.kill)(self.pid, signal.SIGKILL)
+            self._wait()
+        return self._process.returncode
+
+    def _parse(self, output: bytes) -> Any:
+        try:
+            return json.loads(output)
+        except ValueError:
+            raise self._failure(output) from None
+
+    def _wait(self) -> Optional[int]:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(GRACE_SECONDS)
+        return self._process.returncode
+
+    def _failure(self, output: bytes) -> Trouble:
+        status = self.end()
+        self._errors.seek(0)
+        said = (self._errors.read() + output).decode(errors="replace")
+        return Trouble(f"{self.name} ended with status {status}: {' '.join(said.split())[-1000:]}")
+
+
+def kill_samplers(host: Child) -> List[int]:
+    """Kills the worker of each sampler that this child has started, and returns their pids."""
+    parents = _parents()
+
+    def samplers_of(parent: int) -> List[int]:
+        return [pid for pid in parents if parents[pid] == parent and _is_sampler(pid)]
+
+    workers = [worker for keeper in samplers_of(host.pid) for worker in samplers_of(keeper)]
+    for worker in workers:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
+    return workers
+
+
+def _parents() -> Dict[int, int]:
+    parents = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError):
+            after_name = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2]
+            parents[int(pid)] = int(after_name.split()[1])
+    return parents
+
+
+def _is_sampler(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes() == b"gpu-sampler\0serve\0"
+    return False

@@ -1,0 +1,191 @@
+"""Every comparison and its tolerance. docs/hardware.md gives the reasons. Nothing here does I/O."""
+
+from pathlib import Path
+from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence
+
+import smi
+from job import LOADS
+
+MIB = 1 << 20
+ROUNDING_MIB = 1
+PAGE_MIB = 2
+UTILIZATION_POINTS = 10
+SM_POINTS = 15
+LEAST_BUSY_PERCENT = 70
+POWER_SHARE = 0.10
+ENERGY_SHARE = 0.10
+SM_SECONDS = 1.5
+IDLE_SECONDS = 2.5
+LEAST_COVERAGE = 0.8
+
+Json = Dict[str, Any]
+ByPid = Mapping[int, Optional[float]]
+
+
+class Verdict(NamedTuple):
+    name: str
+    passed: bool
+    ours: str
+    reference: str
+
+
+def health(sample: Json) -> Verdict:
+    problems = [problem["message"] for problem in sample["problems"]]
+    return Verdict("sample: problems", not problems, "; ".join(problems) or "none", "none")
+
+
+def identity(sample: Json, gpus: List[smi.Gpu]) -> Verdict:
+    driver = sample["driver"]["version"]
+    ours = {
+        gpu["uuid"]: (gpu["name"], gpu["pci_address"], driver)
+        for gpu in sample["gpus"] or []
+        if gpu["status"] != "no_permission"
+    }
+    theirs = {gpu.uuid: (gpu.name, gpu.pci_address, gpu.driver) for gpu in gpus}
+    return _same("sample: identity", ours, theirs, f"{len(gpus)} GPU{'s' * (len(gpus) > 1)}")
+
+
+def device(gpu: Json, before: smi.Gpu, after: smi.Gpu) -> Iterator[Verdict]:
+    """A figure moves, so ours is held against a reading from either side of it."""
+    for name, ours, figure, unit, slack in (
+        ("total memory", _mib(gpu["memory_total_bytes"]), "memory_total", "MiB", ROUNDING_MIB),
+        ("used memory", _mib(gpu["memory_used_bytes"]), "memory_used", "MiB", PAGE_MIB),
+        ("utilisation", gpu["utilization_percent"], "utilization", "%", UTILIZATION_POINTS),
+    ):
+        readings = [getattr(before, figure), getattr(after, figure)]
+        yield _near(f"sample: {name}", ours, readings, unit, slack)
+    watts = gpu["power_milliwatts"] and gpu["power_milliwatts"] / 1000
+    yield _metered("sample: power", watts, [before.power, after.power], "W", POWER_SHARE)
+
+
+def compute_memory(gpu: Json) -> ByPid:
+    listed = (process for process in gpu["processes"] or [] if "compute" in process["kinds"])
+    return {process["pid"]: _mib(process["memory_bytes"]) for process in listed}
+
+
+def polled_memory(poll: Json, index: int, pids: List[int]) -> ByPid:
+    """Each pid's MiB as Slurm adds it up: over both lists."""
+    records = poll["gpus"][index]["memory_bytes"] if index < len(poll["gpus"]) else []
+    return {pid: _mib(sum(held for owner, held in records if owner == pid)) for pid in pids}
+
+
+def memory(name: str, ours: ByPid, theirs: ByPid, slack: float = ROUNDING_MIB) -> Verdict:
+    passed = set(ours) == set(theirs) and all(
+        _is_near(ours[pid], [theirs[pid]], slack) for pid in theirs
+    )
+    return Verdict(name, passed, _by_pid(ours, "MiB"), _by_pid(theirs, "MiB"))
+
+
+def growth(pids: List[int], before: ByPid, after: ByPid) -> Verdict:
+    """The one comparison of memory that does not rest on NVML for its reference."""
+    grown = {pid: (after.get(pid) or 0) - (before.get(pid) or 0) for pid in pids}
+    asked = {pid: load.mebibytes for pid, load in zip(pids, LOADS)}
+    return memory("sample: allocations", grown, asked, PAGE_MIB)
+
+
+def sm_use(name: str, pids: List[int], ours: Sequence[ByPid], pmon: str) -> Verdict:
+    """`ours` has the SM use in each of the seconds that pmon watched."""
+    columns = smi.sm_percents(pmon)
+    means = {pid: _mean([second.get(pid) for second in ours]) for pid in pids}
+    theirs = {pid: _mean(columns.get(pid, [])) for pid in pids}
+    total = _sum(list(means.values()))
+    passed = (
+        all(_is_near(means[pid], [theirs[pid]], SM_POINTS) for pid in pids)
+        and _is_near(total, [_sum(list(theirs.values()))], SM_POINTS)
+        # Or a driver that reports nothing would agree with itself.
+        and (total or 0) >= LEAST_BUSY_PERCENT
+        and all(bool(means[pid]) == load.works for pid, load in zip(pids, LOADS))
+    )
+    return Verdict(name, passed, _by_pid(means, "%"), _by_pid(theirs, "%"))
+
+
+def discovery(proxy: Json, library: Json) -> Verdict:
+    return _same("proxy: discovery", proxy, library, f"{len(library)} answers")
+
+
+def isolation(mapped: List[str], proxy: Path) -> Verdict:
+    foreign = [file for file in mapped if Path(file).parent != proxy.parent]
+    alone = "only the proxy mapped"
+    return Verdict("proxy: isolation", not foreign, ", ".join(foreign) or alone, alone)
+
+
+def proxy_recovery(killed: List[int], errors: List[str], ours: ByPid, theirs: ByPid) -> Verdict:
+    """The job has grown since the kill, so figures from before it cannot pass."""
+    verdict = memory("proxy: after the kill", ours, theirs)
+    faults = sorted(set(errors)) if killed else ["it had no sampler"]
+    return verdict._replace(passed=False, ours="; ".join(faults)) if faults else verdict
+
+
+def run_recovery(report: Json) -> Verdict:
+    def story(exit_code: Optional[int], starts: int, state: str, crashed: bool) -> str:
+        return f"exit {exit_code}, {starts} starts, {state}{'' if crashed else ', no crash noted'}"
+
+    sampler, crashed = report["sampler"], any(it["kind"] == "crash" for it in report["problems"])
+    ours = story(report["exit_code"], sampler["starts"], sampler["state"], crashed)
+    wanted = story(0, 2, "running", True)
+    return Verdict("run: after the kill", ours == wanted, ours, wanted)
+
+
+def totals(
+    report: Json, held: ByPid, busy_seconds: Optional[float], joules: Optional[float]
+) -> Iterator[Verdict]:
+    coverage, elapsed = report["coverage"], report["elapsed_seconds"]
+    gap = (1 - coverage) * elapsed
+    idle_seconds = None if busy_seconds is None else elapsed - busy_seconds
+    peak, slack = _mib(report["memory_peak_bytes"]), ROUNDING_MIB * len(held)
+    least = f"{LEAST_COVERAGE} or more"
+    yield Verdict("run: coverage", coverage >= LEAST_COVERAGE, str(coverage), least)
+    yield _near("run: peak memory", peak, [_sum(list(held.values()))], "MiB", slack)
+    yield _near("run: SM time", report["sm_seconds"], [busy_seconds], "s", SM_SECONDS + gap)
+    yield _near("run: idle time", report["idle_seconds"], [idle_seconds], "s", IDLE_SECONDS + gap)
+    yield _metered("run: energy", report["energy_joules"], [joules], "J", ENERGY_SHARE)
+
+
+def _same(name: str, ours: Json, theirs: Json, summary: str) -> Verdict:
+    keys = sorted((key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key)), key=str)
+    left, right = ("; ".join(f"{key}: {side.get(key)}" for key in keys) for side in (ours, theirs))
+    return Verdict(name, not keys, left or summary, right or summary)
+
+
+def _metered(
+    name: str, ours: Optional[float], readings: List[Optional[float]], unit: str, share: float
+) -> Verdict:
+    """Some GPUs have no power meter, and then unknown is the right answer."""
+    verdict = _near(name, ours, readings, unit, share * (readings[0] or 0))
+    return verdict._replace(passed=True) if {ours, *readings} == {None} else verdict
+
+
+def _near(
+    name: str, ours: Optional[float], readings: List[Optional[float]], unit: str, slack: float
+) -> Verdict:
+    reference = " to ".join(dict.fromkeys(map(_figure, readings)))
+    passed = _is_near(ours, readings, slack)
+    return Verdict(name, passed, f"{_figure(ours)} {unit}", f"{reference} {unit}")
+
+
+def _is_near(ours: Optional[float], readings: List[Optional[float]], slack: float) -> bool:
+    known = [reading for reading in readings if reading is not None]
+    return ours is not None and bool(known) and min(known) - slack <= ours <= max(known) + slack
+
+
+def _sum(figures: Sequence[Optional[float]]) -> Optional[float]:
+    return None if None in figures else sum(figure or 0 for figure in figures)
+
+
+def _mean(figures: Sequence[Optional[float]]) -> Optional[float]:
+    total = _sum(figures)
+    return None if total is None or not figures else total / len(figures)
+
+
+def _mib(size: Optional[int]) -> Optional[float]:
+    return None if size is None else size / MIB
+
+
+def _figure(figure: Optional[float]) -> str:
+    return (
+        "unknown" if figure is None else f"{figure:.{0 if figure >= 100 else 1}f}".replace(".0", "")
+    )
+
+
+def _by_pid(figures: ByPid, unit: str) -> str:
+    return f"{' '.join(_figure(figures[pid]) for pid in sorted(figures)) or 'no'} {unit}"
