@@ -16,6 +16,7 @@ from typing import Any, Dict, List, Tuple
 SUCCESS, NOT_FOUND, INSUFFICIENT_SIZE, FUNCTION_NOT_FOUND = 0, 6, 7, 13
 PROCESS = struct.Struct("I4xQ8x")
 UTILIZATION = struct.Struct("I4xQI12x")
+PCI = struct.Struct("16s5I32s")
 # Far more than any answer, since some drivers write larger records than they declare.
 BUFFER_BYTES = 1 << 20
 TEXT_BYTES = 96
@@ -85,7 +86,7 @@ class Nvml:
             "name": self._text("nvmlDeviceGetName", gpu),
             "UUID": self._text("nvmlDeviceGetUUID", gpu),
             "minor": self._bytes(4, "nvmlDeviceGetMinorNumber", gpu),
-            "PCI": self._bytes(68, "nvmlDeviceGetPciInfo_v3", gpu),
+            "PCI": self._pci(gpu),
             "CPUs": self._bytes(
                 8 * AFFINITY_WORDS, "nvmlDeviceGetCpuAffinity", gpu, AFFINITY_WORDS
             ),
@@ -101,6 +102,14 @@ class Nvml:
     def _bytes(self, size: int, function: str, *arguments: object) -> Any:
         out = create_string_buffer(BUFFER_BYTES)
         return self._call(function, *arguments, out) or out.raw[:size].hex()
+
+    def _pci(self, gpu: c_void_p) -> Any:
+        out = create_string_buffer(BUFFER_BYTES)
+        code = self._call("nvmlDeviceGetPciInfo_v3", gpu, out)
+        short, *numbers, long = PCI.unpack_from(out.raw)
+        return (
+            code or [text.partition(b"\0")[0].decode("latin-1") for text in (short, long)] + numbers
+        )
 
     def _clocks(self, function: str, *arguments: object) -> Any:
         count, out = c_uint(MOST_CLOCKS), (c_uint * (BUFFER_BYTES // 4))()

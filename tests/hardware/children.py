@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 GRACE_SECONDS = 5
+MOST_CHARACTERS = 1000
 
 
 class Trouble(Exception):
@@ -93,7 +94,8 @@ class Child:
         status = self.end()
         self._errors.seek(0)
         said = (self._errors.read() + output).decode(errors="replace")
-        return Trouble(f"{self.name} ended with status {status}: {' '.join(said.split())[-1000:]}")
+        lines = " | ".join(filter(None, map(str.strip, said.splitlines())))
+        return Trouble(f"{self.name} ended with status {status}: {lines[:MOST_CHARACTERS]}")
 
 
 def kill_samplers(host: Child) -> List[int]:

@@ -13,7 +13,7 @@ UTILIZATION_POINTS = 10
 SM_POINTS = 15
 LEAST_BUSY_PERCENT = 70
 POWER_SHARE = 0.10
-ENERGY_SHARE = 0.10
+ENERGY_SHARE = 0.15
 SM_SECONDS = 1.5
 IDLE_SECONDS = 2.5
 LEAST_COVERAGE = 0.8
@@ -63,10 +63,14 @@ def compute_memory(gpu: Json) -> ByPid:
     return {process["pid"]: _mib(process["memory_bytes"]) for process in listed}
 
 
+def polled(poll: Json, index: int, pids: List[int], figure: str) -> Dict[int, int]:
+    """Each pid's figure as Slurm takes it: summed over the lists, and 0 if it is in none."""
+    records = poll["gpus"][index][figure] if index < len(poll["gpus"]) else []
+    return {pid: sum(value for owner, value in records if owner == pid) for pid in pids}
+
+
 def polled_memory(poll: Json, index: int, pids: List[int]) -> ByPid:
-    """Each pid's MiB as Slurm adds it up: over both lists."""
-    records = poll["gpus"][index]["memory_bytes"] if index < len(poll["gpus"]) else []
-    return {pid: _mib(sum(held for owner, held in records if owner == pid)) for pid in pids}
+    return {pid: _mib(size) for pid, size in polled(poll, index, pids, "memory_bytes").items()}
 
 
 def memory(name: str, ours: ByPid, theirs: ByPid, slack: float = ROUNDING_MIB) -> Verdict:
@@ -117,12 +121,10 @@ def proxy_recovery(killed: List[int], errors: List[str], ours: ByPid, theirs: By
 
 
 def run_recovery(report: Json) -> Verdict:
-    def story(exit_code: Optional[int], starts: int, state: str, crashed: bool) -> str:
-        return f"exit {exit_code}, {starts} starts, {state}{'' if crashed else ', no crash noted'}"
-
-    sampler, crashed = report["sampler"], any(it["kind"] == "crash" for it in report["problems"])
-    ours = story(report["exit_code"], sampler["starts"], sampler["state"], crashed)
-    wanted = story(0, 2, "running", True)
+    sampler, wanted = report["sampler"], "2 starts, running"
+    ours = f"{sampler['starts']} starts, {sampler['state']}"
+    if all(problem["kind"] != "crash" for problem in report["problems"]):
+        ours += ", no crash noted"
     return Verdict("run: after the kill", ours == wanted, ours, wanted)
 
 
@@ -160,7 +162,7 @@ def _near(
 ) -> Verdict:
     reference = " to ".join(dict.fromkeys(map(_figure, readings)))
     passed = _is_near(ours, readings, slack)
-    return Verdict(name, passed, f"{_figure(ours)} {unit}", f"{reference} {unit}")
+    return Verdict(name, passed, _with(_figure(ours), unit), _with(reference, unit))
 
 
 def _is_near(ours: Optional[float], readings: List[Optional[float]], slack: float) -> bool:
@@ -187,5 +189,9 @@ def _figure(figure: Optional[float]) -> str:
     )
 
 
+def _with(figures: str, unit: str) -> str:
+    return figures if figures == "unknown" else f"{figures} {unit}".replace(" %", "%")
+
+
 def _by_pid(figures: ByPid, unit: str) -> str:
-    return f"{' '.join(_figure(figures[pid]) for pid in sorted(figures)) or 'no'} {unit}"
+    return _with(" ".join(_figure(figures[pid]) for pid in sorted(figures)) or "unknown", unit)

@@ -81,25 +81,28 @@ class Trial:
         self._report.add(compare.health(sample), *compare.device(self._gpu(sample), before, after))
 
     def _compare_sm_use(self) -> None:
-        """`watch` sets the pace, and both libraries are polled with each of its samples."""
+        """`watch`, pmon and the polls of both libraries cover the same seconds."""
         command = self._tree.command("watch", "--json", "--count", str(WATCH_SECONDS + 1))
-        sampled, polled = [], []
         with Child("gpu-sampler watch", command) as watch:
             watch.read()
             self._proxy.ask("poll")
             with smi.start_pmon(self._uuid, WATCH_SECONDS) as pmon:
-                for _ in range(WATCH_SECONDS):
-                    processes = self._gpu(watch.read())["processes"] or []
-                    sampled.append({process["pid"]: process["sm_percent"] for process in processes})
-                    rows = self._proxy.ask("poll")["gpus"][self._index]["sm_percent"]
-                    polled.append({**dict.fromkeys(self._pids, 0), **dict(rows)})
-                    self._direct.ask("poll")
+                polls = [self._poll_after_a_second() for _ in range(WATCH_SECONDS)]
+                lists = [self._gpu(watch.read())["processes"] or [] for _ in polls]
                 theirs = pmon.text()
-        self._report.attach("sm", {"watch": sampled, "proxy": polled, "pmon": theirs.splitlines()})
+        sampled = [{process["pid"]: process["sm_percent"] for process in each} for each in lists]
+        polled = [
+            compare.polled(it["proxy"], self._index, self._pids, "sm_percent") for it in polls
+        ]
+        self._report.attach("sm", {"watch": sampled, "polls": polls, "pmon": theirs.splitlines()})
         self._report.add(
             compare.sm_use("sample: process SM", self._pids, sampled, theirs),
             compare.sm_use("proxy: process SM", self._pids, polled, theirs),
         )
+
+    def _poll_after_a_second(self) -> Json:
+        time.sleep(1)
+        return {"proxy": self._proxy.ask("poll"), "library": self._direct.ask("poll")}
 
     def _kill_samplers(self) -> ByPid:
         """Then the job grows, which only a new sampler can see. Returns what the job holds."""

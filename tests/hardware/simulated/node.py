@@ -98,7 +98,7 @@ class Node(socketserver.ThreadingUnixStreamServer):
             "memory.total": TOTAL_MIB + 2 * off,
             "memory.used": sum(held for held, _ in figures),
             "utilization.gpu": sum(sm for _, sm in figures),
-            "power.draw": WATTS * (1.2 if off else 1),
+            "power.draw": WATTS * (1.25 if off else 1),
         }
 
     def _figures(self, uuid: str) -> dict[int, tuple[int, int]]:
