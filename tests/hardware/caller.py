@@ -30,7 +30,10 @@ class Nvml:
         self._errors: List[str] = []
         self._since: Dict[int, int] = {}
         began = time.perf_counter()
-        self._library = ctypes.CDLL(name)
+        try:
+            self._library = ctypes.CDLL(name)
+        except OSError as error:
+            sys.exit(str(error))
         self._book("dlopen", began)
         code = self._call("nvmlInit_v2")
         if code != SUCCESS:

@@ -89,6 +89,8 @@ def check(tree: Tree, wanted: Optional[str], report: Report) -> None:
         gpu = first_free(smi.gpus("-i", wanted) if wanted else gpus)
     except Trouble as trouble:
         raise NoGpu(trouble) from None
+    if not sample["gpus"]:
+        raise Trouble(f"nvidia-smi sees a GPU, and {version} none: {compare.health(sample).ours}")
     say(f"{version} on {gpu.name}, driver {gpu.driver}{', simulated' * report.is_simulated}")
     say(f"Loading {gpu.uuid}")
     report.add(compare.identity(sample, gpus))

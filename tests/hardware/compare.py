@@ -38,7 +38,7 @@ def identity(sample: Json, gpus: List[smi.Gpu]) -> Verdict:
     driver = sample["driver"]["version"]
     ours = {
         gpu["uuid"]: (gpu["name"], gpu["pci_address"], driver)
-        for gpu in sample["gpus"] or []
+        for gpu in sample["gpus"]
         if gpu["status"] != "no_permission"
     }
     theirs = {gpu.uuid: (gpu.name, gpu.pci_address, gpu.driver) for gpu in gpus}
