@@ -97,3 +97,9 @@ for _ in {1..50}; do
     grep -q '^gpu_sampler_up 1$' "$work/served" || fail "a scrape saw part of the file"
 done
 echo "ok: node_exporter serves the simulated file as it changes"
+
+"$sampler" status --prometheus --output "$work/textfiles/status.prom"
+lint <"$work/textfiles/status.prom" || fail "promtool refuses the status"
+serves '^gpu_sampler_client_up{.*} 1$' || fail "the status of watch is not served"
+grep -q '^node_textfile_scrape_error 0$' "$work/served" || fail "the two files clash"
+echo "ok: and the status beside it"

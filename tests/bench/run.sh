@@ -8,4 +8,5 @@ make --silent
 cargo build --quiet --locked --release -p gpu-sampler-tests --bin bench --bin nvml-caller
 [[ -e target/bench-python/pynvml.py ]] ||
     python3 -m pip install --quiet --target target/bench-python nvidia-ml-py==13.580.82
-PYTHONPATH=$PWD/target/bench-python exec target/release/bench "$@"
+# In memory, as /run is.
+TMPDIR=/dev/shm PYTHONPATH=$PWD/target/bench-python exec target/release/bench "$@"

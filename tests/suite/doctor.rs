@@ -151,7 +151,7 @@ fn require_proxy_fails_unless_slurmd_and_every_step_map_only_the_proxy() {
     fs::create_dir_all(node.path("gpu-sampler/proxy")).unwrap();
     fs::copy(built(crate::proxy::PROXY), node.path("gpu-sampler/proxy/libnvidia-ml.so.1")).unwrap();
     fs::copy(node.library(), node.path("libnvidia-ml.so.550")).unwrap();
-    ["slurmd", "slurmstepd"]
+    ["slurmd", "slurmd-wlm", "slurmstepd"]
         .iter()
         .for_each(|name| symlink(built("nvml-caller"), node.path(name)).unwrap());
     let (proxy, vendor, neither) =
@@ -159,7 +159,7 @@ fn require_proxy_fails_unless_slurmd_and_every_step_map_only_the_proxy() {
     for (daemons, code, says) in [
         (vec![], 1, "No slurmd"),
         (vec![("slurmd", neither)], 1, "The proxy is not loaded in slurmd"),
-        (vec![("slurmd", vendor)], 1, "own code is loaded in slurmd"),
+        (vec![("slurmd-wlm", vendor)], 1, "own code is loaded in slurmd"),
         (
             vec![("slurmd", proxy), ("slurmstepd", proxy), ("slurmstepd", vendor)],
             1,

@@ -44,8 +44,6 @@ impl Step {
         }
         self.host = Some(Host::of(&mut command));
         self.change(4096, "");
-        self.host.as_mut().unwrap().ask::<Value>("nvmlInit_v2");
-        self.poll();
     }
 
     fn change(&self, bytes: u64, faults: &str) {
@@ -57,7 +55,9 @@ impl Step {
     }
 
     fn poll(&mut self) {
-        assert!(self.host.as_mut().unwrap().ask::<Polled>("poll 1 1")[0].is_ok());
+        let host = self.host.as_mut().unwrap();
+        host.ask::<Value>("nvmlInit_v2");
+        assert!(host.ask::<Polled>("poll 1 1")[0].is_ok());
     }
 
     #[track_caller]
@@ -152,14 +152,26 @@ fn the_time_that_a_driver_hangs_or_sampling_is_off_is_a_gap() {
 }
 
 #[test]
+fn the_time_before_slurms_first_poll_is_a_gap() {
+    let mut step = Step::recorded();
+    // The delay is what is tested: it is more than a first sample can look back.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    step.await_figures();
+    let record = step.end().pop().unwrap().1;
+    assert!(
+        number(&record["elapsed_seconds"]) * (1.0 - number(&record["coverage"])) > 1.9,
+        "{record}"
+    );
+}
+
+#[test]
 fn a_requeued_job_keeps_its_earlier_record() {
     let mut step = Step::recorded();
     step.await_figures();
     let first = step.end().pop().unwrap();
     step.launch(&[("GPU_SAMPLER_REPORT_DIR", "/"), ("GPU_SAMPLER_DISABLE", "1")]);
-    // The recorder has been started once there is a process of ours.
-    until("the recorder", || step.node.processes().pop());
     step.await_client(|client| client["state"] == "off");
+    until("the recorder", || step.node.processes().pop());
     let mut both = step.end();
     both.sort_by_key(|(name, _)| name.len());
     assert_eq!(both[0], first);

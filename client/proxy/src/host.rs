@@ -6,12 +6,14 @@
 
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
+use std::time::Instant;
 use std::{env, fs, mem, ptr};
 
 use gpu_sampler_client::Client;
 use gpu_sampler_client::internals::{Settings, own_library};
 
 pub struct Host {
+    pub loaded: Instant,
     pub is_slurmstepd: bool,
     /// The sampler found us where it looked for the real library.
     pub is_sampler: bool,
@@ -60,7 +62,14 @@ fn read() -> Option<Host> {
     let file = |name| fs::read(format!("/proc/self/{name}")).unwrap_or_default();
     let (is_slurmstepd, is_sampler) =
         (file("comm").starts_with(b"slurmstepd"), file("cmdline") == b"gpu-sampler\0serve\0");
-    Some(Host { is_slurmstepd, is_sampler, record_bytes, settings, complaints })
+    Some(Host {
+        loaded: Instant::now(),
+        is_slurmstepd,
+        is_sampler,
+        record_bytes,
+        settings,
+        complaints,
+    })
 }
 
 /// The job and step, from a title such as `slurmstepd: [17.batch]`.

@@ -25,7 +25,9 @@ impl Books {
         let cgroup = step_cgroup();
         let refuge = cgroup.as_ref().and_then(|_| eviction::refuge(Path::new("/proc/self")));
         let members = cgroup.map_or(Members::Tree(process::id()), Members::Cgroup);
-        let (account, bulletin) = (Account::open(members).ok()?, client.take_bulletin()?);
+        // Slurm's first poll can be long after the start, and that time was not measured.
+        let account = Account::open(members, host::get()?.loaded).ok()?;
+        let bulletin = client.take_bulletin()?;
         let mut books = Self { account, bulletin, recorder: Recorder::start(settings, refuge) };
         books.publish(Entry { status: client.status(), ..Entry::default() });
         Some(books)

@@ -49,7 +49,7 @@ impl Job {
         members: Members,
         standing: Option<&Error>,
     ) -> io::Result<Self> {
-        let account = Arc::new(Account::open(members)?);
+        let account = Arc::new(Account::open(members, Instant::now())?);
         // A disabled monitor will not come by to say so.
         if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing
             && let Some(mut ledger) = account.ledger.lock()
@@ -104,9 +104,10 @@ impl Job {
 }
 
 impl Account {
-    pub fn open(members: Members) -> io::Result<Self> {
+    /// For a job that `began` then.
+    pub fn open(members: Members, began: Instant) -> io::Result<Self> {
         let roster = Guarded::new(Roster::new(members)?);
-        Ok(Self { attached: Instant::now(), roster, ledger: Guarded::new(Ledger::default()) })
+        Ok(Self { attached: began, roster, ledger: Guarded::new(Ledger::default()) })
     }
 
     fn totals(&self) -> Totals {
