@@ -142,3 +142,44 @@ pub fn read_all(folder: &Path) -> Vec<(u32, u32, Entry)> {
     };
     living.into_iter().filter_map(read).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use gpu_sampler_protocol::message::{Ending, Report};
+
+    use super::*;
+    use crate::{EnergyMethod, Fault, FaultKind, GpuTotals, ProblemKind, State};
+
+    #[test]
+    fn the_bytes_of_format_1_never_change() {
+        let report = Report { ending: Ending::Signalled(11), ..Report::default() };
+        let last_fault = Some(Fault::new(FaultKind::Vanished, report));
+        let status = Status {
+            state: State::Off,
+            starts: 5,
+            faults: 6,
+            strikes: 2,
+            last_fault,
+            ..Status::default()
+        };
+        let mut step = Step::default();
+        (step.ids, step.memory_bytes, step.sm_percent) =
+            (Some(("j".into(), "s".into())), Some(7), Some(8));
+        let gpu = GpuTotals {
+            energy_method: Some(EnergyMethod::Power),
+            used: true,
+            ..GpuTotals::default()
+        };
+        step.totals.gpus.push(gpu);
+        (step.totals.usage.memory_peak_bytes, step.totals.usage.coverage) = (Some(9), 1.0);
+        let entry =
+            Entry { status, problem: Some(Problem::new(ProblemKind::Off, "m")), step: Some(step) };
+        let hex: String =
+            frame::encode(&entry).unwrap().iter().map(|byte| format!("{byte:02x}")).collect();
+        let golden = "\
+            6400000004000506020000000100160000000000000001120000016d0101016a0173010701080000\
+            00000000000000000000000000f03f01090000000000000000000000000001000000000000000000\
+            000000000000000000000000000001010100000000000000";
+        assert_eq!(hex, golden);
+    }
+}
