@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use gpu_sampler_tests::{Node, Ran, truth};
+use gpu_sampler_tests::{Node, Ran, manual, truth};
 
 use crate::{compile, library, repository, succeed};
 
@@ -68,4 +68,28 @@ fn the_library_exports_the_headers_functions_and_nothing_else() {
     let exported: BTreeSet<_> = symbols.lines().filter_map(|l| l.rsplit(' ').next()).collect();
     assert!(exported.contains("gpu_sampler_start"));
     assert_eq!(exported, declared);
+}
+
+#[test]
+fn the_manuals_example_reads_a_sample() {
+    let node = Node::new(&truth::scenario(1));
+    let wait = "gpu_sampler_wait(monitor, 0, 60000, &reading); gpu_sampler_reading_free(reading);";
+    // The example ignores the environment, so the node's settings become options.
+    let (binary, library) = (node.sampler(), node.library());
+    let options = format!(
+        r#"{{"run_dir=.", "binary={}", "library={}", "#,
+        binary.display(),
+        library.display()
+    );
+    let example = manual::blocks("c")[0].replace("/* At each poll: */", wait);
+    let example = example.replacen('{', &options, 1).replace("options, 2", "options, 5");
+    let headers = "#include <inttypes.h>\n#include <stdio.h>\n#include <gpu_sampler.h>";
+    fs::write(node.path("example.c"), format!("{headers}\nint main(void) {{\n{example}}}\n"))
+        .unwrap();
+    let program = compile(&node, node.path("example.c").to_str().unwrap());
+    assert_eq!(
+        succeed(&mut node.command(program)),
+        format!("{} holds 359350272 bytes\n", truth::uuid(0))
+    );
+    node.assert_nothing_left();
 }

@@ -8,15 +8,15 @@ mod shepherds;
 mod totals;
 
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use gpu_sampler_tests::{Node, Ran, built};
+use gpu_sampler_tests::{Node, Ran, built, manual};
 
 const STRICT: [&str; 5] = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic"];
 
 fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+    manual::root().join(path)
 }
 
 fn library() -> PathBuf {

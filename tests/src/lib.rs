@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 pub mod host;
+pub mod manual;
 mod node;
 pub mod truth;
 

@@ -9,6 +9,7 @@ mod gate;
 mod health_check;
 mod hostile_host;
 mod layouts;
+mod manual;
 mod monitor;
 mod policy;
 mod procfs;
