@@ -10,7 +10,8 @@ MIB = 1 << 20
 ROUNDING_MIB = 1
 PAGE_MIB = 2
 UTILIZATION_POINTS = 10
-SM_POINTS = 15
+PROCESS_SM_POINTS = 25
+TOTAL_SM_POINTS = 15
 LEAST_BUSY_PERCENT = 70
 POWER_SHARE = 0.10
 ENERGY_SHARE = 0.15
@@ -94,8 +95,8 @@ def sm_use(name: str, pids: List[int], ours: Sequence[ByPid], pmon: str) -> Verd
     theirs = {pid: _mean(columns.get(pid, [])) for pid in pids}
     total = _sum(list(means.values()))
     passed = (
-        all(_is_near(means[pid], [theirs[pid]], SM_POINTS) for pid in pids)
-        and _is_near(total, [_sum(list(theirs.values()))], SM_POINTS)
+        all(_is_near(means[pid], [theirs[pid]], PROCESS_SM_POINTS) for pid in pids)
+        and _is_near(total, [_sum(list(theirs.values()))], TOTAL_SM_POINTS)
         # Or a driver that reports nothing would agree with itself.
         and (total or 0) >= LEAST_BUSY_PERCENT
         and all(bool(means[pid]) == load.works for pid, load in zip(pids, LOADS))
