@@ -171,6 +171,18 @@ fn discovery_gets_the_real_answers_even_when_switched_off_and_then_frees_the_dri
 }
 
 #[test]
+fn a_gpu_has_no_minor_number_while_asking_its_mig_mode_crashes() {
+    let node = Node::new(&format!("[[gpu]]\n{}", fault("*MigMode", r#""segfault""#, "times = 2")));
+    let mut slurmd = caller(&node, "slurmd", &[]);
+    assert_eq!(slurmd.ask::<u32>("handle 0"), 0);
+    let mut get = |call: &str| code(&mut slurmd, &format!("nvmlDeviceGet{call}"));
+    assert_eq!(get("MigMode device out out"), 999);
+    until("a new sampler", || (get("Name device out 96") == 0).then_some(()));
+    assert_eq!(get("MinorNumber device out"), 999);
+    assert_eq!([get("MigMode device out out"), get("MinorNumber device out")], [0, 0]);
+}
+
+#[test]
 fn a_clock_change_follows_its_gpu_is_never_replayed_and_can_always_be_reset() {
     let gpus =
         |uuids: [&str; 2]| uuids.map(|uuid| format!("[[gpu]]\nuuid = \"{uuid}\"\n")).concat();

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use gpu_sampler_client::internals::{Settings, spawn_thread};
 use gpu_sampler_client::{Client, Error, ProblemKind};
-use gpu_sampler_nvml_abi::NVML_ERROR_NOT_SUPPORTED;
-use gpu_sampler_protocol::relay::{Call, Returned};
+use gpu_sampler_nvml_abi::{NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_UNKNOWN};
+use gpu_sampler_protocol::relay::{Argument, Call, Returned};
 
 use crate::{Answer, code_of, eviction, lock};
 
@@ -23,6 +23,9 @@ struct Desk {
     /// `None` when no thread is waiting to release the driver.
     last_used: Option<Instant>,
     last_complaint: Option<ProblemKind>,
+    /// The GPU whose MIG mode was just asked in vain. Slurm reads that as off, and would hand out
+    /// a GPU that is in slices. It asks for the minor number next, and leaves out a GPU without.
+    unknown_mig: Option<Argument>,
 }
 
 impl Errands {
@@ -34,6 +37,7 @@ impl Errands {
             fallback: None,
             last_used: None,
             last_complaint: None,
+            unknown_mig: None,
         }))
     }
 
@@ -51,10 +55,17 @@ impl Errands {
             if call.function.contains("Reset") {
                 desk.driver.rearm();
             }
+            let device = call.arguments.first();
+            if call.function == "nvmlDeviceGetMinorNumber" && desk.unknown_mig.as_ref() == device {
+                return Err(NVML_ERROR_UNKNOWN);
+            }
             let mut ask = || desk.ask(!is_about_clocks, |client| client.relay(call));
-            // Slurm's discovery goes on after a failed call, and takes MIG to be off. So a question
-            // is asked again, and a second fault fails the calls after it too, by the backoff.
-            ask().or_else(|code| if is_about_clocks { Err(code) } else { ask() })
+            // Slurm asks once, and keeps what it made of a failure until it is restarted.
+            let answer = ask().or_else(|code| if is_about_clocks { Err(code) } else { ask() });
+            if call.function == "nvmlDeviceGetMigMode" {
+                desk.unknown_mig = device.filter(|_| answer.is_err()).cloned();
+            }
+            answer
         })
     }
 

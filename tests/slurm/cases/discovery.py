@@ -156,9 +156,16 @@ def procfs_fallback(node):
     require(node.log("procfs"), "the fallback is not in syslog")
 
 
+@case(stock=WORKS)
+def no_minor_number(node):
+    node.driver.fail("nvmlDeviceGetMinorNumber", "{ return = 999 }\ngpu = 0")
+    text = description(node.command("slurmd", "-G"))
+    same(re.findall(r"File=(\S+)", text), ["/dev/nvidia1"], "a GPU gets a made-up device")
+
+
 @case(stock="slurmd crashes")
 def crash_in_discovery(node):
-    """Slurm goes on after a failed call, with minor number 0 or with MIG taken to be off."""
+    """Slurm goes on after a failed call: it leaves the GPU out, or takes MIG to be off."""
 
     def crash_once(call, gpu):
         wanted = description(node.command("slurmd", "-G"))

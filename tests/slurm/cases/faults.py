@@ -12,6 +12,7 @@ from job import Job
 from node import pids, read_proc
 
 from .accounting import WIDE_RECORDS
+from .control import switch_off
 
 
 def strike(jobs, action):
@@ -169,6 +170,24 @@ def unkillable_in_init(node):
     job.finish(0, 0)
     require_stuck(node)
     require(time.monotonic() - began < 30, "the step is held open")
+
+
+@case(stock=None)
+def unkillable_when_off(node):
+    """The sampler sticks as it releases the driver, which is no fault of any sample."""
+    stalled_file_system("/run/stalled")
+    node.start()
+    job = Job([node], "srun")
+    job.await_usage()
+    until(lambda: len(pids("gpu-sampler")) == 2, "slurmd holds the driver")
+    node.driver.fail("nvmlShutdown", '{ block-on = "/run/stalled/file" }')
+    # The driver reads its scenario at a sample.
+    node.driver.change(workers=[])
+    job.await_usage(0, 0)
+    switch_off()
+    until(lambda: job.usage() and node.log("off"), "the switch is not in syslog")
+    job.finish()
+    require_stuck(node)
 
 
 def require_stuck(node):

@@ -17,8 +17,6 @@ use crate::proxy::{Proxy, buffer, word};
 const OLD_PCI_BYTES: usize = 52;
 /// The first `nvmlDeviceAttributes_t` had five words.
 const OLD_ATTRIBUTES_BYTES: usize = 20;
-/// Slurm ignores an error from `nvmlDeviceGetMinorNumber`, but leaves out a GPU with this number.
-const NO_MINOR: c_uint = 0xffff_fffe;
 
 fn fetch(
     proxy: &'static Proxy,
@@ -117,6 +115,7 @@ macro_rules! plain {
 }
 
 plain! {
+    nvmlDeviceGetMinorNumber() -> c_uint;
     nvmlDeviceGetMemoryInfo() -> nvmlMemory_t;
     nvmlDeviceGetUtilizationRates() -> nvmlUtilization_t;
     nvmlDeviceGetGpuInstanceId() -> c_uint;
@@ -148,10 +147,6 @@ export! {
         put_text(out, length, proxy.text("nvmlDeviceGetSerial", Some(&proxy.device(device)?))?);
     nvmlDeviceGetUUID(device: nvmlDevice_t, out: *mut c_char, length: c_uint) |proxy|
         put_text(out, length, proxy.uuid(&proxy.device(device)?)?);
-    nvmlDeviceGetMinorNumber(device: nvmlDevice_t, out: *mut c_uint) |proxy| {
-        let minor = proxy.number("nvmlDeviceGetMinorNumber", Some(&proxy.device(device)?));
-        put(out, minor.unwrap_or(NO_MINOR)).and(minor.map(drop))
-    };
     nvmlDeviceGetHandleByUUID(uuid: *mut c_char, out: *mut nvmlDevice_t) |proxy| {
         let wanted = CStr::from_ptr(checked(uuid)?.as_ptr()).to_string_lossy();
         let is_wanted = |gpu: &nvmlDevice_t| {
