@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from check import CGROUP2, attempt, require, run, until
+from check import CGROUP2, require, run, until
 from node import pids
 
 SLURM = """\
@@ -84,12 +84,13 @@ def start():
     run("munged", user="munge", group="munge")
 
     with open("/shared/controller/mariadb.log", "w") as log:
-        options = ["--user=mysql", "--skip-networking", "--innodb-use-native-aio=0"]
+        # With SSL it first makes a key, which can take minutes under emulation.
+        options = ["--user=mysql", "--skip-networking", "--skip-ssl", "--innodb-use-native-aio=0"]
         subprocess.Popen(["mariadbd", *options], stdout=log, stderr=log)
-    until(lambda: attempt("mariadb", "-e", "select 1").returncode == 0, "MariaDB does not start")
+    until(lambda: "ready for connections" in Path(log.name).read_text(), "MariaDB does not start")
     # slurmdbd dies if it has to create the database itself.
     grant = "create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
-    run("mariadb", "-e", f"create database slurm_acct_db; {grant}")
+    run("mariadb", "--skip-ssl", "-e", f"create database slurm_acct_db; {grant}")
     Path("/etc/slurm/slurmdbd.conf").write_text(DATABASE)
     run("chmod", "600", "/etc/slurm/slurmdbd.conf")
     run("chown", "slurm", "/etc/slurm/slurmdbd.conf")
