@@ -152,7 +152,8 @@ impl Poller {
                 Err(Error::Unavailable { retry_in, .. }) => *retry_in,
                 _ => pace,
             };
-            if !matches!(outcome, Err(Error::Unavailable { .. } | Error::Off(_))) {
+            let may_have_asked = !matches!(outcome, Err(Error::Unavailable { .. } | Error::Off(_)));
+            if may_have_asked || client.status().stuck > 0 {
                 eviction::check(&client);
             }
             board = lock(&self.board);
