@@ -22,7 +22,5 @@ profile=${PROFILE:-dev}
 logged make install PROFILE="$profile" PREFIX=/opt/stage DESTDIR="$work"
 logged cargo build --locked --profile "$profile" -p gpu-sampler-simulator
 cp "${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}/libgpu_sampler_simulator.so" "$STAGE/simulator.so"
-mkdir -p "$STAGE/share/gpu-sampler"
-sed 's,@PREFIX@,/opt/stage,' packaging/slurmd/zz-gpu-sampler.conf >"$STAGE/share/gpu-sampler/zz-gpu-sampler.conf"
 cp -r tests/slurm "$STAGE/tests"
 chmod -R a+rX "$STAGE"
