@@ -70,6 +70,8 @@ def shrug_off(node, action):
         return sum(callers.count(pid) > 2 for pid in set(callers)) == len(jobs)
 
     until(lambda: all(job.usage() for job in jobs) and both_met_it_twice(), "polling stops")
+    if node.proxied:
+        node.require_isolation()
     for job in jobs:
         job.finish()
     node.require_clean()
