@@ -14,9 +14,21 @@ pub const HIERARCHY: &str = "/sys/fs/cgroup";
 /// a keeper that was killed, as at the end of a step, cannot say whether its worker died.
 pub fn check(client: &Client) {
     let status = client.status();
-    if status.state == State::Running || (status.stuck == 0 && status.last_fault.is_none()) {
-        return;
+    if status.state != State::Running && (status.stuck > 0 || status.last_fault.is_some()) {
+        evict(client);
     }
+}
+
+/// Ends the sampler, if there is one. Slurm may have killed its keeper unnoticed.
+pub fn release(client: &mut Client) {
+    let was_running = client.status().state == State::Running;
+    client.release();
+    if was_running {
+        evict(client);
+    }
+}
+
+fn evict(client: &Client) {
     let Some(session) =
         client.last_session().filter(|_| host::get().is_some_and(|host| host.is_slurmstepd))
     else {

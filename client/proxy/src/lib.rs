@@ -26,6 +26,7 @@ mod recorder;
 mod snapshot;
 mod step;
 mod syslog;
+mod tasks;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

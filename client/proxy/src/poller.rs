@@ -10,7 +10,7 @@ use gpu_sampler_nvml_abi::{NVML_ERROR_UNKNOWN, nvmlReturn_t};
 
 use crate::snapshot::{Latest, Snapshot};
 use crate::step::Books;
-use crate::{Answer, code_of, eviction, lock};
+use crate::{Answer, code_of, eviction, lock, tasks};
 
 /// The longest that a poll waits for a running sampler, in all.
 const POLL_WAIT: Duration = Duration::from_millis(800);
@@ -110,6 +110,9 @@ impl Poller {
         mut board: MutexGuard<'static, Board>,
         need: Need,
     ) -> MutexGuard<'static, Board> {
+        if self.is_slurmstepd {
+            tasks::note();
+        }
         // A sampler that still owes an earlier poll its answer is not waited for again.
         let is_quick = board.is_ready && board.answered == board.asked;
         let is_first = !board.has_thread || board.answered == 0;
@@ -142,6 +145,10 @@ impl Poller {
             if is_recorded { self.settings.interval.min(BETWEEN_POLLS) } else { BETWEEN_POLLS };
         let mut board = lock(&self.board);
         while !board.is_dismissed && (self.is_slurmstepd || !board.is_abandoned()) {
+            // The poll that follows the last task's exit still gets a running sampler's answer.
+            if tasks::have_ended() && !(board.is_ready && board.asked > board.answered) {
+                break;
+            }
             let (asked, wants_meters) = (board.asked, board.wants_meters || is_recorded);
             drop(board);
             let began = Instant::now();
@@ -166,16 +173,19 @@ impl Poller {
             drop(board);
             self.changed.notify_all();
             // Only now, so that no poll waits for it.
-            books.iter_mut().for_each(|books| books.charge(&client, &outcome, began, pace));
+            let is_ending = tasks::have_ended();
+            if outcome.is_ok() || !is_ending {
+                books.iter_mut().for_each(|books| books.charge(&client, &outcome, began, pace));
+            }
             board = lock(&self.board);
-            if state == State::Disabled {
+            if state == State::Disabled || is_ending {
                 break;
             }
             board = self.wait(board, pause, |board| board.asked > asked || board.is_dismissed);
         }
         board.is_ready = false;
         drop(board);
-        client.release();
+        eviction::release(&mut client);
         let mut board = lock(&self.board);
         (board.parked, board.books) = (Some(client), books);
         (board.has_thread, board.answered) = (false, board.asked);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use gpu_sampler_protocol::{limits, text};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::host;
+use crate::{host, tasks};
 
 struct Syslog {
     /// The state that a process begins in is news only if it is bad. Every healthy step would log
@@ -27,6 +27,10 @@ impl Log for Syslog {
     }
 
     fn log(&self, record: &Record) {
+        // The client would report Slurm's sweep of the step as a fault.
+        if record.target() == "gpu_sampler" && tasks::have_ended() {
+            return;
+        }
         let severity = match record.level() {
             Level::Error => libc::LOG_ERR,
             Level::Warn => libc::LOG_WARNING,

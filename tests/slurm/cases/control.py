@@ -72,6 +72,23 @@ def scancel(node):
     same(node.log(), [], "noise in syslog")
 
 
+@case(stock=None)
+def step_end(node):
+    """Slurm kills the sampler as a step ends, between two samples or while the driver starts."""
+    # With a record, the sampler is asked between Slurm's polls too.
+    settings = {"REPORT_DIR": "/tmp", "INTERVAL": "100ms", "START_TIMEOUT": "1h"}
+    node.environment |= {f"GPU_SAMPLER_{name}": value for name, value in settings.items()}
+    measured_job(node).finish()
+    node.driver.fail("nvmlInit*", '"hang"')
+    before = len(node.driver.calls("Init"))
+    job = Job([node], "sbatch")
+    until(lambda: len(node.driver.calls("Init")) > before, "the driver was not asked")
+    job.finish(0, 0)
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
+    same(len(node.driver.calls("Init")), before + 1, "the sampler is replaced")
+
+
 def undisturbed(node, job, samplers):
     """The same sampler goes on, with no strike, and a change of figures still gets through."""
     workers = node.driver.workers
