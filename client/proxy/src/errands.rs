@@ -9,7 +9,7 @@ use gpu_sampler_client::{Client, Error, ProblemKind};
 use gpu_sampler_nvml_abi::{NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_UNKNOWN};
 use gpu_sampler_protocol::relay::{Argument, Call, Returned};
 
-use crate::{Answer, code_of, eviction, lock};
+use crate::{Answer, code_of, eviction, lock, tasks};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
@@ -26,6 +26,7 @@ struct Desk {
     /// The GPU whose MIG mode was just asked in vain. Slurm reads that as off, and would hand out
     /// a GPU that is in slices. It asks for the minor number next, and leaves out a GPU without.
     unknown_mig: Option<Argument>,
+    has_outlived_tasks: bool,
 }
 
 impl Errands {
@@ -38,6 +39,7 @@ impl Errands {
             last_used: None,
             last_complaint: None,
             unknown_mig: None,
+            has_outlived_tasks: false,
         }))
     }
 
@@ -75,6 +77,12 @@ impl Errands {
 
     fn with_desk<T>(&'static self, work: impl FnOnce(&mut Desk) -> T) -> T {
         let mut desk = lock(&self.0);
+        // Slurm kills a step's processes just before it resets the clocks. A sampler from before
+        // may be dying unnoticed, and a call that is lost with it is never replayed.
+        if !desk.has_outlived_tasks && tasks::have_ended() {
+            desk.has_outlived_tasks = true;
+            desk.release();
+        }
         let outcome = work(&mut desk);
         if desk.last_used.replace(Instant::now()).is_none()
             && spawn_thread(|| self.release_when_idle()).is_err()
@@ -137,8 +145,7 @@ impl Desk {
     /// The next errand starts afresh: the driver may have been repaired by then.
     fn release(&mut self) {
         self.fallback = None;
-        self.driver.release();
-        eviction::check(&self.driver);
+        eviction::release(&mut self.driver);
         self.driver.rearm();
     }
 }

@@ -4,7 +4,7 @@ import time
 
 from check import CGROUP2, SLOWNESS, WORKS, case, require, run, same, until
 from driver import LISTS
-from job import Job
+from job import USER, Job
 from node import cgroup, pids, read_proc
 
 from .accounting import account
@@ -40,6 +40,19 @@ def gpu_freq(node):
     same(clock_changes(node), [[index], ["1"]], "the wrong clocks are reset")
     first.finish(memory=None)
     node.require_clean()
+
+
+@case(stock=WORKS)
+def gpu_freq_short_steps(node):
+    """Each step ends, and Slurm kills its sampler, just after the clocks were set."""
+    node.start()
+    steps = 12 // SLOWNESS
+    script = f"seq {steps} | xargs -I % srun --quiet --gres=gpu:1 --gpu-freq=low true 2>&1"
+    job = ["salloc", "--quiet", "--gres=gpu:1", "--nodelist", node.name, "sh", "-c", script]
+    same(run(*job, **USER), "", "foreign text in the job's output")
+    same(clock_changes(node), [["0"] * steps] * 2, "the clocks are not reset")
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
 
 
 @case(stock=None)
