@@ -112,6 +112,7 @@ def full_disk(node):
     start_recording(node, "/run/full")
     job = Job([node], "srun")
     await_client(job, is_measured, "status does not show the step")
+    job.await_usage()
     job.finish()
     node.require_clean()
     same(os.listdir("/run/full"), ["filler"], "half a record is left")
