@@ -4,7 +4,7 @@ import time
 
 from check import CGROUP2, SLOWNESS, WORKS, case, require, run, same, until
 from driver import LISTS
-from job import Job
+from job import USER, Job
 from node import cgroup, pids, read_proc
 
 from .accounting import account
@@ -42,6 +42,19 @@ def gpu_freq(node):
     node.require_clean()
 
 
+@case(stock=WORKS)
+def gpu_freq_short_steps(node):
+    """Each step ends, and Slurm kills its sampler, just after the clocks were set."""
+    node.start()
+    steps = 12 // SLOWNESS
+    script = f"seq {steps} | xargs -I % srun --quiet --gres=gpu:1 --gpu-freq=low true 2>&1"
+    job = ["salloc", "--quiet", "--gres=gpu:1", "--nodelist", node.name, "sh", "-c", script]
+    same(run(*job, **USER), "", "foreign text in the job's output")
+    same(clock_changes(node), [["0"] * steps] * 2, "the clocks are not reset")
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
+
+
 @case(stock=None)
 def gpu_freq_when_off(node):
     job = measured_job(node, "--gpu-freq=low")
@@ -70,6 +83,23 @@ def scancel(node):
     require(job.await_end()[0].startswith("CANCELLED"), "the job is not cancelled")
     node.require_clean()
     same(node.log(), [], "noise in syslog")
+
+
+@case(stock=None)
+def step_end(node):
+    """Slurm kills the sampler as a step ends, between two samples or while the driver starts."""
+    # With a record, the sampler is asked between Slurm's polls too.
+    settings = {"REPORT_DIR": "/tmp", "INTERVAL": "100ms", "START_TIMEOUT": "1h"}
+    node.environment |= {f"GPU_SAMPLER_{name}": value for name, value in settings.items()}
+    measured_job(node).finish()
+    node.driver.fail("nvmlInit*", '"hang"')
+    before = len(node.driver.calls("Init"))
+    job = Job([node], "sbatch")
+    until(lambda: len(node.driver.calls("Init")) > before, "the driver was not asked")
+    job.finish(0, 0)
+    node.require_clean()
+    same(node.log(), [], "noise in syslog")
+    same(len(node.driver.calls("Init")), before + 1, "the sampler is replaced")
 
 
 def undisturbed(node, job, samplers):
