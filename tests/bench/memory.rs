@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, thread, time::Duration};
 
 use gpu_sampler_client::Monitor;
-use gpu_sampler_tests::host::Host;
 use gpu_sampler_tests::{PATIENCE, built};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -132,10 +131,9 @@ fn reading(monitor: &Monitor) {
 }
 
 fn proxy() {
-    let node = crate::node(8, 8, "");
-    // The same caller with a library that it has anyway.
-    let without = Host::of(node.command(built("nvml-caller")).arg("libc.so.6"));
-    let with = crate::poll::slurmstepd(&node, &built(crate::PROXY));
+    let nodes = [(); 2].map(|()| crate::node(8, 8, ""));
+    let without = crate::poll::slurmstepd(&nodes[0], &nodes[0].library());
+    let with = crate::poll::slurmstepd(&nodes[1], &built(crate::PROXY));
     let added = |field| kib(with.process.id(), &[field]) - kib(without.process.id(), &[field]);
     at_most(
         1024,
@@ -143,4 +141,5 @@ fn proxy() {
         added("Rss:"),
         "KiB",
     );
+    at_most(1024, "The same: private memory", added("Anonymous:"), "KiB");
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use gpu_sampler_protocol::frame;
 use gpu_sampler_tests::host::Host;
+use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Node, Ran, built};
 
 use crate::table::{less_by, side_by_side, time, within};
@@ -14,7 +15,9 @@ use crate::table::{less_by, side_by_side, time, within};
 pub fn all() {
     warm();
     whole_command();
-    after_a_crash();
+    after_a_crash("an instant driver", "");
+    // As long as on the H200 of docs/hardware.md.
+    after_a_crash("8 ms in init", &fault("nvmlInit*", "{ delay-ms = 8 }", ""));
 }
 
 /// The calls that the sampler makes for each sample, made here with nothing around them.
@@ -103,12 +106,9 @@ fn whole_command() {
     );
 }
 
-fn after_a_crash() {
-    let crashing = crate::node(
-        1,
-        1,
-        "# no journal\n[[fault]]\ncall = \"*GetCount*\"\naction = \"segfault\"\nafter = 1",
-    );
+fn after_a_crash(driver: &str, faults: &str) {
+    let crash = fault("*GetCount*", r#""segfault""#, "after = 1");
+    let crashing = crate::node(1, 1, &format!("# no journal\n{crash}{faults}"));
     let mut client = crashing.builder().build().unwrap();
     client.sample().unwrap();
     let recover = || {
@@ -126,7 +126,7 @@ fn after_a_crash() {
     };
     within(
         2.0,
-        "From a crash to the next good sample, against a bare spawn and init",
+        &format!("From a crash to the next good sample, against a bare spawn and init: {driver}"),
         side_by_side(201, recover, bare),
     );
 }
