@@ -34,8 +34,6 @@ soname := libgpu_sampler.so.0
 
 proxy := lib/gpu-sampler/proxy
 shared := share/gpu-sampler
-hardware := $(wildcard tests/hardware/*.py)
-health := $(wildcard packaging/health-check.sh)
 
 programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so
 # Patterns too, which the shell expands.
@@ -75,13 +73,9 @@ install: all
 	ln -sf $(soname) "$(root)/lib/libgpu_sampler.so"
 	install -D -m 644 packaging/slurmd/zz-gpu-sampler.conf -t "$(root)/$(shared)"
 	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/zz-gpu-sampler.conf"
-ifneq ($(hardware),)
-	install -D -m 644 $(hardware) -t "$(root)/$(shared)/hardware-check"
+	install -D -m 644 tests/hardware/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
-endif
-ifneq ($(health),)
-	install -m 755 $(health) "$(root)/bin/gpu-sampler-health-check"
-endif
+	install -m 755 packaging/health-check.sh "$(root)/bin/gpu-sampler-health-check"
 
 uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
