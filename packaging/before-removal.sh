@@ -4,11 +4,10 @@
 link=/etc/systemd/system/slurmd.service.d/zz-gpu-sampler.conf
 if [ "$(readlink -f $link)" = /usr/share/gpu-sampler/zz-gpu-sampler.conf ]; then
     rm -f $link
-    rmdir ${link%/*} 2>/dev/null || true
     if [ -d /run/systemd/system ]; then systemctl daemon-reload || true; fi
     echo "gpu-sampler: removed $link."
     echo "gpu-sampler: new job steps load NVML directly. Restart slurmd when it suits you."
 fi
+rmdir ${link%/*} 2>/dev/null || true
 # The off switch stays if it is set: running steps still obey it.
 find /run/gpu-sampler -depth ! -path /run/gpu-sampler/off -delete 2>/dev/null || true
-rm -rf /usr/share/gpu-sampler/hardware-check/__pycache__
