@@ -17,8 +17,8 @@ from .faults import strike
 from .loading import LOADER
 
 HERE = Path(__file__).parent
-PROXY = "/usr/lib/gpu-sampler/proxy"
-RUN_DIR = Path("/run/gpu-sampler")
+# The cluster tells the proxy from the driver by this folder.
+PROXY = nodes.PROXY = "/usr/lib/gpu-sampler/proxy"
 # Rewritten by any package, so only their contents count.
 REWRITTEN = "/etc/ld.so.cache", "/var/lib/dpkg/status"
 BOOKKEEPING = re.compile(r"/var/lib/dpkg/(status-old|lock|triggers/(Lock|Unincorp)|info/format)")
@@ -33,13 +33,26 @@ def snapshot():
     return found | set(run("find", "/run", "/var", "-name", "*gpu?sampler*").splitlines())
 
 
+def first_snapshot():
+    # The simulated driver was put in place without it.
+    run("ldconfig")
+    return snapshot()
+
+
 def require_no_trace(before):
     same(sorted(snapshot() ^ before), [], "the package leaves a trace")
 
 
-def install(name):
-    run("dpkg", "--install", HERE / name)
-    same(run(sys.executable, "-c", LOADER), str(LIBRARY), "the package shadows NVML")
+def section(heading):
+    """The shell blocks and the inline code under a heading of docs/slurm.md."""
+    page = (HERE / "docs/slurm.md").read_text()
+    text = page.split(f"\n### {heading}\n")[1].split("\n##")[0]
+    return re.findall(r"(?s)```sh\n(.*?)```", text), re.findall(r"(?<!`)`([^`\n]+)`", text)
+
+
+def shell(commands):
+    print("$", commands)
+    return run("bash", "-ec", commands, cwd=HERE)
 
 
 def poller(node, job):
@@ -58,18 +71,18 @@ def kill_worker(node, job):
     return worker
 
 
-def protects(node):
-    """Without the proxy, this fault ends slurmstepd."""
+def require_protection(node):
+    same(run(sys.executable, "-c", LOADER), str(LIBRARY), "the package shadows NVML")
+    account(node)
+    # Without the proxy, this fault ends slurmstepd.
     job = Job([node], "sbatch")
     strike([job], '"segfault"')
     job.finish()
     node.driver.change(faults="")
 
 
-def upgrade_and_remove(node):
-    job = Job([node], "srun")
-    job.await_usage()
-    install("new.deb")
+def upgrade(node, job):
+    shell("dpkg --install new.deb")
     require("(deleted)" in read_proc(*job.shepherds(), "maps"), "the proxy is not replaced")
     job.await_usage()
     # The old proxy now has to start the new program.
@@ -81,7 +94,13 @@ def upgrade_and_remove(node):
     node.require_isolation()
     later.finish()
 
-    print(run("dpkg", "--remove", "gpu-sampler"))
+
+def change_under_a_job(node, remove, restart):
+    job = Job([node], "srun")
+    job.await_usage()
+    upgrade(node, job)
+
+    print(shell(remove))
     job.await_usage()
     # Now there is no program to start. The job keeps the peaks that it has.
     kill_worker(node, job)
@@ -91,55 +110,58 @@ def upgrade_and_remove(node):
     later.await_usage()
     same(nvml_libraries(*later.shepherds()), {"driver"}, "a new step has no driver")
     later.finish()
-    return job
 
-
-def live_through(node, protect, restart):
-    nodes.PROXY = PROXY
-    restart()
-    node.await_state("idle")
-    run("ldconfig")
-    before = snapshot()
-    protect()
-    node.await_state("idle")
-    account(node)
-    protects(node)
-
-    job = upgrade_and_remove(node)
     restart()
     job.finish()
     node.require_clean()
     same(nvml_libraries(*pids("slurmd")), {"driver"}, "slurmd keeps the proxy")
-    require_no_trace(before)
+    # A step that outlives the package publishes its status again. Nothing else may be there.
+    shell("rm -f /run/gpu-sampler/client* && ! [ -e /run/gpu-sampler ] || rmdir /run/gpu-sampler")
 
 
 @case(stock=None)
 def package(node):
     def restart(**environment):
-        if node.slurmd:
-            node.slurmd.terminate()
-            same(node.slurmd.wait(), 0, "slurmd crashes as it stops")
+        node.slurmd.terminate()
+        same(node.slurmd.wait(), 0, "slurmd crashes as it stops")
         starts = node.starts()
         node.environment = environment
         node.launch()
         until(lambda: node.starts() > starts, "slurmd does not start")
 
-    def protect():
-        install("old.deb")
-        restart(LD_PRELOAD=f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so")
-
-    (node.folder / "slurmd.log").touch()
-    live_through(node, protect, restart)
+    node.environment = {}
+    node.start()
+    before = first_snapshot()
+    shell("dpkg --install gpu-sampler_*.deb")
+    restart(LD_PRELOAD=f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so")
+    require_protection(node)
+    change_under_a_job(node, "dpkg --remove gpu-sampler", restart)
+    require_no_trace(before)
 
 
 @case(stock=None, cgroup2=True, systemd=True)
 def package_by_the_manual(node):
-    def protect():
-        install("old.deb")
-        page = (HERE / "docs/slurm.md").read_text()
-        commands = re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1]
-        print(commands, run("bash", "-ec", commands))
+    def restart():
+        run("systemctl", "restart", "slurmd")
 
     Path("/etc/slurm/cgroup.conf").write_text(CONFINED)
     until(lambda: attempt("systemctl", "is-active", "dbus").returncode == 0, "no systemd")
-    live_through(node, protect, lambda: run("systemctl", "restart", "slurmd"))
+    restart()
+    node.await_state("idle")
+    before = first_snapshot()
+    install, first_sample = section("Install")[1][:2]
+    enable, verify, roll_back = (section(name)[0][0] for name in ("Enable", "Verify", "Roll back"))
+    remove = section("Roll back")[1][-1]
+
+    for commands in install, first_sample, enable, verify:
+        print(shell(commands))
+    require_protection(node)
+    shell(roll_back)
+    shell(remove)
+    require_no_trace(before)
+
+    # Again, for an administrator who neither rolls back nor waits.
+    shell(install)
+    shell(enable)
+    change_under_a_job(node, remove, restart)
+    require_no_trace(before)

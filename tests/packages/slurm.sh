@@ -15,7 +15,7 @@ trap 'rm -rf "$work"' EXIT
 cp -r tests/slurm/cases "$work"
 cp -r tests/packages/package.py docs "$work/cases"
 echo "from . import package" >>"$work/cases/__init__.py"
-cp "$deb" "$work/cases/old.deb"
+cp "$deb" "$work/cases/gpu-sampler_old.deb"
 dpkg-deb --raw-extract "$deb" "$work/new"
 sed -i '/^Version:/s/$/+upgrade/' "$work/new/DEBIAN/control"
 dpkg-deb -Znone --build "$work/new" "$work/cases/new.deb" >/dev/null
