@@ -26,18 +26,27 @@ problem=$(printf '%s\n' "$samples" |
     sed -n '$s/.*{"kind":"\([a-z_]*\)","gpu":[^,]*,"gpu_index":[^,]*,"call":"\{0,1\}\([A-Za-z0-9_]*\).*/\1 in \2/p')
 problem=${problem% in null}
 
+# A sample is not enough if it cost a sampler that cannot be killed, or if no GPU answered.
+case $status:$(printf '%s\n' "$samples" | tail -n 1) in
+[01]:*'"stuck":'[1-9]*) problem=${problem:-stuck} ;;
+[01]:*'"status":"ok"'*) exit 0 ;;
+esac
 case $status:$problem in
-0:* | 1:* | 3:off) exit 0 ;;
+3:off) exit 0 ;;
 124: | 137:) problem=hang ;;
-3:no_sampler | 3:no_resources | 2:* | *:) echo "${0##*/}: could not check the driver: ${problem:-$sampler exited $status}" >&2; exit 2 ;;
+3:no_library | 3:no_sampler | 3:no_resources | 2:* | *:)
+    echo "${0##*/}: could not check the driver: ${problem:-$sampler exited $status}" >&2
+    exit 2
+    ;;
 esac
 reason="gpu-sampler: the GPU driver is dead or hung ($problem); run gpu-sampler doctor"
 
 if [ $# = 0 ]; then
     # The same program runs on nodes without GPUs, and an admin's own reason must stay.
-    listing=$(timeout 3 sinfo --noheader --Node --nodes="$node" --format='%T %G') || listing=gpu
+    # Without an answer, the next run drains it.
+    listing=$(timeout 3 sinfo --noheader --Node --nodes="$node" --format='%T %G')
     case $listing in
-    drain* | down*) ;;
+    '' | drain* | down*) ;;
     *gpu*) timeout 3 scontrol update NodeName="$node" State=DRAIN Reason="$reason" ;;
     *) exit 0 ;;
     esac

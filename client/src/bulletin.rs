@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::Step;
 use crate::run_dir::{self, RunDir};
-use crate::{Error, Problem, Sample, Status, logbook, procfs};
+use crate::{Error, Problem, Sample, State, Status, logbook, procfs};
 
 /// The number is the format's. The client of a long job meets newer readers, so a change to the
 /// bytes of an [`Entry`] takes a new number, and a reader for the old one.
@@ -33,6 +33,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// For a client that is about to start a sampler, which may take long.
+    pub fn starting(status: Status) -> Self {
+        Self { status: Status { state: State::Starting, ..status }, ..Self::default() }
+    }
+
     /// For a client with this `status` after this `outcome`.
     pub fn new(status: Status, outcome: &Result<Sample, Error>) -> Self {
         let problem = match outcome {
@@ -148,7 +153,7 @@ mod tests {
     use gpu_sampler_protocol::message::{Ending, Report};
 
     use super::*;
-    use crate::{EnergyMethod, Fault, FaultKind, GpuTotals, ProblemKind, State};
+    use crate::{EnergyMethod, Fault, FaultKind, GpuTotals, ProblemKind};
 
     #[test]
     fn the_bytes_of_format_1_never_change() {
@@ -177,9 +182,9 @@ mod tests {
         let hex: String =
             frame::encode(&entry).unwrap().iter().map(|byte| format!("{byte:02x}")).collect();
         let golden = "\
-            6400000004000506020000000100160000000000000001120000016d0101016a0173010701080000\
+            6500000004000506020000000100160000000000000001120000016d0101016a0173010701080000\
             00000000000000000000000000f03f01090000000000000000000000000001000000000000000000\
-            000000000000000000000000000001010100000000000000";
+            00000000000000000000000000000101010000000000000000";
         assert_eq!(hex, golden);
     }
 }

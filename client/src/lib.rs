@@ -52,7 +52,7 @@ pub use gpu_sampler_protocol::{
 };
 pub use job::{EnergyMethod, GpuTotals, Job, Members, Totals, Usage};
 pub use monitor::{Monitor, Reading};
-pub use settings::{Builder, Fallback, SettingError, parse_duration};
+pub use settings::{Builder, Fallback, SettingError};
 pub use status::{State, Status};
 
 /// For this project's command line, proxy and fuzz targets. Not part of the API.
@@ -62,9 +62,14 @@ pub mod internals {
     pub use crate::client::MOST_IN_THE_DRIVER;
     pub use crate::job::{Account, Step};
     pub use crate::monitor::blend;
-    pub use crate::os::{own_library, spawn_thread};
+    pub use crate::os::{object_of, own_library, spawn_thread};
     pub use crate::policy::Policy;
-    pub use crate::run_dir::{OFF, RunDir, is_trusted};
+    pub use crate::run_dir::{OFF, RunDir, is_unsafe};
     pub use crate::sampler::{Broken, Conversation, Transport, locate};
-    pub use crate::settings::Settings;
+    pub use crate::settings::{LONGEST_PERIOD, Settings, parse_duration};
+
+    /// What `/proc` says.
+    pub mod procfs {
+        pub use crate::procfs::{CGROUPS, SAMPLER_COMMAND, Status, cgroup, pids};
+    }
 }

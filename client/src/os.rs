@@ -12,21 +12,27 @@ pub fn is_setuid() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// The shared library that `address` lies in. `None` for the program itself, whose name would be
+/// `argv[0]`, which its caller chose.
+pub fn object_of(address: usize) -> Option<PathBuf> {
+    // SAFETY: `dladdr` reads nothing through the address, and all zeros is a valid `Dl_info`. On
+    // success `dli_fname` is a C string, which is copied at once.
+    unsafe {
+        let look_up = |address: usize| {
+            let mut info: libc::Dl_info = mem::zeroed();
+            (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null())
+                .then_some(info)
+        };
+        let object = look_up(address)?;
+        let program = look_up(libc::getauxval(libc::AT_PHDR) as usize)?;
+        let name = OsStr::from_bytes(CStr::from_ptr(object.dli_fname).to_bytes());
+        (object.dli_fbase != program.dli_fbase).then(|| name.into())
+    }
+}
+
 /// The shared library that holds this code, if it is not part of the program.
 pub fn own_library() -> Option<PathBuf> {
-    // SAFETY: all zeros is a valid `Dl_info`; on success `dli_fname` is a C string that lives as
-    // long as the object, which this code is part of.
-    unsafe {
-        let object_of = |address: *const c_void| {
-            let mut info: libc::Dl_info = mem::zeroed();
-            (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null()).then_some(info)
-        };
-        let ours = object_of(own_library as *const c_void)?;
-        // The program's own name would be `argv[0]`, which its caller chose.
-        let program = object_of(libc::getauxval(libc::AT_PHDR) as *const c_void)?;
-        let name = OsStr::from_bytes(CStr::from_ptr(ours.dli_fname).to_bytes());
-        (ours.dli_fbase != program.dli_fbase).then(|| name.into())
-    }
+    object_of(own_library as *const c_void as usize)
 }
 
 /// Starts a thread on which none of the host's signals is ever delivered.

@@ -1,13 +1,64 @@
 //! What `/proc` says about a process.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::{fs, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// The whole command line of a keeper or worker.
+pub const SAMPLER_COMMAND: &[u8] = b"gpu-sampler\0serve\0";
+/// Where the cgroup v2 hierarchy is mounted.
+pub const CGROUPS: &str = "/sys/fs/cgroup";
+
+/// Every process.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The folder of its cgroup, on a machine that has only cgroup v2.
+pub fn cgroup(pid: u32) -> Option<PathBuf> {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    Some(Path::new(CGROUPS).join(cgroups.strip_prefix("0::/")?.trim_end()))
+}
+
+/// `/proc/PID/status`, which can be read even while the process is stuck in a driver.
+pub struct Status(String);
+
+impl Status {
+    /// `None` if there is no such process.
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into()))
+    }
+
+    /// The value of `name`, up to the first tab.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?;
+        value.split('\t').next()
+    }
+
+    /// Whether the set `name`, such as `SigIgn`, holds `signal`.
+    pub fn has_signal(&self, name: &str, signal: i32) -> bool {
+        let set = self.field(name).and_then(|set| u64::from_str_radix(set, 16).ok());
+        set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
+    }
+
+    /// Whether it belongs to root or to our own user. Any other can give itself any name.
+    pub fn is_trusted(&self) -> bool {
+        let user = self.field("Uid").and_then(|user| user.parse().ok());
+        [Some(0), Some(rustix::process::getuid().as_raw())].contains(&user)
+    }
+
+    /// Under any name, a sampler is known by ignoring a signal that hardly any other program does.
+    pub fn looks_like_sampler(&self) -> bool {
+        self.field("Name") == Some("gpu-sampler") || self.has_signal("SigIgn", libc::SIGPWR)
+    }
+}
+
 /// Some fields of `/proc/PID/stat`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stat {
+pub(crate) struct Stat {
     pub is_stopped: bool,
     pub has_exited: bool,
     pub parent: u32,
@@ -15,7 +66,7 @@ pub struct Stat {
     pub started: u64,
 }
 
-pub fn stat(pid: u32) -> Option<Stat> {
+pub(crate) fn stat(pid: u32) -> Option<Stat> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before it can hold any byte, parentheses included.
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
@@ -30,18 +81,18 @@ pub fn stat(pid: u32) -> Option<Stat> {
 }
 
 /// Now, on a clock that all processes share.
-pub fn since_boot() -> Duration {
+pub(crate) fn since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
 /// Now, on the clock of [`Stat::started`].
-pub fn ticks_since_boot() -> u64 {
+pub(crate) fn ticks_since_boot() -> u64 {
     (since_boot().as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000
         + 1
 }
 
 /// Whether this process sees every process of the machine, under the pid that the kernel uses.
-pub fn in_host_pid_namespace() -> bool {
+pub(crate) fn in_host_pid_namespace() -> bool {
     /// `PROC_PID_INIT_INO`, which the kernel's ABI fixes.
     const FIRST_NAMESPACE: u64 = 0xefff_fffc;
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == FIRST_NAMESPACE)

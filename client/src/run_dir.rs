@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::geteuid;
 
 /// While a file of this name is in the run folder, sampling is off.
@@ -18,15 +19,30 @@ pub fn is_trusted(file: &fs::Metadata) -> bool {
     [0, geteuid().as_raw()].contains(&file.uid())
 }
 
+/// Whether something is at `path` that no client would write to.
+pub fn is_unsafe(path: &Path) -> bool {
+    let is_open =
+        |found: fs::Metadata| !found.is_dir() || !is_trusted(&found) || found.mode() & 0o022 != 0;
+    path.symlink_metadata().is_ok_and(is_open)
+}
+
 /// A run folder that is ours alone. It is held open, so that nobody can swap it after the check.
 pub struct RunDir(OwnedFd);
 
 impl RunDir {
     /// Creates the folder if it is missing.
     pub fn claim(path: &Path) -> io::Result<Self> {
-        let is_new = rustix::fs::mkdir(path, Mode::RWXU).is_ok();
+        let is_new = match rustix::fs::mkdir(path, Mode::RWXU) {
+            Err(Errno::EXIST) => false,
+            outcome => outcome.map(|()| true)?,
+        };
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = rustix::fs::open(path, flags, Mode::empty())?;
+        let folder = match rustix::fs::open(path, flags, Mode::empty()) {
+            Err(Errno::LOOP | Errno::NOTDIR) => {
+                return Err(io::Error::other("it is a link or a file"));
+            }
+            outcome => outcome?,
+        };
         if is_new {
             // Whatever the umask, every user's client must be able to see the off file.
             rustix::fs::fchmod(&folder, Mode::from_raw_mode(0o755))?;
@@ -61,7 +77,7 @@ impl RunDir {
     /// A file that is not there is no error.
     pub fn remove(&self, name: &str) -> io::Result<()> {
         match rustix::fs::unlinkat(&self.0, name, AtFlags::empty()) {
-            Err(rustix::io::Errno::NOENT) => Ok(()),
+            Err(Errno::NOENT) => Ok(()),
             outcome => Ok(outcome?),
         }
     }

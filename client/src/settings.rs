@@ -13,6 +13,8 @@ const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 /// Faster polling holds the driver's lock long enough to stall the job.
 pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// The longest time between samples: well inside the 12 s of utilisation that a driver keeps.
+pub const LONGEST_PERIOD: Duration = Duration::from_secs(8);
 
 /// A setting that cannot be used. The message names it, and says what would do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +47,17 @@ pub enum Fallback {
     None,
     /// In `/proc/driver/nvidia` and sysfs.
     Procfs,
+}
+
+impl Fallback {
+    #[doc(hidden)]
+    pub fn named(text: &str) -> Option<Self> {
+        match &*text.trim().to_lowercase() {
+            "procfs" => Some(Self::Procfs),
+            "none" => Some(Self::None),
+            _ => None,
+        }
+    }
 }
 
 /// Options for a client. One that is not set is read from `GPU_SAMPLER_<NAME>`, except in a
@@ -106,7 +119,7 @@ impl Builder {
         Self { disable: Some(disable), ..self }
     }
 
-    /// What [`Client::fall_back`] may use. Default none.
+    /// What [`Client::fall_back`] may use. Default none. A monitor never falls back.
     pub fn fallback(self, fallback: Fallback) -> Self {
         Self { fallback: Some(fallback), ..self }
     }
@@ -145,12 +158,19 @@ impl Builder {
     fn settings_without(self, refused: &[&str]) -> Result<Settings, SettingError> {
         let environment =
             Environment { trusted: !self.ignore_environment && !os::is_setuid(), refused };
-        let path = |option: Option<PathBuf>, name| option.or_else(|| environment.path(name));
         let duration = |option: Option<Duration>, name: &str, default, shortest| {
             environment.duration(option, name, Duration::from_secs(default), shortest)
         };
         let (library, simulate) = match (self.library, self.simulate) {
-            (None, None) => (environment.path("LIBRARY"), environment.path("SIMULATE")),
+            (None, None) => match (environment.path("LIBRARY"), environment.path("SIMULATE")) {
+                (Some(_), Some(_)) => {
+                    return refuse(
+                        "GPU_SAMPLER_SIMULATE",
+                        "GPU_SAMPLER_LIBRARY is set too; keep one",
+                    );
+                }
+                found => found,
+            },
             chosen => chosen,
         };
         let driver = match (library, simulate) {
@@ -159,15 +179,18 @@ impl Builder {
             (None, Some(scenario)) => DriverChoice::Simulated(scenario_name(scenario)?),
             (Some(_), Some(_)) => return refuse("library and simulate", "both are set; keep one"),
         };
-        let run_dir = path(self.run_dir, "RUN_DIR").unwrap_or_else(|| "/run/gpu-sampler".into());
+        let run_dir = self.run_dir.map_or_else(|| environment.run_dir(), Ok)?;
         Ok(Settings {
             driver,
-            binary: path(self.binary, "BINARY")
+            binary: self
+                .binary
+                .or_else(|| environment.path("BINARY"))
                 .map(|path| absolute("binary", &path))
                 .transpose()?,
             // Without a trailing slash, which would have a link followed.
             run_dir: absolute("run_dir", &run_dir)?.components().collect(),
             report_dir: environment.path("REPORT_DIR"),
+            record_bytes: environment.text("RECORD_BYTES"),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -185,8 +208,9 @@ pub struct Settings {
     pub driver: DriverChoice,
     pub binary: Option<PathBuf>,
     pub run_dir: PathBuf,
-    /// Where the proxy keeps a record of each step, as it was given.
+    /// Only the proxy uses these two, and checks them.
     pub report_dir: Option<PathBuf>,
+    pub record_bytes: Option<String>,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub interval: Duration,
@@ -294,14 +318,23 @@ impl Environment<'_> {
         }
     }
 
-    fn fallback(&self) -> Result<Fallback, SettingError> {
-        match self.text("FALLBACK").map(|text| text.to_lowercase()).as_deref() {
-            Some("procfs") => Ok(Fallback::Procfs),
-            Some("none") | None => Ok(Fallback::None),
-            Some(other) => {
-                refuse("GPU_SAMPLER_FALLBACK", format!("{other:?} is not procfs or none"))
-            }
+    /// Quotes or a comment would name a folder of their own, in which no switch is ever off.
+    fn run_dir(&self) -> Result<PathBuf, SettingError> {
+        match self.path("RUN_DIR") {
+            Some(path) if path.is_relative() || path.to_string_lossy().contains(" #") => refuse(
+                "GPU_SAMPLER_RUN_DIR",
+                format!("{path:?} is not an absolute path without quotes or a comment"),
+            ),
+            path => Ok(path.unwrap_or_else(|| "/run/gpu-sampler".into())),
         }
+    }
+
+    fn fallback(&self) -> Result<Fallback, SettingError> {
+        let Some(text) = self.text("FALLBACK") else { return Ok(Fallback::None) };
+        Fallback::named(&text).map_or_else(
+            || refuse("GPU_SAMPLER_FALLBACK", format!("{text:?} is not procfs or none")),
+            Ok,
+        )
     }
 
     /// Relative entries are dropped, since a daemon's working directory may be a job's. So is the

@@ -43,6 +43,8 @@ pub enum State {
     Disabled,
     /// Sampling is switched off.
     Off,
+    /// It is waiting for a new sampler's first answer. Only `gpu-sampler status` sees this.
+    Starting,
 }
 
 impl State {
@@ -54,6 +56,7 @@ impl State {
             Self::Waiting => "waiting",
             Self::Disabled => "disabled",
             Self::Off => "off",
+            Self::Starting => "starting",
         }
     }
 }

@@ -2,8 +2,11 @@
 //! parts, and has no stable API: programs use `gpu-sampler-client`.
 
 mod cli;
+mod gate;
 mod nvml;
+mod os;
 mod procfs;
+mod record;
 mod serve;
 mod trail;
 
@@ -17,7 +20,7 @@ pub fn main() -> std::process::ExitCode {
         serve::main();
     }
     if std::env::args_os().nth(1).is_some_and(|word| word == "record") {
-        return cli::record::main();
+        return record::main();
     }
     cli::main()
 }

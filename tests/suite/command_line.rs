@@ -242,3 +242,35 @@ fn a_closed_stdout_ends_it_quietly_and_a_full_disk_does_not() {
     let ran = Ran::of(node.cli("--once").stdout(fs::File::create("/dev/full").unwrap()));
     assert!(ran.code == Some(1) && ran.stderr.contains("No space left"));
 }
+
+#[test]
+fn it_takes_what_people_mean() {
+    let node = Node::new("gpu = []");
+    let meant: [&[&str]; 4] = [
+        &["once", "--simulate"],
+        &["--simulate", "watch", "--count", "1"],
+        &["--once", "--simulate", "idle \r", "--fallback", "PROCFS "],
+        &["--once", "--simulate", "--fallback", "none"],
+    ];
+    for arguments in meant {
+        let ran = Ran::of(node.cli("").args(arguments));
+        assert!(ran.code == Some(0) && ran.stdout.contains("Simulated H100"), "{ran:?}");
+    }
+    Ran::of(node.cli("off --run-dir").arg("folder\r"));
+    assert!(node.path("folder/off").exists());
+    for folder in ["\"/run/x\"", "/run/x # ours"] {
+        let ran = Ran::of(node.cli("--once --simulate").env("GPU_SAMPLER_RUN_DIR", folder));
+        assert!(ran.code == Some(2) && ran.stderr.contains("GPU_SAMPLER_RUN_DIR"), "{ran:?}");
+    }
+    assert_eq!(node.run("--once --simulate --output -").code, Some(2));
+}
+
+#[test]
+fn an_exporter_that_gives_up_says_why() {
+    let ran =
+        Node::builtin("crash-in-init").run("watch --prometheus --output file --interval 100ms");
+    assert!(
+        ran.code == Some(4) && ran.stderr.contains("giving up") && ran.stderr.contains("SIGSEGV"),
+        "{ran:?}"
+    );
+}

@@ -148,6 +148,8 @@ fn a_mismatch_names_both_versions() {
 #[test]
 fn require_proxy_fails_unless_slurmd_and_every_step_map_only_the_proxy() {
     let node = Node::new(&truth::scenario(1));
+    fs::write(node.path("wide"), format!("records = {{ v3 = 32 }}\n{}", truth::scenario(1)))
+        .unwrap();
     fs::create_dir_all(node.path("gpu-sampler/proxy")).unwrap();
     fs::copy(built(crate::proxy::PROXY), node.path("gpu-sampler/proxy/libnvidia-ml.so.1")).unwrap();
     fs::copy(node.library(), node.path("libnvidia-ml.so.550")).unwrap();
@@ -179,7 +181,7 @@ fn require_proxy_fails_unless_slurmd_and_every_step_map_only_the_proxy() {
         };
         let starts: String = daemons.into_iter().map(start).collect();
         let script = format!(
-            "rm -f ready; mkfifo ready\n{starts}\"$0\" doctor >/dev/null && \"$0\" doctor --require-proxy"
+            "rm -f ready; mkfifo ready\n{starts}\"$0\" doctor >/dev/null && \"$0\" doctor --require-proxy --simulate wide"
         );
         let Some(ran) = node.in_pid_namespace(&script) else { return };
         assert!(ran.code == Some(code) && ran.stdout.contains(says), "{ran:?}");

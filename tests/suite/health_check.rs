@@ -25,6 +25,10 @@ fn it_fails_a_dead_driver_and_says_why() {
         let (code, said) = check(&Node::builtin(scenario));
         assert!(code == Some(1) && said.contains(why), "{scenario}: {said}");
     }
+    let all_lost =
+        Node::new(&(truth::scenario(2) + &fault("*GetHandleBy*", "{ return = 15 }", "")));
+    let (code, said) = check(&all_lost);
+    assert!(code == Some(1) && said.contains("gpu_lost"), "{said}");
 }
 
 #[test]
@@ -42,8 +46,12 @@ fn it_passes_a_driver_that_we_cope_with_or_that_is_switched_off() {
 
 #[test]
 fn its_own_trouble_is_not_blamed_on_the_driver() {
-    let node = Node::builtin("healthy");
-    fs::remove_file(node.sampler()).unwrap();
-    let (code, said) = check(&node);
-    assert!(code == Some(2) && said.contains("no_sampler"), "{said}");
+    for (missing, why) in
+        [(Node::sampler as fn(&Node) -> _, "no_sampler"), (Node::library, "no_library")]
+    {
+        let node = Node::builtin("healthy");
+        fs::remove_file(missing(&node)).unwrap();
+        let (code, said) = check(&node);
+        assert!(code == Some(2) && said.contains(why), "{said}");
+    }
 }

@@ -3,6 +3,7 @@
 use std::{fs, os::fd::AsRawFd, process::Stdio, thread, time::Duration};
 
 use gpu_sampler_client::ProblemKind;
+use gpu_sampler_client::internals::procfs::Status;
 use gpu_sampler_tests::host::{Attempt, Host};
 use gpu_sampler_tests::truth::{self, fault};
 use gpu_sampler_tests::{Node, built, signal, state_and_parent, until};
@@ -141,10 +142,14 @@ fn is_stopped_for_longer_than_the_deadline() {
     let gate = fs::File::options().write(true).open(gate).unwrap();
     signal(host.process.id(), Signal::STOP);
     thread::sleep(Duration::from_millis(2500));
+    let waits = || -> u32 {
+        let status = Status::of(host.process.id()).unwrap();
+        status.field("voluntary_ctxt_switches").unwrap().parse().unwrap()
+    };
+    let before = waits();
     signal(host.process.id(), Signal::CONT);
-    until("the host to wait again", || {
-        state_and_parent(host.process.id()).filter(|(state, _)| *state == 'S')
-    });
+    // The wait that was interrupted goes on, and only the ones after it look at the deadline.
+    until("the host to go on waiting", || (waits() > before + 3).then_some(()));
     drop(gate);
     let attempt: Attempt = host.receive();
     assert_eq!((attempt.outcome.map(drop), attempt.strikes), (Ok(()), 0));

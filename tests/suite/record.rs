@@ -72,6 +72,15 @@ impl Step {
         self.await_client(|client| client["usage"]["memory_bytes"] == 4096);
     }
 
+    pub fn crash_once(&mut self) {
+        let after = self.node.count("nvmlDeviceGetCount_v2") + 1;
+        self.change(
+            4096,
+            &fault("*GetCount*", r#""segfault""#, &format!("after = {after},times = 1")),
+        );
+        self.await_client(|client| client["starts"] == 2 && client["state"] == "running");
+    }
+
     /// Kills the caller, and returns the records by name once the recorder has gone.
     fn end(&mut self) -> Vec<(String, Value)> {
         self.host = None;
@@ -162,6 +171,20 @@ fn the_time_before_slurms_first_poll_is_a_gap() {
         number(&record["elapsed_seconds"]) * (1.0 - number(&record["coverage"])) > 1.9,
         "{record}"
     );
+}
+
+#[test]
+fn the_time_that_slurmstepd_takes_to_clear_up_is_no_part_of_the_step() {
+    let mut step = Step::recorded();
+    step.host.as_mut().unwrap().ask::<()>("launch");
+    step.await_figures();
+    step.host.as_mut().unwrap().ask::<()>("reap");
+    // Only the recorder is left once the sampler has gone.
+    until("the sampler to end", || (step.node.processes().len() == 1).then_some(()));
+    let elapsed = || clients(&step.node)[0]["usage"]["elapsed_seconds"].clone();
+    let at_the_end = elapsed();
+    assert_eq!(elapsed(), at_the_end);
+    assert_eq!(step.end()[0].1["elapsed_seconds"], at_the_end);
 }
 
 #[test]

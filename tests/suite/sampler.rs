@@ -105,6 +105,21 @@ fn a_crash_is_seen_at_once_although_the_drivers_child_holds_the_pipe() {
 }
 
 #[test]
+fn a_crash_is_seen_at_once_although_the_pipe_never_closes() {
+    let node = Node::new(&(truth::scenario(1) + &fault("*Power*", r#""segfault""#, "after = 1")));
+    let mut host = Host::start(&node);
+    host.sample().outcome.unwrap();
+    // Writers that even the keeper cannot end.
+    let descriptors = (3..16).map(|number| format!("/proc/{}/fd/{number}", host.process.id()));
+    let pipes = descriptors.filter(|path| {
+        fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with("pipe"))
+    });
+    let writers: Vec<_> =
+        pipes.map(|path| fs::File::options().write(true).open(path).unwrap()).collect();
+    assert!(!writers.is_empty() && host.sample().outcome.unwrap_err().message.contains("SIGSEGV"));
+}
+
+#[test]
 fn an_overrun_meets_the_guard_page_inside_the_call() {
     let node = Node::new(&(truth::scenario(1) + &fault("*Power*", "{ overrun = 2000 }", "")));
     let problem = node.builder().build().unwrap().sample().unwrap_err().problem();

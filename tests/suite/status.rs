@@ -43,7 +43,7 @@ fn it_shows_each_clients_health_without_touching_the_driver() {
     assert!(listed.iter().any(|client| client["quarantined"][0]["uuid"] == truth::uuid(1)));
     let (table, metrics) = (node.run("status").stdout, node.run("status --prometheus").stdout);
     assert!(
-        ["simulated", "disabled", "SIGSEGV", "is in quarantine"]
+        ["simulated", "disabled", "SIGSEGV", "is quarantined"]
             .iter()
             .all(|part| table.contains(part)),
         "{table}"
@@ -57,14 +57,30 @@ fn it_shows_each_clients_health_without_touching_the_driver() {
 }
 
 #[test]
+fn a_client_is_listed_while_its_first_start_hangs() {
+    let node = Node::new(&(truth::scenario(1) + &fault("nvmlInit*", r#""hang""#, "")));
+    let mut host = Host::with_timeout(&node, "1h");
+    host.send("sample");
+    assert_eq!(until("its entry", || clients(&node).pop())["state"], "starting");
+}
+
+#[test]
 fn a_step_has_its_ids_and_current_figures() {
     let mut step = Step::start(&[]);
     step.await_figures();
+    // A second sampler reads the energy counter a second time, which must not pass for a total.
+    step.crash_once();
     let client = &clients(&step.node)[0];
     let usage = &client["usage"];
     assert_eq!(
-        json!([client["job_id"], client["step_id"], usage["memory_bytes"], usage["sm_percent"]]),
-        json!(["17", "batch", 4096, 40])
+        json!([
+            client["job_id"],
+            client["step_id"],
+            usage["memory_bytes"],
+            usage["sm_percent"],
+            usage["energy_joules"]
+        ]),
+        json!(["17", "batch", 4096, 40, null])
     );
     let metrics = step.node.run("status --prometheus").stdout;
     assert!(
@@ -77,7 +93,8 @@ fn a_step_has_its_ids_and_current_figures() {
 fn no_entry_outlives_its_client_or_a_crash_of_its_host() {
     let node = Node::new(&truth::scenario(1));
     let [mut dropped, mut killed, mut next] = [(); 3].map(|()| Host::start(&node));
-    (dropped.sample(), killed.sample());
+    dropped.sample();
+    killed.sample();
     dropped.ask::<()>("drop");
     assert_eq!(entries(&node).len(), 1);
     drop(killed);
@@ -100,10 +117,12 @@ fn nothing_is_written_to_a_folder_that_others_can_write_to_or_through_a_link() {
     }
     symlink("target", node.path("link")).unwrap();
     for name in ["open", "link", "link/"] {
-        let mut host = Host::of(node.command(built("host")).env("GPU_SAMPLER_RUN_DIR", name));
+        let mut host =
+            Host::of(node.command(built("host")).env("GPU_SAMPLER_RUN_DIR", node.path(name)));
         assert!(host.sample().outcome.is_ok());
         let refused = node.run(&format!("off --run-dir {name}"));
         assert!(refused.code == Some(2) && refused.stderr.contains("root's"), "{refused:?}");
+        assert_eq!(node.run(&format!("status --run-dir {name}")).code, Some(2));
         assert_eq!(fs::read_dir(node.path(name)).unwrap().count(), 0, "{name}");
     }
 }

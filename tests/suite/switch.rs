@@ -44,3 +44,11 @@ fn wait_names_a_sampler_that_stays_and_its_remedy_works() {
         "{ran:?}"
     );
 }
+
+#[test]
+fn a_bad_variable_neither_stops_the_switch_nor_moves_it() {
+    let node = Node::new(&truth::scenario(1));
+    let variables = [("GPU_SAMPLER_TIMEOUT", "soon"), ("GPU_SAMPLER_SIMULATE", "healthy")];
+    assert!(node.cli("off").envs(variables).output().unwrap().status.success());
+    assert!(node.path("off").exists());
+}

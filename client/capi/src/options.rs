@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use gpu_sampler_client::{Builder, parse_duration};
+use gpu_sampler_client::Builder;
+use gpu_sampler_client::internals::parse_duration;
 
 use crate::boundary::Failure;
 

@@ -4,11 +4,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use gpu_sampler_client::internals::procfs;
 use gpu_sampler_client::{Client, State};
 
 use crate::host;
-
-pub const HIERARCHY: &str = "/sys/fs/cgroup";
 
 /// Call it after each request. It acts if that ended a sampler, which may have left something:
 /// a keeper that was killed, as at the end of a step, cannot say whether its worker died.
@@ -34,29 +33,20 @@ fn evict(client: &Client) {
     else {
         return;
     };
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if session_of(&process.path()) == Some(session)
-            && let Some(refuge) = refuge(&process.path())
-        {
-            let _ = fs::write(refuge.join("cgroup.procs"), process.file_name().as_encoded_bytes());
+    // A job's process could take the session's number after a sampler has gone.
+    let is_sampler = |status: procfs::Status| {
+        status.is_trusted() && status.field("NSsid") == Some(&session.to_string())
+    };
+    for pid in procfs::pids().filter(|pid| procfs::Status::of(*pid).is_some_and(is_sampler)) {
+        if let Some(cgroup) = procfs::cgroup(pid) {
+            let _ = fs::write(refuge(&cgroup).join("cgroup.procs"), pid.to_string());
         }
     }
 }
 
-/// The session of a process that root owns. A job's could take the number after a sampler has gone.
-fn session_of(process: &Path) -> Option<u32> {
-    let status = fs::read(process.join("status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let field =
-        |name| status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next();
-    field("NSsid:").filter(|_| field("Uid:") == Some("0"))?.parse().ok()
-}
-
-/// The `system` cgroup that Slurm keeps beside its jobs, or else the root.
-pub fn refuge(process: &Path) -> Option<PathBuf> {
-    let cgroups = fs::read_to_string(process.join("cgroup")).ok()?;
-    let current = Path::new(HIERARCHY).join(cgroups.strip_prefix("0::/")?.trim_end());
-    let mut above = current.ancestors().take_while(|folder| folder.starts_with(HIERARCHY));
-    let scope = above.find(|folder| folder.join("system").is_dir());
-    Some(scope.map_or_else(|| HIERARCHY.into(), |scope| scope.join("system")))
+/// The `system` cgroup that Slurm keeps beside the job with this `cgroup`, or else the root.
+pub fn refuge(cgroup: &Path) -> PathBuf {
+    let above = cgroup.ancestors().take_while(|folder| folder.starts_with(procfs::CGROUPS));
+    let system = above.map(|folder| folder.join("system")).find(|system| system.is_dir());
+    system.unwrap_or_else(|| procfs::CGROUPS.into())
 }

@@ -4,13 +4,12 @@
 //! both are read as the library loads.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::time::Instant;
-use std::{env, fs, mem, ptr};
+use std::{env, fs, ptr};
 
 use gpu_sampler_client::Client;
-use gpu_sampler_client::internals::{Settings, own_library};
+use gpu_sampler_client::internals::{Settings, object_of, own_library, procfs};
 
 pub struct Host {
     pub loaded: Instant,
@@ -46,12 +45,10 @@ fn read() -> Option<Host> {
         )
         .ok()
     });
-    // SAFETY: `getauxval` has no preconditions.
-    let is_setuid = unsafe { libc::getauxval(libc::AT_SECURE) != 0 };
-    let record_bytes = match env::var("GPU_SAMPLER_RECORD_BYTES").as_deref().map(str::trim) {
-        Ok("32") if !is_setuid => 32,
-        Ok("" | "24" | "32") | Err(_) => 24,
-        Ok(other) => {
+    let record_bytes = match settings.record_bytes.as_deref() {
+        Some("32") => 32,
+        Some("24") | None => 24,
+        Some(other) => {
             complaints.push(format!("GPU_SAMPLER_RECORD_BYTES: {other:?} is not 24 or 32"));
             24
         }
@@ -61,7 +58,7 @@ fn read() -> Option<Host> {
     }
     let file = |name| fs::read(format!("/proc/self/{name}")).unwrap_or_default();
     let (is_slurmstepd, is_sampler) =
-        (file("comm").starts_with(b"slurmstepd"), file("cmdline") == b"gpu-sampler\0serve\0");
+        (file("comm").starts_with(b"slurmstepd"), file("cmdline") == procfs::SAMPLER_COMMAND);
     Some(Host {
         loaded: Instant::now(),
         is_slurmstepd,
@@ -86,24 +83,11 @@ pub fn step() -> Option<(String, String)> {
 
 /// Whether the call in progress came from another library than Slurm's GPU plugin, as hwloc's do.
 pub fn caller_is_another_library() -> bool {
-    let mut frames = [ptr::null_mut(); 32];
-    // SAFETY: `frames` has the room that is claimed, all zeros is a valid `Dl_info`, and a name
-    // lives as long as its object, whose code is on our stack.
-    unsafe {
-        let object_of = |address: *const c_void| {
-            let mut info: libc::Dl_info = mem::zeroed();
-            (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null()).then_some(info)
-        };
-        let base_of = |address| object_of(address).map(|object| object.dli_fbase);
-        let (ours, program) = (
-            base_of(on_load as *const c_void),
-            base_of(libc::getauxval(libc::AT_PHDR) as *const c_void),
-        );
-        let depth = libc::backtrace(frames.as_mut_ptr(), frames.len() as i32).max(0) as usize;
-        let mut objects = frames.iter().take(depth).filter_map(|frame| object_of(*frame));
-        objects.find(|object| Some(object.dli_fbase) != ours).is_some_and(|caller| {
-            Some(caller.dli_fbase) != program
-                && !CStr::from_ptr(caller.dli_fname).to_bytes().ends_with(b"/gpu_nvml.so")
-        })
-    }
+    let (mut frames, ours) = ([ptr::null_mut(); 32], own_library());
+    // SAFETY: `frames` has the room that is claimed.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
+    let mut libraries =
+        frames.iter().take(depth.max(0) as usize).map(|frame| object_of(frame.addr()));
+    let caller = libraries.find(|library| *library != ours).flatten();
+    caller.is_some_and(|library| !library.ends_with("gpu_nvml.so"))
 }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{Settings, spawn_thread};
+use gpu_sampler_client::internals::{LONGEST_PERIOD, Settings, spawn_thread};
 use gpu_sampler_client::{Client, Error, State};
 use gpu_sampler_nvml_abi::{NVML_ERROR_UNKNOWN, nvmlReturn_t};
 
@@ -20,8 +20,6 @@ const PAUSE: Duration = Duration::from_millis(50);
 const FRESH: Duration = Duration::from_millis(500);
 /// A caller that never pauses gets a new one at this age.
 const OLDEST: Duration = Duration::from_secs(1);
-/// Well inside the 12 s of utilisation history that a driver keeps.
-const BETWEEN_POLLS: Duration = Duration::from_secs(8);
 /// Outside slurmstepd, the driver is released after this long without a poll.
 const ABANDONED: Duration = Duration::from_secs(65);
 
@@ -142,7 +140,7 @@ impl Poller {
         // A record needs energy, and peaks that come and go between Slurm's polls.
         let is_recorded = books.is_some() && self.settings.report_dir.is_some();
         let pace =
-            if is_recorded { self.settings.interval.min(BETWEEN_POLLS) } else { BETWEEN_POLLS };
+            if is_recorded { self.settings.interval.min(LONGEST_PERIOD) } else { LONGEST_PERIOD };
         let mut board = lock(&self.board);
         while !board.is_dismissed && (self.is_slurmstepd || !board.is_abandoned()) {
             // The poll that follows the last task's exit still gets a running sampler's answer.
@@ -185,6 +183,7 @@ impl Poller {
         }
         board.is_ready = false;
         drop(board);
+        books.iter_mut().filter(|_| tasks::have_ended()).for_each(Books::close);
         eviction::release(&mut client);
         let mut board = lock(&self.board);
         (board.parked, board.books) = (Some(client), books);

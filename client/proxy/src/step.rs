@@ -1,10 +1,10 @@
 //! Accounts for the step that this slurmstepd shepherds, for `status` and for the step's record.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::process;
 use std::time::{Duration, Instant};
-use std::{fs, process};
 
-use gpu_sampler_client::internals::{Account, Bulletin, Entry, Settings};
+use gpu_sampler_client::internals::{Account, Bulletin, Entry, Settings, procfs};
 use gpu_sampler_client::{Client, Error, Members, Sample};
 
 use crate::recorder::Recorder;
@@ -17,19 +17,25 @@ pub struct Books {
     account: Account,
     bulletin: Bulletin,
     recorder: Option<Recorder>,
+    last: Entry,
 }
 
 impl Books {
     /// Publishes at once, so that a step whose driver never starts is listed and recorded too.
     pub fn open(client: &mut Client, settings: &Settings) -> Option<Self> {
         let cgroup = step_cgroup();
-        let refuge = cgroup.as_ref().and_then(|_| eviction::refuge(Path::new("/proc/self")));
+        let refuge = cgroup.as_deref().map(eviction::refuge);
         let members = cgroup.map_or(Members::Tree(process::id()), Members::Cgroup);
         // Slurm's first poll can be long after the start, and that time was not measured.
         let account = Account::open(members, host::get()?.loaded).ok()?;
         let bulletin = client.take_bulletin()?;
-        let mut books = Self { account, bulletin, recorder: Recorder::start(settings, refuge) };
-        books.publish(Entry { status: client.status(), ..Entry::default() });
+        let mut books = Self {
+            account,
+            bulletin,
+            recorder: Recorder::start(settings, refuge),
+            last: Entry::default(),
+        };
+        books.update(Entry::starting(client.status()));
         Some(books)
     }
 
@@ -42,20 +48,34 @@ impl Books {
         pace: Duration,
     ) {
         self.account.charge(outcome, began, pace + LATENESS);
-        self.publish(Entry::new(client.status(), outcome));
+        self.update(Entry::new(client.status(), outcome));
     }
 
-    fn publish(&mut self, mut entry: Entry) {
-        entry.step.insert(self.account.step()).ids = host::step();
-        self.recorder.iter().for_each(|recorder| recorder.send(&entry));
-        self.bulletin.post(entry);
+    /// The tasks have ended. The time that slurmstepd takes to clear up is no part of the step.
+    pub fn close(&mut self) {
+        self.last.step.iter_mut().for_each(|step| step.end());
+        self.publish();
+    }
+
+    fn update(&mut self, entry: Entry) {
+        self.last = entry;
+        let step = self.last.step.insert(self.account.step());
+        step.ids = host::step();
+        // Without a record, the counters are read only as a sampler starts.
+        step.totals.usage.energy_joules.take_if(|_| self.recorder.is_none());
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        self.recorder.iter().for_each(|recorder| recorder.send(&self.last));
+        self.bulletin.post(self.last.clone());
     }
 }
 
 /// Under cgroup v2, slurmstepd is in `step_N/slurm`. The whole of `step_N` also holds the job's
 /// daemons and adopted logins, which are not its descendants.
 fn step_cgroup() -> Option<PathBuf> {
-    let cgroups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let step = cgroups.strip_prefix("0::/")?.trim_end().strip_suffix("/slurm")?;
-    step.rsplit('/').next()?.starts_with("step_").then(|| Path::new(eviction::HIERARCHY).join(step))
+    let own = procfs::cgroup(process::id()).filter(|own| own.ends_with("slurm"))?;
+    let step = own.parent()?;
+    step.file_name()?.as_encoded_bytes().starts_with(b"step_").then(|| step.into())
 }

@@ -4,9 +4,9 @@
 //! no fault, and the sampler must not be replaced: Slurm would wait for the new one too, or find it
 //! in a cgroup that should be empty and say so in the job's output.
 
-use std::fs;
 use std::sync::{Mutex, OnceLock};
 
+use gpu_sampler_client::internals::procfs;
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
 use crate::lock;
@@ -19,9 +19,8 @@ pub fn note() {
     TASKS.get_or_init(|| (getpid(), Mutex::default()));
     let Some(mut tasks) = known().map(lock) else { return };
     if !tasks.iter().any(is_live_child) {
-        let everyone = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = everyone.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let children = pids.filter_map(Pid::from_raw).filter(is_live_child);
+        let children =
+            procfs::pids().filter_map(|pid| Pid::from_raw(pid as i32)).filter(is_live_child);
         let found: Vec<_> = children.filter(|pid| !is_ours(*pid)).collect();
         if !found.is_empty() {
             *tasks = found;
@@ -39,10 +38,10 @@ fn known() -> Option<&'static Mutex<Vec<Pid>>> {
     TASKS.get().filter(|(parent, _)| *parent == getpid()).map(|(_, tasks)| tasks)
 }
 
-/// A task that runs `gpu-sampler` takes this name only after the first poll.
+/// A user's task is no sampler of ours, whatever it runs.
 fn is_ours(pid: Pid) -> bool {
-    let name = fs::read(format!("/proc/{}/comm", pid.as_raw_pid()));
-    name.is_ok_and(|name| name == b"gpu-sampler\n")
+    let status = procfs::Status::of(pid.as_raw_pid() as u32);
+    status.is_some_and(|status| status.is_trusted() && status.looks_like_sampler())
 }
 
 /// Reaps nothing, and does not wait.

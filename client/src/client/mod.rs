@@ -105,6 +105,9 @@ impl Client {
         let off = self.settings.switched_off();
         self.off = off.is_some();
         self.sampler.take_if(|_| self.off);
+        if self.sampler.is_none() && self.status().state == State::Idle {
+            self.publish(Entry::starting(self.status()));
+        }
         let outcome = off.map_or_else(|| self.attempt(|client| client.collect(command)), Err);
         if mem::take(&mut self.worn_out) {
             self.sampler = None;
@@ -118,10 +121,7 @@ impl Client {
         {
             self.logbook.note(now, &disabled.map(|()| Sample::default()));
         }
-        let entry = Entry::new(self.status(), &outcome);
-        if let Some(bulletin) = &mut self.bulletin {
-            bulletin.post(entry);
-        }
+        self.publish(Entry::new(self.status(), &outcome));
         outcome
     }
 
@@ -295,6 +295,12 @@ impl Client {
             mem::forget(self.sampler.take());
             self.token = Token::default();
             self.bulletin = self.bulletin.take().map(|_| Bulletin::new(&self.settings.run_dir));
+        }
+    }
+
+    fn publish(&mut self, entry: Entry) {
+        if let Some(bulletin) = &mut self.bulletin {
+            bulletin.post(entry);
         }
     }
 

@@ -322,7 +322,6 @@ fn reach(gpu: &Gpu) -> Duration {
 }
 
 pub fn unsampled() -> Problem {
-    let why =
-        "part of the job was not sampled: the driver was starting or slow, or the host was stopped";
+    let why = "part of the job was not sampled: it was very short, the driver was slow, or the host was stopped";
     Problem::new(ProblemKind::Gap, why)
 }

@@ -71,6 +71,7 @@ impl Job {
     }
 
     /// Like [`set_gpus`](Self::set_gpus), for a caller that can name only some of them.
+    #[doc(hidden)]
     pub fn include_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
         self.give(uuids.into_iter().map(Into::into).collect(), false);
     }
@@ -120,7 +121,15 @@ impl Account {
         let (now, stands) = current.unwrap_or((Holding::UNKNOWN, Duration::ZERO));
         let memory_bytes = now.memory_complete.then_some(now.memory_bytes);
         let (totals, taken) = (self.totals(), procfs::since_boot());
-        Step { ids: None, memory_bytes, sm_percent: now.sm_percent, totals, taken, stands }
+        Step {
+            ids: None,
+            memory_bytes,
+            sm_percent: now.sm_percent,
+            totals,
+            taken,
+            stands,
+            has_ended: false,
+        }
     }
 
     /// Books an attempt that `began` then and has just ended. The next is `pace` away.

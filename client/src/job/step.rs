@@ -22,12 +22,21 @@ pub struct Step {
     pub(super) taken: Duration,
     /// How long until the next sample is overdue. Zero if the attempt failed.
     pub(super) stands: Duration,
+    pub(super) has_ended: bool,
 }
 
 impl Step {
     /// Counts the time since the last attempt, which a hung or disabled client cannot report.
     pub fn update(&mut self) {
-        self.age_by(procfs::since_boot().saturating_sub(self.taken));
+        if !self.has_ended {
+            self.age_by(procfs::since_boot().saturating_sub(self.taken));
+        }
+    }
+
+    /// No later time counts.
+    pub fn end(&mut self) {
+        self.update();
+        self.has_ended = true;
     }
 
     fn age_by(&mut self, age: Duration) {

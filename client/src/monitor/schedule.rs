@@ -2,10 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::settings::SHORTEST_INTERVAL;
-
-/// Well inside the 12 s of utilisation history that a driver keeps.
-const LONGEST_PERIOD: Duration = Duration::from_secs(8);
+use crate::settings::{LONGEST_PERIOD, SHORTEST_INTERVAL};
 
 pub struct Schedule {
     /// The interval is this many periods.

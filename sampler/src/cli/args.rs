@@ -1,22 +1,38 @@
 //! The command line's flags.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use gpu_sampler_client::{Builder, Client, Fallback, parse_duration};
+use gpu_sampler_client::internals::parse_duration;
+use gpu_sampler_client::{Builder, Client, Fallback};
 
-const EXIT_CODES: &str = "\
+const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
-  0  every GPU answered              3  no library, no driver or switched off
-  1  a partial sample, or a warning  4  the sampler crashed or hung
-  2  wrong usage";
+  0  every GPU answered
+  1  a partial sample; for `doctor`, a warning
+  2  wrong usage
+  3  no library, no driver, or switched off
+  4  the sampler crashed or hung
+
+Environment:
+  GPU_SAMPLER_TIMEOUT stands in for --timeout, and so on.
+  GPU_SAMPLER_DISABLE=1 switches sampling off.";
+
+const VERDICTS: &str = "\
+Exit status:
+  0  no warning
+  1  a program that calls NVML directly would be hurt
+  3  no library, no driver, or switched off
+  4  the driver crashes or hangs";
 
 /// Samples GPU use in a sacrificial process, so that a driver can never kill a job.
 #[derive(Parser)]
-#[command(name = "gpu-sampler", version, arg_required_else_help = true, after_help = EXIT_CODES)]
+#[command(name = "gpu-sampler", version, arg_required_else_help = true, after_help = AFTERWORD)]
 pub struct Cli {
     /// Take one sample
     #[arg(long)]
@@ -24,15 +40,15 @@ pub struct Cli {
     /// Call the driver without isolation, for gdb and valgrind
     #[arg(long, requires = "once")]
     pub in_process: bool,
-    /// If the driver cannot be used, list the GPUs from the kernel's files
-    #[arg(long, requires = "once", value_name = "SOURCE", value_parser = ["procfs"])]
-    pub fallback: Option<String>,
+    /// If the driver cannot be used, `procfs` lists the GPUs from the kernel's files
+    #[arg(long, requires = "once", value_name = "SOURCE", value_parser = fallback)]
+    pub fallback: Option<Fallback>,
     #[command(flatten)]
     pub format: Format,
     #[command(flatten)]
     pub driver: DriverOptions,
     /// The folder of the off switch and of clients' status [default: /run/gpu-sampler]
-    #[arg(long, global = true, value_name = "DIR", help_heading = None)]
+    #[arg(long, global = true, value_name = "DIR", value_parser = trimmed(), help_heading = None)]
     pub run_dir: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -45,6 +61,7 @@ pub enum Command {
     /// Run a command and account for its GPU use, like time(1)
     Run(Run),
     /// Check whether this node's driver is safe to call
+    #[command(after_help = VERDICTS)]
     Doctor(Doctor),
     /// Show every client on this node, without touching the driver
     Status(Status),
@@ -71,10 +88,10 @@ pub struct Format {
 #[command(next_help_heading = "Driver options")]
 pub struct DriverOptions {
     /// The NVML library to load [default: libnvidia-ml.so.1]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = trimmed())]
     pub library: Option<PathBuf>,
     /// Use a simulated driver: a built-in name or a file; `list` shows the names
-    #[arg(long, value_name = "SCENARIO", num_args = 0..=1, default_missing_value = "healthy")]
+    #[arg(long, value_name = "SCENARIO", value_parser = trimmed(), num_args = 0..=1, default_missing_value = "healthy")]
     pub simulate: Option<PathBuf>,
     /// The deadline for one sample, such as 500ms or 2s [default: 10s]
     #[arg(long, value_name = "D", value_parser = parse_duration, allow_hyphen_values = true)]
@@ -146,6 +163,31 @@ pub struct Off {
     pub timeout: Duration,
 }
 
+/// Flags take what their variables take, such as the end of a line in a CRLF script.
+fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
+}
+
+fn fallback(text: &str) -> Result<Fallback, &'static str> {
+    Fallback::named(text).ok_or("use procfs or none")
+}
+
+/// Left to clap, `once` would get the tip to type `on`, and `--simulate watch` name a scenario.
+fn as_meant(mut words: Vec<OsString>) -> Vec<OsString> {
+    if let Some(word) = words.get_mut(1).filter(|word| *word == "once") {
+        *word = "--once".into();
+    }
+    let subcommand =
+        words.iter().position(|word| word.to_str().is_some_and(Command::has_subcommand));
+    if let Some(before) = subcommand
+        .and_then(|at| words.get_mut(at.checked_sub(1)?))
+        .filter(|word| *word == "--simulate")
+    {
+        *before = "--simulate=healthy".into();
+    }
+    words
+}
+
 impl Format {
     pub fn is_table(&self) -> bool {
         !self.json && !self.prometheus
@@ -166,7 +208,7 @@ impl DriverOptions {
 impl Cli {
     /// Exits with status 2 on wrong usage.
     pub fn checked() -> Self {
-        let mut cli = Self::parse();
+        let mut cli = Self::parse_from(as_meant(std::env::args_os().collect()));
         if let Some(
             Command::Watch(Watch { driver, .. })
             | Command::Run(Run { driver, .. })
@@ -226,7 +268,7 @@ impl Cli {
         builder = set(builder, self.run_dir.clone(), Builder::run_dir);
         builder = set(builder, self.driver.timeout, Builder::timeout);
         builder = set(builder, self.driver.start_timeout, Builder::start_timeout);
-        builder = set(builder, self.fallback.as_ref().map(|_| Fallback::Procfs), Builder::fallback);
+        builder = set(builder, self.fallback, Builder::fallback);
         set(builder, interval, Builder::interval)
     }
 }

@@ -2,13 +2,12 @@
 
 mod args;
 mod doctor;
-mod json;
+pub mod json;
 mod node;
 mod once;
 mod outcome;
 mod prometheus;
-pub mod record;
-mod replace;
+pub mod replace;
 mod run;
 mod sink;
 mod status;
@@ -39,7 +38,11 @@ pub fn main() -> ExitCode {
     let cli = Cli::checked();
     if cli.lists_scenarios() {
         for (name, about) in gpu_sampler_simulator::builtins() {
-            let _ = writeln!(io::stdout(), "{name:17}{about}");
+            let _ = write!(
+                io::stdout(),
+                "{}",
+                table::wrapped(&format!("{name:17}{about}"), &" ".repeat(17), io::stdout())
+            );
         }
         return ExitCode::SUCCESS;
     }
@@ -99,6 +102,10 @@ fn usage(why: impl std::fmt::Display) -> Problem {
 }
 
 /// Unlike `eprintln!`, this survives a closed stderr.
-fn complain(what: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "gpu-sampler: {what}");
+pub fn complain(what: impl std::fmt::Display) {
+    let _ = write!(
+        io::stderr(),
+        "{}",
+        table::wrapped(&format!("gpu-sampler: {what}"), "  ", io::stderr())
+    );
 }

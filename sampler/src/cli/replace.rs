@@ -16,6 +16,9 @@ impl Replaceable {
     /// Refuses now what could not be written later. Leaves an existing file as it is.
     pub fn check(flag: &str, path: &Path) -> Result<Self, Problem> {
         let checked = || {
+            if path == Path::new("-") {
+                return Err(io::Error::other("`-` does not stand for stdout here"));
+            }
             // A link is written through, not replaced.
             let file = Self { path: path.canonicalize().or_else(|_| std::path::absolute(path))? };
             match fs::metadata(&file.path) {

@@ -1,8 +1,8 @@
 //! `off` and `on`: the node's switch.
 
 use std::io::{self, Write};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use gpu_sampler_client::Problem;
 use gpu_sampler_client::internals::{OFF, RunDir, Settings};
@@ -10,7 +10,7 @@ use gpu_sampler_client::internals::{OFF, RunDir, Settings};
 use super::args::Off;
 use super::node::{self, Process};
 use super::outcome::Exit;
-use super::{complain, usage};
+use super::{complain, table, usage};
 
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -23,7 +23,10 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
         folder.file(OFF, 0o644).map(drop)
     })?;
     if !options.wait {
-        say("Sampling is off. Each sampler lets go of the driver at its next sample.");
+        say(format!(
+            "Sampling is off for clients of {:?}. Each lets go of the driver at its next sample.",
+            settings.run_dir
+        ));
         return Ok(Exit::Complete);
     }
     let began = Instant::now();
@@ -48,7 +51,10 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
             Some(stuck) => {
                 format!("pid {}{host} is stuck in the kernel. Reset the GPU, or reboot", stuck.pid)
             }
-            None => format!("pid {0}{host} has not ended yet. `kill {0}` is safe", keeper.pid),
+            None => format!(
+                "pid {0}{host} has not ended. `kill {0}` is safe; if it comes back, its host uses another run folder",
+                keeper.pid
+            ),
         });
     }
     Ok(Exit::Partial)
@@ -56,20 +62,23 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
 
 pub fn on(settings: &Settings) -> Result<Exit, Problem> {
     flip(settings, |folder| folder.remove(OFF))?;
-    say("Sampling is on. Running jobs resume at their next sample.");
+    say(format!(
+        "Sampling is on for clients of {:?}. Each resumes at its next sample.",
+        settings.run_dir
+    ));
     Ok(Exit::Complete)
 }
 
 fn flip(settings: &Settings, change: impl FnOnce(RunDir) -> io::Result<()>) -> Result<(), Problem> {
     RunDir::claim(&settings.run_dir).and_then(change).map_err(|error| {
         usage(format!(
-            "cannot use the run folder {:?}: {error}. Run this as root; the folder must be root's, \
-             no link, and writable by nobody else",
-            settings.run_dir
+            "cannot use the run folder {:?}: {error}. It must be root's, and writable by nobody else{}",
+            settings.run_dir,
+            if rustix::process::geteuid().is_root() { "" } else { ". Run this as root" }
         ))
     })
 }
 
-fn say(what: impl fmt::Display) {
-    let _ = writeln!(io::stdout(), "{what}");
+fn say(what: impl AsRef<str>) {
+    let _ = write!(io::stdout(), "{}", table::wrapped(what.as_ref(), "", io::stdout()));
 }

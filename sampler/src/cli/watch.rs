@@ -48,5 +48,14 @@ pub fn main(settings: Settings, options: &Watch) -> Result<Exit, Problem> {
             break;
         }
     }
+    // Metrics and files would end without a word, and a last fault does not say that it was the last.
+    let last = monitor.latest();
+    let gave_up = last.status().state == State::Disabled;
+    if let Some(error) = last
+        .error()
+        .filter(|_| gave_up || options.format.prometheus || options.format.output.is_some())
+    {
+        super::complain(format!("{}{error}", if gave_up { "giving up: " } else { "" }));
+    }
     Ok(exit)
 }

@@ -67,6 +67,10 @@ impl Failure {
                 ProblemKind::VersionMismatch,
                 "Reload NVIDIA's kernel module, or reboot, to finish the driver upgrade",
             ),
+            Cause::Code(NVML_ERROR_LIBRARY_NOT_FOUND) => (
+                ProblemKind::DriverError,
+                "If this is the proxy, set GPU_SAMPLER_LIBRARY to NVIDIA's own library",
+            ),
             _ => (ProblemKind::DriverError, "Check the kernel log and access to /dev/nvidia*"),
         };
         Problem::new(kind, format!("{self}. {remedy}")).in_call(self.call)

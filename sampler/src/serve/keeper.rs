@@ -1,6 +1,5 @@
 //! The keeper never runs vendor code, so it can be trusted to end the worker and to say how it died.
 
-use std::fs;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -8,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use gpu_sampler_client::internals::procfs;
 use gpu_sampler_protocol::message::{Ending, Report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -154,8 +154,5 @@ fn reap_all() {
 /// Our children. Their pids stay theirs until we reap them.
 fn children() -> impl Iterator<Item = Pid> {
     let is_child = |pid: &Pid| process::waitid(WaitId::Pid(*pid), PEEK).is_ok();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(is_child)
+    procfs::pids().filter_map(|pid| Pid::from_raw(pid as i32)).filter(is_child)
 }

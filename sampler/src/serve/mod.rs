@@ -4,9 +4,7 @@
 //! socket that only the keeper holds. `docs/protocol.md` has the details.
 
 mod confine;
-pub mod gate;
 mod keeper;
-pub mod os;
 mod output;
 pub mod session;
 mod wear;
@@ -21,7 +19,7 @@ use gpu_sampler_protocol::frame;
 use gpu_sampler_protocol::message::{Ending, Report};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
-use os::Side;
+use crate::os::{self, Side};
 
 /// Serves one client, and ends the process.
 pub fn main() -> ! {

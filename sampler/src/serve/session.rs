@@ -5,12 +5,13 @@ use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 
+use gpu_sampler_client::internals::MOST_IN_THE_DRIVER;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame};
 
-use super::gate::Gate;
 use super::wear::Wear;
+use crate::gate::Gate;
 use crate::nvml::{Detail, Nvml, probe};
 use crate::procfs;
 use crate::trail::Trail;
@@ -85,7 +86,11 @@ impl Session {
         let is_procfs = self.trail.source() == Source::Procfs;
         let sample = match (command, &mut self.driver) {
             (Command::Enter(run_dir), _) if !self.started => {
-                *self.gate = Gate::open(OsStr::from_bytes(&run_dir).as_ref(), "samplers.lock");
+                *self.gate = Gate::open(
+                    OsStr::from_bytes(&run_dir).as_ref(),
+                    "samplers.lock",
+                    MOST_IN_THE_DRIVER,
+                );
                 return Ok(Answer::Entered(self.gate.try_enter()));
             }
             (Command::Inspect(choice), _) if !self.started => {

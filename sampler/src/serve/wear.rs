@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 
-use super::os;
+use crate::os;
 
 /// Growth is counted from the first sample, so that a driver which is merely large is not
 /// restarted for every sample.

@@ -6,7 +6,8 @@ use std::io::{self, BufReader, PipeReader, PipeWriter, Read};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, Signal};
 
-use super::{confine, os, session};
+use super::{confine, session};
+use crate::os;
 use crate::trail::Trail;
 
 /// The exit status after an orderly stop. Not 0, which a driver's own `exit` could give.

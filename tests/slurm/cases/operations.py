@@ -165,6 +165,15 @@ def health_check_hang(node):
 
 
 @case(stock=None)
+def health_check_stuck(node):
+    """The other GPU answers, but each further check would leave one more sampler behind."""
+    stalled_file_system("/run/stalled")
+    node.driver.fail(driver.LISTS, '{ block-on = "/run/stalled/file" }\ngpu = 1')
+    same(next(check_health(node)), 1, "the check passes")
+    node.await_state("drained")
+
+
+@case(stock=None)
 def health_check_wide(node):
     node.driver.change(settings=WIDE_RECORDS)
     same(next(check_health(node)), 0, "the check fails")

@@ -6,6 +6,7 @@ use std::io::{BufRead, stdin};
 use std::ptr::null_mut;
 
 use gpu_sampler_nvml_abi::{NVML_ERROR_INSUFFICIENT_SIZE, NVML_ERROR_NOT_FOUND};
+use gpu_sampler_tests::Bystander;
 use libloading::Library;
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ struct Nvml {
     library: Library,
     /// The handle that `handle` last fetched.
     device: usize,
+    task: Option<Bystander>,
 }
 
 impl Nvml {
@@ -100,6 +102,8 @@ impl Nvml {
                 let answer = self.obey(command);
                 json!((began.elapsed(), answer))
             }
+            ["launch"] => json!(self.task = Some(Bystander::start())),
+            ["reap"] => json!(self.task = None),
             ["audit"] => json!(gpu_sampler_tests::host::Audit::of_this_process()),
             // Any function. `device` is the handle, `out` a buffer, and `count` its capacity.
             [name, ref arguments @ ..] => {
@@ -124,7 +128,7 @@ impl Nvml {
 fn main() {
     // SAFETY: the test names one of our own libraries.
     let library = unsafe { Library::new(std::env::args_os().nth(1).unwrap()) }.unwrap();
-    let mut nvml = Nvml { library, device: 0 };
+    let mut nvml = Nvml { library, device: 0, task: None };
     for line in stdin().lock().lines().map(Result::unwrap) {
         println!("{}", nvml.obey(&line.split(' ').collect::<Vec<_>>()));
     }

@@ -1,8 +1,6 @@
 //! Findings on the library, the GPUs and the run folder.
 
-use std::os::unix::fs::MetadataExt;
-
-use gpu_sampler_client::internals::{Settings, is_trusted};
+use gpu_sampler_client::internals::{Settings, is_unsafe};
 use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind};
 
 use super::examination::Examination;
@@ -93,7 +91,7 @@ fn problem(problem: &Problem, has_gpus: bool) -> Finding {
         ),
         Off => (
             "Nothing: the switch holds only for gpu-sampler. The driver was not examined.",
-            "Run `gpu-sampler on`, and unset GPU_SAMPLER_DISABLE.",
+            "Switch sampling on, and run doctor again.",
         ),
         _ => ("Unknown: the driver was not examined.", "Mend that, and run doctor again."),
     };
@@ -158,10 +156,7 @@ fn speed(examination: &Examination) -> Option<Finding> {
 
 pub fn run_folder(settings: &Settings) -> Option<Finding> {
     let folder = &settings.run_dir;
-    let is_open = |found: std::fs::Metadata| {
-        !found.is_dir() || !is_trusted(&found) || found.mode() & 0o022 != 0
-    };
-    if folder.symlink_metadata().is_ok_and(is_open) {
+    if is_unsafe(folder) {
         let message =
             format!("The run folder {folder:?} is a link, or others than root can write to it.");
         return Some(Finding::new(Level::Warning, "run_folder", message).means(

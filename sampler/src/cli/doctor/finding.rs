@@ -1,6 +1,6 @@
 //! One thing that `doctor` has to say.
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Ok,
     /// Harmless, or could not be determined.

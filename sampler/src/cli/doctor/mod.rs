@@ -20,7 +20,14 @@ pub fn main(settings: Settings, options: &Doctor) -> Exit {
     let mut findings = driver::findings(&examination);
     findings.extend(lists::findings(&examination));
     findings.extend(driver::run_folder(&settings));
-    findings.extend(slurm::findings(&daemons, options.require_proxy));
+    let of_slurm = slurm::findings(&daemons, options.require_proxy);
+    // Whoever requires the proxy asks about Slurm, which it shields from these.
+    if options.require_proxy && of_slurm.iter().all(|finding| finding.level == Level::Ok) {
+        let shielded =
+            findings.iter_mut().filter(|it| ["record_size", "missing_symbol"].contains(&it.check));
+        shielded.for_each(|finding| finding.level = finding.level.min(Level::Info));
+    }
+    findings.extend(of_slurm);
 
     let exit = match examination.outcome.exit() {
         _ if examination.outcome.sample.is_none() => examination.outcome.exit(),

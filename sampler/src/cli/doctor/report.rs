@@ -19,7 +19,7 @@ const INDENT: &str = "         ";
 
 fn verdict(exit: Exit) -> &'static str {
     match exit {
-        Exit::Complete => "Nothing was found that would hurt a program that calls NVML directly.",
+        Exit::Complete => "No warnings: this node is fit for GPU accounting.",
         Exit::Partial => "gpu-sampler can sample this node, but see the warnings.",
         Exit::SamplerFailed => "The driver crashes or hangs. It is not safe to call.",
         Exit::Usage | Exit::NothingToSample => "There is nothing to sample.",

@@ -22,8 +22,9 @@ pub struct Libraries {
 }
 
 pub fn daemons() -> Vec<Daemon> {
-    let daemons =
-        node::processes().filter(|process| ["slurmd", "slurmstepd"].contains(&role(process)));
+    let daemons = node::processes().filter(|process| {
+        ["slurmd", "slurmstepd"].contains(&role(process)) && process.status.is_trusted()
+    });
     let daemon = |process: Process| match process.read_memory("maps") {
         Ok(maps) if !maps.is_empty() => Some(Daemon { process, libraries: Some(libraries(&maps)) }),
         Err(_) if Process::of(process.pid).is_some() => Some(Daemon { process, libraries: None }),
@@ -68,9 +69,13 @@ pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
     let exposed = "A driver fault there costs a job, or the node.";
     let mut findings = Vec::new();
     if !daemons.iter().any(is_slurmd) {
-        findings.push(finding(
-            "No slurmd is running, so its use of the proxy cannot be checked.".into(),
-        ));
+        let absent =
+            finding("No slurmd is running, so its use of the proxy cannot be checked.".into());
+        findings.push(if is_required {
+            absent.means("Unknown.", "Start slurmd, or run doctor on a compute node.")
+        } else {
+            absent
+        });
     }
     if let Some(names) = names(&|daemon| daemon.libraries.is_none()) {
         findings.push(

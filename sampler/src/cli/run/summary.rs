@@ -25,6 +25,7 @@ pub fn render(totals: &Totals, source: Source) -> String {
         Some(_) if totals.gpus.is_empty() => text += "No GPU was used in the time measured.\n",
         Some(0.0) => text += "The GPUs sat idle for all the time measured.\n",
         Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
+        None if totals.gpus.is_empty() => text += "Whether a GPU was used is unknown.\n",
         None => {}
     }
     totals

@@ -7,7 +7,7 @@ mod table;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_client::internals::{Entry, Settings, Step, read_all};
+use gpu_sampler_client::internals::{Entry, Settings, Step, is_unsafe, read_all};
 use gpu_sampler_client::{Problem, State};
 
 use super::args::Format;
@@ -57,6 +57,11 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
             "cannot read the run folder {folder:?}: {error}. Run this as root, or check --run-dir"
         )));
     }
+    if is_unsafe(folder) {
+        return Err(usage(format!(
+            "no client publishes in {folder:?}: it must be root's, no link, and writable by nobody else"
+        )));
+    }
     let client = |(pid, number, mut entry): (u32, u32, Entry)| {
         entry.step.iter_mut().for_each(Step::update);
         Client { pid, number, program: super::table::name(pid), entry }
@@ -71,7 +76,7 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
     let text = match format {
         Format { json: true, .. } => format!("{}\n", json::render(&overview)),
         Format { prometheus: true, .. } => prometheus::render(&overview),
-        _ => table::render(&overview),
+        _ => table::render(&overview, folder),
     };
     Ok(sink.write_text(&text).exit(Exit::Complete))
 }

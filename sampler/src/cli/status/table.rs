@@ -1,14 +1,15 @@
 //! `status` as a table for people.
 
 use std::io::stdout;
+use std::path::Path;
 
-use gpu_sampler_client::Source;
+use gpu_sampler_client::{ProblemKind, Source, State};
 
 use super::{Client, Overview};
 use crate::cli::table::{WARNING, columns, problem};
 use crate::cli::units::{self, or_unknown};
 
-pub fn render(overview: &Overview) -> String {
+pub fn render(overview: &Overview, folder: &Path) -> String {
     let time = humantime::format_rfc3339_seconds(overview.time);
     let switch = if overview.is_off { "off" } else { "on" };
     let mut page = format!("Sampling is {switch}, {time}");
@@ -18,7 +19,7 @@ pub fn render(overview: &Overview) -> String {
     page += "\n\n";
     let headings = [">PID", "PROGRAM", "STEP", "STATE", ">STRIKES", ">MEMORY", ">SM", ">MEASURED"];
     page += &match overview.clients.is_empty() {
-        true => "No client is running.\n".into(),
+        true => format!("No client is listed in {folder:?}.\n"),
         false => columns(&headings, overview.clients.iter().map(row)),
     };
     let mut problems: Vec<_> = overview.clients.iter().flat_map(problems).collect();
@@ -52,13 +53,19 @@ fn row(client: &Client) -> Vec<String> {
 
 fn problems(client: &Client) -> Vec<String> {
     let status = &client.entry.status;
-    let current =
-        client.entry.problem.as_ref().filter(|_| status.state != gpu_sampler_client::State::Off);
+    let current = client.entry.problem.as_ref().filter(|_| status.state != State::Off);
+    let told = current
+        .filter(|problem| problem.kind == ProblemKind::Quarantined)
+        .and_then(|problem| problem.gpu.as_ref());
     let current = current.map(ToString::to_string);
     let is_untold =
         |fault: &String| current.as_ref().is_none_or(|current| !current.contains(fault));
     let fault = status.last_fault.as_ref().map(ToString::to_string).filter(is_untold);
-    let quarantined = status.quarantined.iter().map(|gpu| format!("{gpu} is in quarantine"));
+    let quarantined = status
+        .quarantined
+        .iter()
+        .filter(|gpu| told != Some(gpu))
+        .map(|gpu| format!("{gpu} is quarantined"));
     let lines = current
         .into_iter()
         .chain(fault.map(|fault| format!("last fault: {fault}")))

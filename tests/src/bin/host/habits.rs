@@ -118,7 +118,12 @@ pub fn adopt(habit: &str, number: i32) -> Value {
                 fs::write("/proc/sys/kernel/ns_last_pid", (number - 1).to_string()).unwrap();
                 return json!(linger());
             }
-            "is-my-living-child" => return json!(waitpid(number, ptr::null_mut(), WNOHANG) == 0),
+            "is-my-living-child" => {
+                // A signal shows as pending at once, and kills a little later.
+                let status = gpu_sampler_client::internals::procfs::Status::of(number as u32);
+                let is_spared = status.is_some_and(|status| !status.has_signal("ShdPnd", SIGKILL));
+                return json!(is_spared && waitpid(number, ptr::null_mut(), WNOHANG) == 0);
+            }
             _ => panic!("no command {habit}"),
         }
     }

@@ -16,13 +16,13 @@ use gpu_sampler_protocol::{frame, text};
 use rustix::process::{self, Resource, Rlimit};
 use serde_json::json;
 
-use super::outcome::Exit;
-use super::{complain, json, replace};
-use crate::serve::gate::Gate;
-use crate::serve::os::{self, Side};
+use crate::cli::{complain, json, replace};
+use crate::gate::Gate;
+use crate::os::{self, Side};
 
 /// More than a socket takes in one message.
 const MESSAGE_BYTES: usize = 1 << 20;
+const MOST_AT_THE_DISK: usize = 8;
 /// How long to queue behind recorders that the disk has not let go.
 const QUEUE_WAIT: Duration = Duration::from_secs(60);
 
@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
     let ([folder, run_dir, cgroup @ ..], true) = (&arguments[..], os::is_socket(io::stdin()))
     else {
         complain("`record` is started by the NVML proxy. To account for a command, use `run`");
-        return Exit::Usage.into();
+        return ExitCode::from(2);
     };
     // Or Slurm would kill it with the step, and wait for it while the disk hangs.
     os::reset_signals();
@@ -57,7 +57,7 @@ pub fn main() -> ExitCode {
     let record = json::joined([json::report(None, &step.totals, &status), place]);
 
     let [job_id, step_id] = [job_id, step_id].map(|id| id.unwrap_or_else(|| "unknown".into()));
-    let gate = Gate::open(run_dir, "recorders.lock");
+    let gate = Gate::open(run_dir, "recorders.lock", MOST_AT_THE_DISK);
     let written = queue(&gate).and_then(|()| {
         write(folder, &format!("{job_id}.{step_id}.{node}"), &format!("{record:#}\n"))
     });
