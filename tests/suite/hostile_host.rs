@@ -6,7 +6,7 @@ use gpu_sampler_client::ProblemKind;
 use gpu_sampler_client::internals::procfs::Status;
 use gpu_sampler_tests::host::{Attempt, Host};
 use gpu_sampler_tests::truth::{self, fault};
-use gpu_sampler_tests::{Node, built, signal, state_and_parent, until};
+use gpu_sampler_tests::{Node, built, signal, until};
 use rustix::process::Signal;
 
 /// A sample, a crash, a hang and a sample again, each reported in full.
