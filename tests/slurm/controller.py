@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from check import CGROUP2, require, run, until
+from check import CGROUP2, attempt, require, run, until
 from node import pids
 
 SLURM = """\
@@ -44,6 +44,7 @@ CONFINED = """\
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/cgroup
+MessageTimeout=60
 """
 DATABASE = """\
 DbdHost=localhost
@@ -108,6 +109,8 @@ def serving(nodes):
     """A slurmctld for just these nodes, each given with its number of GPUs."""
     configure(nodes)
     start_daemon("slurmctld", 6817)
+    # It listens before it has read its state.
+    until(lambda: attempt("sinfo").returncode == 0, "slurmctld does not answer")
     yield
     for pid in pids("slurmctld"):
         os.kill(pid, signal.SIGTERM)

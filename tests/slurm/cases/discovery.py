@@ -15,7 +15,8 @@ DRIVER_NOT_LOADED, VERSION_MISMATCH = "{ return = 9 }", "{ return = 18 }"
 
 def description(done):
     require(done.returncode == 0, "slurmd crashes", done)
-    return re.sub(r"UpTime=\S+", "", done.stdout + done.stderr)
+    # Without systemd, each `slurmd -G` but the first complains about the cgroup tree.
+    return re.sub(r"UpTime=\S+|.*/cgroup\.subtree_control.*\n", "", done.stdout + done.stderr)
 
 
 def describe_alike(node, *wanted):
