@@ -96,6 +96,7 @@ def step_end(node):
     before = len(node.driver.calls("Init"))
     job = Job([node], "sbatch")
     until(lambda: len(node.driver.calls("Init")) > before, "the driver was not asked")
+    job.await_usage(0, 0)
     job.finish(0, 0)
     node.require_clean()
     same(node.log(), [], "noise in syslog")

@@ -152,7 +152,9 @@ def procfs_fallback(node):
     same(found("NVIDIA L40S", VERSION_MISMATCH, "procfs"), 0, "it falls back on a mismatch")
     same(found("NVIDIA L40S", crash, "procfs"), 2, "the GPUs are not found")
     node.start()
-    Job([node], "srun").finish(0, 0)
+    job = Job([node], "srun")
+    job.await_usage(0, 0)
+    job.finish(0, 0)
     node.require_clean()
     require(node.log("procfs"), "the fallback is not in syslog")
 

@@ -168,6 +168,7 @@ def unkillable_in_init(node):
     before = len(node.driver.calls("Init"))
     job = Job([node], "srun")
     until(lambda: len(node.driver.calls("Init")) > before, "the driver was not asked")
+    job.await_usage(0, 0)
     began = time.monotonic()
     job.finish(0, 0)
     require_stuck(node)
