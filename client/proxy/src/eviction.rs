@@ -27,7 +27,8 @@ pub fn release(client: &mut Client) {
     }
 }
 
-fn evict(client: &Client) {
+/// Moves out whatever is left of a sampler that has just been ended.
+pub fn evict(client: &Client) {
     let Some(session) =
         client.last_session().filter(|_| host::get().is_some_and(|host| host.is_slurmstepd))
     else {

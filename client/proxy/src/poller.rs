@@ -150,6 +150,7 @@ impl Poller {
             let (asked, wants_meters) = (board.asked, board.wants_meters || is_recorded);
             drop(board);
             let began = Instant::now();
+            let was_running = client.status().state == State::Running;
             let outcome = if wants_meters { client.sample() } else { client.list_processes() };
             let state = client.status().state;
             let pause = match &outcome {
@@ -158,7 +159,9 @@ impl Poller {
                 _ => pace,
             };
             let may_have_asked = !matches!(outcome, Err(Error::Unavailable { .. } | Error::Off(_)));
-            if may_have_asked || client.status().stuck > 0 {
+            if was_running && state == State::Off {
+                eviction::evict(&client);
+            } else if may_have_asked || client.status().stuck > 0 {
                 eviction::check(&client);
             }
             board = lock(&self.board);
