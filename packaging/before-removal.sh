@@ -10,4 +10,4 @@ if [ "$(readlink -f $link)" = /usr/share/gpu-sampler/zz-gpu-sampler.conf ]; then
 fi
 rmdir ${link%/*} 2>/dev/null || true
 # The off switch stays if it is set: running steps still obey it.
-find /run/gpu-sampler -depth ! -path /run/gpu-sampler/off -delete 2>/dev/null || true
+[ -e /run/gpu-sampler/off ] || rm -rf /run/gpu-sampler
