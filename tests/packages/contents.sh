@@ -1,11 +1,12 @@
 #!/bin/bash
 # contents.sh PACKAGE...  Checks each .deb or .rpm without installing it: its files, what it tells
 # the package manager, its symbol versions, and that its program takes a simulated sample.
-# GLIBC is the newest version that it may need, 2.28 by default. Another architecture takes
-# qemu-user and Debian's libc6-*-cross.
+# GLIBC is the newest version that it may need: 2.28 by default, this machine's if it is empty.
+# Another architecture takes qemu-user and Debian's libc6-*-cross.
 set -euo pipefail
 (($#)) || { echo "usage: $0 PACKAGE..." >&2; exit 2; }
-glibc=${GLIBC:-2.28}
+glibc=${GLIBC-2.28}
+glibc=${glibc:-$(getconf GNU_LIBC_VERSION | cut -d' ' -f2)}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root proxy=$work/root/usr/lib/gpu-sampler/proxy

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import node as nodes
-from check import attempt, case, require, run, same, until
+from check import PATIENCE, attempt, case, require, run, same, until
 from driver import LIBRARY
 from job import Job
 from node import CONFINED, nvml_libraries, pids, read_proc
@@ -45,14 +45,16 @@ def require_no_trace(before):
 
 def section(heading):
     """The shell blocks and the inline code under a heading of docs/slurm.md."""
-    page = (HERE / "docs/slurm.md").read_text()
+    page = (HERE / "slurm.md").read_text()
     text = page.split(f"\n### {heading}\n")[1].split("\n##")[0]
     return re.findall(r"(?s)```sh\n(.*?)```", text), re.findall(r"(?<!`)`([^`\n]+)`", text)
 
 
 def shell(commands):
     print("$", commands)
-    return run("bash", "-ec", commands, cwd=HERE)
+    done = attempt("timeout", PATIENCE, "bash", "-ec", commands, cwd=HERE, timeout=2 * PATIENCE)
+    print(done.stdout, done.stderr)
+    require(done.returncode == 0, f"`{commands.splitlines()[-1]}` fails", done.stdout, done.stderr)
 
 
 def poller(node, job):
@@ -100,7 +102,7 @@ def change_under_a_job(node, remove, restart):
     job.await_usage()
     upgrade(node, job)
 
-    print(shell(remove))
+    shell(remove)
     job.await_usage()
     # Now there is no program to start. The job keeps the peaks that it has.
     kill_worker(node, job)
@@ -154,7 +156,7 @@ def package_by_the_manual(node):
     remove = section("Roll back")[1][-1]
 
     for commands in install, first_sample, enable, verify:
-        print(shell(commands))
+        shell(commands)
     require_protection(node)
     shell(roll_back)
     shell(remove)

@@ -13,7 +13,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 cp -r tests/slurm/cases "$work"
-cp -r tests/packages/package.py docs "$work/cases"
+cp tests/packages/package.py docs/slurm.md "$work/cases"
 echo "from . import package" >>"$work/cases/__init__.py"
 cp "$deb" "$work/cases/gpu-sampler_old.deb"
 dpkg-deb --raw-extract "$deb" "$work/new"
