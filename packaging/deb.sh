@@ -45,4 +45,4 @@ chmod 755 "$root/DEBIAN/prerm"
 (cd "$root" && find usr -type f -print0 | sort -z | xargs -0 md5sum) >"$root/DEBIAN/md5sums"
 
 # Old versions of dpkg cannot read zstd, which Ubuntu's would choose.
-dpkg-deb --root-owner-group -Zgzip --build "$root" "$folder/gpu-sampler_${version}_$arch.deb"
+dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$folder/gpu-sampler_${version}_$arch.deb"

@@ -8,7 +8,7 @@
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none
-%global _binary_payload w9.gzdio
+%global _binary_payload w6.gzdio
 %global _rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm
 
 Name: gpu-sampler
