@@ -3,22 +3,17 @@
 # checkout, and `cargo package`. PROFILE=dev saves a release build.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-export CARGO_TARGET_DIR
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+# In a folder that it has used before, Cargo takes older builds of our crates for these.
+export CARGO_TARGET_DIR=$work/target
+
+cargo package --quiet --locked --allow-dirty --workspace --exclude gpu-sampler-tests
 
 # Cargo reads a URL's default branch, and a checkout need not be on it.
-repository=$CARGO_TARGET_DIR/tmp/gpu-sampler.git
-rm -rf "$repository"
+repository=$work/gpu-sampler.git
 git init --quiet --bare "$repository"
 git -C "$repository" fetch --quiet --update-shallow "$PWD" "HEAD:$(git -C "$repository" symbolic-ref HEAD)"
-
-# Under a path that it has seen, Cargo would verify against the crates of an earlier run. The link
-# shares only what is compiled.
-mkdir -p "$work/target" "$CARGO_TARGET_DIR/debug"
-ln -s "$CARGO_TARGET_DIR/debug" "$work/target"
-cargo package --quiet --locked --allow-dirty --target-dir "$work/target" --workspace --exclude gpu-sampler-tests
 
 cd "$work"
 cargo install --quiet --locked --profile "${PROFILE:-release}" --root prefix --git "file://$repository" gpu-sampler
