@@ -14,8 +14,8 @@ esac
 # One crash is no dead driver, so it gets three tries. The deadlines leave room to get past a GPU
 # that hangs, and the outer one leaves Slurm's commands 6 s.
 # shellcheck disable=SC2016 # the inner shell expands them
-samples=$(timeout --kill-after=1 22 sh -c 'for _ in 1 2 3; do
-    "$0" --once --json --timeout 7s --start-timeout 18s
+samples=$(timeout --kill-after=1 20 sh -c 'for _ in 1 2 3; do
+    "$0" --once --json --timeout 7s --start-timeout 16s
     status=$?
     [ "$status" -gt 2 ] || break
 done; exit "$status"' "$sampler")

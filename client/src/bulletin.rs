@@ -81,6 +81,8 @@ impl Bulletin {
             Some((name, _)) => name,
             None => {
                 static CLIENTS: AtomicU32 = AtomicU32::new(0);
+                // Only now, so that a client which outlives the package does not bring it back.
+                let _ = RunDir::claim(&self.folder);
                 sweep(&self.folder);
                 let started = procfs::stat(self.owner).map_or(0, |stat| stat.started);
                 format!(
@@ -90,7 +92,7 @@ impl Bulletin {
                 )
             }
         };
-        if let Ok(folder) = RunDir::claim(&self.folder)
+        if let Ok(folder) = RunDir::open(&self.folder)
             && write(&folder, &name, &entry).is_err()
         {
             // Better no entry than an old one.
@@ -103,7 +105,7 @@ impl Bulletin {
 impl Drop for Bulletin {
     fn drop(&mut self) {
         if let Some((name, _)) = self.posted.as_ref().filter(|_| self.owner == process::id()) {
-            let _ = RunDir::claim(&self.folder).and_then(|folder| folder.remove(name));
+            let _ = RunDir::open(&self.folder).and_then(|folder| folder.remove(name));
         }
     }
 }
@@ -128,7 +130,7 @@ fn sweep(folder: &Path) -> Vec<(u32, u32, String)> {
         let mut numbers = name.strip_prefix(PREFIX)?.split('-');
         let (pid, started) = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
         if procfs::stat(pid).is_none_or(|stat| stat.started != started || stat.has_exited) {
-            let _ = RunDir::claim(folder).and_then(|folder| folder.remove(&name));
+            let _ = RunDir::open(folder).and_then(|folder| folder.remove(&name));
             return None;
         }
         Some((pid, numbers.next()?.parse().ok()?, name))

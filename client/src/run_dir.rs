@@ -36,6 +36,15 @@ impl RunDir {
             Err(Errno::EXIST) => false,
             outcome => outcome.map(|()| true)?,
         };
+        let folder = Self::open(path)?;
+        if is_new {
+            // Whatever the umask, every user's client must be able to see the off file.
+            rustix::fs::fchmod(&folder.0, Mode::from_raw_mode(0o755))?;
+        }
+        Ok(folder)
+    }
+
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = match rustix::fs::open(path, flags, Mode::empty()) {
             Err(Errno::LOOP | Errno::NOTDIR) => {
@@ -43,10 +52,6 @@ impl RunDir {
             }
             outcome => outcome?,
         };
-        if is_new {
-            // Whatever the umask, every user's client must be able to see the off file.
-            rustix::fs::fchmod(&folder, Mode::from_raw_mode(0o755))?;
-        }
         let stat = rustix::fs::fstat(&folder)?;
         let why = match stat.st_uid {
             owner if owner != geteuid().as_raw() => format!("it belongs to user {owner}"),

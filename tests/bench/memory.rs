@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, thread, time::Duration};
 
 use gpu_sampler_client::Monitor;
+use gpu_sampler_tests::host::Host;
 use gpu_sampler_tests::{PATIENCE, built};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -134,12 +135,16 @@ fn proxy() {
     let nodes = [(); 2].map(|()| crate::node(8, 8, ""));
     let without = crate::poll::slurmstepd(&nodes[0], &nodes[0].library());
     let with = crate::poll::slurmstepd(&nodes[1], &built(crate::PROXY));
-    let added = |field| kib(with.process.id(), &[field]) - kib(without.process.id(), &[field]);
+    let added =
+        |field, to: &Host| kib(with.process.id(), &[field]) - kib(to.process.id(), &[field]);
+    let resident = added("Rss:", &without);
     at_most(
         1024,
         "The proxy in slurmstepd: added resident memory, shared code included",
-        added("Rss:"),
+        resident,
         "KiB",
     );
-    at_most(1024, "The same: private memory", added("Anonymous:"), "KiB");
+    // A caller with no driver at all, because a driver's heap cannot be told from its host's.
+    let idle = Host::of(nodes[0].command(built("nvml-caller")).arg("libc.so.6"));
+    at_most(1024, "The same: private memory", added("Anonymous:", &idle), "KiB");
 }

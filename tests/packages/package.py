@@ -117,8 +117,6 @@ def change_under_a_job(node, remove, restart):
     job.finish()
     node.require_clean()
     same(nvml_libraries(*pids("slurmd")), {"driver"}, "slurmd keeps the proxy")
-    # A step that outlives the package publishes its status again. Nothing else may be there.
-    shell("rm -f /run/gpu-sampler/client* && ! [ -e /run/gpu-sampler ] || rmdir /run/gpu-sampler")
 
 
 @case(stock=None)

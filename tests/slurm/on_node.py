@@ -16,4 +16,7 @@ try:
 except Broken as broken:
     traceback.print_exc()
     outcome = broken.args[0]
+except Exception:  # noqa: BLE001 (under systemd, only the result ends the machine)
+    traceback.print_exc()
+    outcome = "the case itself failed"
 (node.folder / "result").write_text(outcome)

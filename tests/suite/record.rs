@@ -145,7 +145,10 @@ fn the_time_that_a_driver_hangs_or_sampling_is_off_is_a_gap() {
             _ => step.change(4096, &fault("*GetCount*", r#""hang""#, "")),
         }
         let client = step.await_client(|client| {
-            number(&client["usage"]["coverage"]) < 0.6 && client["usage"]["memory_bytes"].is_null()
+            let (usage, is_off) = (&client["usage"], client["state"] == "off");
+            number(&usage["coverage"]) < 0.6
+                && usage["memory_bytes"].is_null()
+                && is_off == (kind == "off")
         });
         let record = step.end().pop().unwrap().1;
         assert!(

@@ -1,5 +1,6 @@
 //! Finds the sampler binary. Never through `PATH` or the working directory, which may be a job's.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::{Problem, ProblemKind, os};
@@ -14,7 +15,8 @@ pub fn binary() -> Result<PathBuf, Problem> {
     let near = holders.flat_map(|holder| folders_near(&holder.canonicalize().unwrap_or(holder)));
     let mut folders: Vec<PathBuf> =
         near.chain(["/usr/local/bin".into(), "/usr/bin".into()]).collect();
-    folders.dedup();
+    let mut seen = BTreeSet::new();
+    folders.retain(|folder| seen.insert(folder.clone()));
     folders.iter().map(|folder| folder.join(NAME)).find(|path| path.is_file()).ok_or_else(|| {
         let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
         Problem::new(

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import driver
-from check import PATIENCE, attempt, case, require, run, same, until
+from check import PATIENCE, SLOWNESS, attempt, case, require, run, same, until
 from job import MEMORY, PERCENT, USER, Job
 from node import nvml_libraries, pids, read_proc
 
@@ -85,7 +85,9 @@ def operations(node):
     measured = elapsed * record["coverage"]
     require(0 < measured < elapsed - pause + 1.5, "the coverage is wrong", record, pause)
     # The counter runs on through the pause.
-    require(WATTS * max(pause, measured - 3) < energy < WATTS * elapsed, "the energy is wrong", record)
+    require(
+        WATTS * max(pause, measured - 3) < energy < WATTS * elapsed, "the energy is wrong", record
+    )
     require("off" in [problem["kind"] for problem in record["problems"]], "the gap is unexplained")
 
 
@@ -158,7 +160,7 @@ def check_health(node):
 def health_check_hang(node):
     node.driver.fail(driver.LISTS, '"hang"')
     code, seconds = check_health(node)
-    require(code == 1 and seconds < 30, "the check fails or is late", code, seconds)
+    require(code == 1 and seconds < 30 * SLOWNESS, "the check fails or is late", code, seconds)
     node.await_state("drained")
     reason = run("sinfo", "--noheader", "--format=%E", "--nodes", node.name)
     require("hang in nvmlDeviceGetComputeRunningProcesses" in reason, "no reason is given", reason)
