@@ -9,10 +9,11 @@ use std::{fs, thread, time::Duration};
 
 use gpu_sampler_client::Monitor;
 use gpu_sampler_tests::host::Host;
-use gpu_sampler_tests::{PATIENCE, built};
+use gpu_sampler_tests::{Node, PATIENCE, built};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use crate::table::at_most;
+use crate::poll::slurmstepd;
+use crate::table::{at_most, median_at_most};
 
 struct Counting;
 
@@ -70,8 +71,12 @@ pub fn all() {
         Monitor::start(node.builder().interval(Duration::from_secs(8)).build().unwrap()).unwrap();
     monitor.wait(0, PATIENCE);
     let sampler = node.processes();
-    let resident = sampler.iter().map(|pid| kib(*pid, &["Rss:"])).max().unwrap();
-    at_most(3072, "The sampler: resident in the larger process", resident, "KiB");
+    median_at_most(3072, "The sampler: resident in the larger process", || {
+        let node = crate::node(8, 8, "");
+        let mut client = node.builder().build().unwrap();
+        client.sample().unwrap();
+        node.processes().iter().map(|pid| kib(*pid, &["Rss:"])).max().unwrap()
+    });
     // Pages that the two share with each other count once, as their proportional shares.
     let anonymous = |pid: &u32| {
         let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
@@ -132,19 +137,19 @@ fn reading(monitor: &Monitor) {
 }
 
 fn proxy() {
-    let nodes = [(); 2].map(|()| crate::node(8, 8, ""));
-    let without = crate::poll::slurmstepd(&nodes[0], &nodes[0].library());
-    let with = crate::poll::slurmstepd(&nodes[1], &built(crate::PROXY));
-    let added =
-        |field, to: &Host| kib(with.process.id(), &[field]) - kib(to.process.id(), &[field]);
-    let resident = added("Rss:", &without);
-    at_most(
+    let added = |field, start_other: fn(&Node) -> Host| {
+        let nodes = [(); 2].map(|()| crate::node(8, 8, ""));
+        let hosts = [slurmstepd(&nodes[0], &built(crate::PROXY)), start_other(&nodes[1])];
+        let [with, without] = hosts.each_ref().map(|host| kib(host.process.id(), &[field]));
+        with - without
+    };
+    median_at_most(
         1024,
         "The proxy in slurmstepd: added resident memory, shared code included",
-        resident,
-        "KiB",
+        || added("Rss:", |node| slurmstepd(node, &node.library())),
     );
-    // A caller with no driver at all, because a driver's heap cannot be told from its host's.
-    let idle = Host::of(nodes[0].command(built("nvml-caller")).arg("libc.so.6"));
-    at_most(1024, "The same: private memory", added("Anonymous:", &idle), "KiB");
+    // Against a caller with no driver at all, because a driver's heap cannot be told from its host's.
+    median_at_most(1024, "The same: private memory", || {
+        added("Anonymous:", |node| Host::of(node.command(built("nvml-caller")).arg("libc.so.6")))
+    });
 }

@@ -69,6 +69,21 @@ pub fn within(goal: f64, measure: &str, (ours, theirs): (Figure, Figure)) {
     );
 }
 
+/// For resident memory, which varies with where the kernel happens to place each library.
+pub fn median_at_most(goal: u64, measure: &str, mut kib: impl FnMut() -> u64) {
+    let mut all = [(); 21].map(|()| kib());
+    all.sort();
+    let [low, median, high] = [1, 2, 3].map(|quarter| all[all.len() * quarter / 4]);
+    row(
+        measure,
+        &format!("{median} KiB ({low}–{high})"),
+        "",
+        "",
+        &format!("at most {goal}"),
+        median <= goal,
+    );
+}
+
 pub fn at_most(goal: u64, measure: &str, value: u64, unit: &str) {
     row(measure, &format!("{value} {unit}"), "", "", &format!("at most {goal}"), value <= goal);
 }
