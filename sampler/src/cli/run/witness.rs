@@ -19,16 +19,24 @@ const ANSWER_WAIT: Duration = Duration::from_secs(1);
 pub struct Witness(UnixStream);
 
 impl Witness {
-    /// Call it while this process has one thread.
+    /// Call it while this process has one thread. It leaves every signal blocked.
     pub fn start() -> Option<Self> {
         let (ours, theirs) = UnixStream::pair().ok()?;
         ours.set_read_timeout(Some(ANSWER_WAIT)).ok()?;
+        // Before the fork: until the child first runs, our handlers would swallow its signals.
+        // SAFETY: the set is initialised before use.
+        let all = unsafe {
+            let mut all = mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::sigprocmask(libc::SIG_SETMASK, &all, ptr::null_mut());
+            all
+        };
         // SAFETY: with one thread, the child inherits no lock. It never returns.
         match unsafe { libc::fork() } {
             -1 => None,
             0 => {
                 drop(ours);
-                testify(theirs)
+                testify(theirs, all)
             }
             _ => Some(Self(ours)),
         }
@@ -43,12 +51,9 @@ impl Witness {
     }
 }
 
-fn testify(mut asker: UnixStream) -> ! {
-    // SAFETY: the set is initialised before use, and nothing here uses the closed descriptors.
+fn testify(mut asker: UnixStream, all: libc::sigset_t) -> ! {
+    // SAFETY: the set is initialised, and nothing here uses the closed descriptors.
     unsafe {
-        let mut all = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &all, ptr::null_mut());
         // Under our own name, `pkill gpu-sampler` would look like a signal to the whole job.
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         (0..3).for_each(|descriptor| _ = libc::close(descriptor));
