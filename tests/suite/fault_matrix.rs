@@ -100,13 +100,19 @@ fn row(number: usize, effect: Effect) {
             format!("{often},gpu = {turn}"),
         ));
     }
-    thread::scope(|scope| {
-        for (call, more) in &cells {
-            let thread =
-                thread::Builder::new().name(format!("{} in {call} with {more}", FAULTS[number]));
-            thread.spawn_scoped(scope, move || cell(FAULTS[number], effect, call, more)).unwrap();
-        }
-    });
+    // A crowd of spinning samplers would starve the healthy ones past their deadline.
+    let at_once = if FAULTS[number].contains("spin") { 4 } else { cells.len() };
+    for batch in cells.chunks(at_once) {
+        thread::scope(|scope| {
+            for (call, more) in batch {
+                let thread = thread::Builder::new()
+                    .name(format!("{} in {call} with {more}", FAULTS[number]));
+                thread
+                    .spawn_scoped(scope, move || cell(FAULTS[number], effect, call, more))
+                    .unwrap();
+            }
+        });
+    }
 }
 
 macro_rules! rows {
