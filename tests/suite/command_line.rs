@@ -261,6 +261,7 @@ fn it_takes_what_people_mean() {
     for folder in ["\"/run/x\"", "/run/x # ours"] {
         let ran = Ran::of(node.cli("--once --simulate").env("GPU_SAMPLER_RUN_DIR", folder));
         assert!(ran.code == Some(2) && ran.stderr.contains("GPU_SAMPLER_RUN_DIR"), "{ran:?}");
+        assert_eq!(Ran::of(node.cli("--once --simulate --run-dir").arg(folder)).code, Some(2));
     }
     assert_eq!(node.run("--once --simulate --output -").code, Some(2));
 }

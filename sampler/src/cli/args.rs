@@ -48,7 +48,7 @@ pub struct Cli {
     #[command(flatten)]
     pub driver: DriverOptions,
     /// The folder of the off switch and of clients' status [default: /run/gpu-sampler]
-    #[arg(long, global = true, value_name = "DIR", value_parser = trimmed(), help_heading = None)]
+    #[arg(long, global = true, value_name = "DIR", value_parser = trimmed().try_map(plain_folder), help_heading = None)]
     pub run_dir: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -166,6 +166,13 @@ pub struct Off {
 /// Flags take what their variables take, such as the end of a line in a CRLF script.
 fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
+}
+
+/// Quotes or a comment would name a folder of their own, in which no switch is ever off.
+fn plain_folder(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let text = path.to_string_lossy();
+    let is_plain = !text.starts_with(['"', '\'']) && !text.contains(" #");
+    is_plain.then_some(path).ok_or("give the path without quotes or a comment")
 }
 
 fn fallback(text: &str) -> Result<Fallback, &'static str> {
