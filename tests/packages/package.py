@@ -139,7 +139,7 @@ def package(node):
     require_no_trace(before)
 
 
-@case(stock=None, cgroup2=True, systemd=True)
+@case(stock=None, cgroups=("v2",), systemd=True)
 def package_by_the_manual(node):
     def restart():
         run("systemctl", "restart", "slurmd")

@@ -1,6 +1,6 @@
 #!/bin/bash
-# build-guest.sh ROOT FOLDER  Makes a copy of ROOT bootable, unless this same script already has.
-# QEMU goes into the copy too, so that the machine needs none.
+# build-guest.sh ROOT FOLDER  Installs QEMU and a kernel in a copy of ROOT, so that the machine needs
+# neither, unless this same script already has.
 set -euo pipefail
 root=$1 guest=$2
 cat "$0" "$root/built-by" | cmp -s - "$guest/built-by" && exit
@@ -9,7 +9,7 @@ install_packages() {
     set -eu
     cd /tmp
     apt-get update
-    apt-get install -y --no-install-recommends qemu-system-x86 busybox-static kmod systemd dbus
+    apt-get install -y --no-install-recommends qemu-system-x86 busybox-static kmod
     apt-get download "$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $2 }')"
     dpkg-deb --extract linux-image-*.deb kernel
     ln -s usr/lib kernel/lib
@@ -33,6 +33,4 @@ cp -a "$root" "$guest"
 rm "$guest/built-by"
 unshare --mount --pid --fork --kill-child chroot "$guest" env DEBIAN_FRONTEND=noninteractive LC_ALL=C \
     bash -c "mount -t proc proc /proc; $(declare -f install_packages); install_packages"
-mke2fs -q -F -t ext4 -O ^has_journal -d "$guest" "$guest.img" 3G
-mv "$guest.img" "$guest/disk.img"
 cat "$0" "$root/built-by" >"$guest/built-by"

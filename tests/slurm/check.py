@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-CGROUP2 = bool(os.environ.get("CGROUP2"))
-# The machine with cgroup v2 is emulated.
-SLOWNESS = 4 if CGROUP2 else 1
+# "v1", "v2", or empty for proctrack/linuxproc.
+CGROUP = os.environ.get("CGROUP", "")
+CONTAIN = bool(os.environ.get("CONTAIN"))
+# The machine with cgroups is emulated.
+SLOWNESS = 4 if CGROUP else 1
 PATIENCE = 45 * SLOWNESS
 WORKS = "works"
 
@@ -27,7 +29,8 @@ class Case:
     on_request: bool = False
     alone: bool = False
     peer: bool = False
-    cgroup2: bool = False
+    # The values of CGROUP with which it can run.
+    cgroups: tuple = ("", "v1", "v2")
     systemd: bool = False
 
 

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from check import CGROUP2, attempt, require, run, until
+from check import CGROUP, CONTAIN, attempt, require, run, until
 from node import pids
 
 SLURM = """\
@@ -63,7 +63,8 @@ def configure(nodes):
         f" RealMemory=1024 Gres=gpu:{gpus}\n"
         for index, (name, gpus) in enumerate(nodes.items())
     ]
-    text = SLURM + (CONFINED if CGROUP2 else PLAIN) + "".join(lines)
+    text = SLURM + (CONFINED if CGROUP else PLAIN) + "PrologFlags=Contain\n" * CONTAIN
+    text += "".join(lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"
     Path("/shared/slurm.conf").write_text(text)
     Path("/etc/slurm/slurm.conf").write_text(text)

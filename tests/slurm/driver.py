@@ -1,4 +1,4 @@
-"""A node's simulated driver: two GPUs, what runs on them, and what is wrong."""
+"""A node's simulated driver: its GPUs, what runs on them, and what is wrong."""
 
 import shutil
 from pathlib import Path
@@ -56,7 +56,7 @@ class Driver:
         text = f'journal = "{self.journal}"\n{self.settings}\n' + "[[gpu]]\n" * self.mig
         for index in range(self.gpus):
             text += f"[[gpu.slice]]\nindex = {index}\n" if self.mig else "[[gpu]]\n"
-            ours = [(pid, *WORKERS[index]) for worker, pid in self.workers if worker == index]
+            ours = [(pid, *WORKERS[index % 2]) for gpu, pid in self.workers if gpu == index]
             for pid, memory, percent in [STRANGER, *ours]:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"
                 text += f"memory_bytes = {memory}\nsm_percent = {percent}\n"

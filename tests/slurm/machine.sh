@@ -1,18 +1,19 @@
 #!/bin/bash
 # machine.sh NAME COMMAND...  Runs the command on a machine of its own: a throwaway copy of $BASE
 # with its own processes, devices and host name. It shares the network, and $SHARED as /shared.
-# With CGROUP2 it gets its own cgroup tree, and with SYSTEMD too, systemd as its first process,
+# With CGROUP it gets its own cgroup tree, and with SYSTEMD too, systemd as its first process,
 # which runs until it is killed.
 set -euo pipefail
 name=$1
+# shellcheck source=tests/slurm/cgroups.sh
+source "$(dirname "$0")/cgroups.sh"
 
 if (($$ != 1)); then
     # unshare ignores an interrupt, so it is tied to the life of its caller.
     exec setpriv --pdeathsig KILL unshare --mount --pid --uts --ipc --fork --kill-child setsid "$0" "$@"
 fi
-if [[ ${CGROUP2:-} && $HOSTNAME != "$name" ]]; then
-    mkdir "/sys/fs/cgroup/$name"
-    echo 0 >"/sys/fs/cgroup/$name/cgroup.procs"
+if [[ ${CGROUP:-} && $HOSTNAME != "$name" ]]; then
+    enter_cgroup "$name"
     HOSTNAME=$name exec unshare --cgroup "$0" "$@"
 fi
 shift
@@ -41,12 +42,7 @@ ln -s /proc/self/fd dev/fd
 echo "127.0.0.1 localhost $name" >etc/hosts
 echo "$name" | tee etc/hostname >proc/sys/kernel/hostname
 : >etc/resolv.conf
-if [[ ${CGROUP2:-} ]]; then
-    mount -t cgroup2 cgroup2 sys/fs/cgroup
-    mkdir sys/fs/cgroup/{init.scope,system.slice}
-    echo 0 >sys/fs/cgroup/init.scope/cgroup.procs
-    echo +cpu +cpuset +memory >sys/fs/cgroup/cgroup.subtree_control
-fi
+if [[ ${CGROUP:-} ]]; then mount_cgroups sys/fs/cgroup; fi
 
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 pivot_root . mnt
@@ -55,7 +51,8 @@ umount --lazy /mnt
 cd /tmp
 ulimit -c 0
 clean=(env -i PATH=/usr/sbin:/usr/bin LC_ALL=C PYTHONUNBUFFERED=1 PYTHONPYCACHEPREFIX=/shared/pycache
-    BASE=/base STAGE=/opt/stage SHARED=/shared "CGROUP2=${CGROUP2:-}" "JOBS=${JOBS:-}")
+    BASE=/base STAGE=/opt/stage SHARED=/shared "CGROUP=${CGROUP:-}" "CONTAIN=${CONTAIN:-}"
+    "JOBS=${JOBS:-}")
 if [[ ${SYSTEMD:-} ]]; then
     "${clean[@]}" "$@" &
     exec env -i container=other /usr/lib/systemd/systemd --unit=dbus.service

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cases  # noqa: F401 (declares them)
 import controller
-from check import CASES, CGROUP2, PATIENCE, WORKS, Broken, until
+from check import CASES, CGROUP, PATIENCE, WORKS, Broken, until
 
 HERE = Path(__file__).parent
 SIDES = {"stock": ["stock"], "proxy": ["proxy"], "both": ["stock", "proxy"]}
@@ -56,7 +56,7 @@ def run_together(runs):
 
 def main(arguments):
     sides = SIDES[arguments.pop(0) if arguments and arguments[0] in SIDES else "both"]
-    offered = [name for name, case in CASES.items() if CGROUP2 or not case.cgroup2]
+    offered = [name for name, case in CASES.items() if CGROUP in case.cgroups]
     if unknown := set(arguments) - set(offered):
         sys.exit(f"no case {', '.join(unknown)}; there are: {' '.join(offered)}")
     usual = [name for name in offered if not CASES[name].on_request]

@@ -5,17 +5,18 @@ import re
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from check import CGROUP2, Broken, attempt, require, run, until
+from check import CGROUP, SLOWNESS, Broken, attempt, require, run, until
 from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
 PRELOAD = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
-CONFINED = "CgroupPlugin=cgroup/v2\nConstrainDevices=yes\nConstrainRAMSpace=yes\n"
-WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n"
+CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\nConstrainRAMSpace=yes\n"
+WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n" * (CGROUP == "v2")
 
 
 def read_proc(pid, name):
@@ -31,8 +32,35 @@ def pids(name):
     return [pid for pid in everyone if alive.search(read_proc(pid, "stat"))]
 
 
-def cgroup(pid):
-    return Path("/sys/fs/cgroup" + read_proc(pid, "cgroup").strip().removeprefix("0::"))
+def cgroup(pid, controller):
+    """Under cgroup v2, the controller makes no difference."""
+    hierarchy = controller if CGROUP == "v1" else ""
+    path = re.search(rf"^\d+:{hierarchy}:(.*)", read_proc(pid, "cgroup"), re.MULTILINE)[1]
+    return Path(f"/sys/fs/cgroup/{hierarchy}{path}")
+
+
+def job_cgroups():
+    if not CGROUP:
+        return []
+    folders = (Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup"))
+    return [folder for folder in folders if re.match("job_|step_", folder.name)]
+
+
+def ours_in_jobs():
+    """Our processes that are in any cgroup of a job, or that Slurm takes for a step's children."""
+    shepherds = pids("slurmstepd")
+
+    def is_in_job(pid):
+        parent = re.search(r"PPid:\s(\d+)|$", read_proc(pid, "status"))[1]
+        in_cgroup = CGROUP and re.search("/job_|/step_", read_proc(pid, "cgroup"))
+        return in_cgroup or int(parent or 0) in shepherds
+
+    return list(filter(is_in_job, pids("gpu-sampler")))
+
+
+def ours(role):
+    """Our processes that were started as `gpu-sampler ROLE`."""
+    return [p for p in pids("gpu-sampler") if read_proc(p, "cmdline").split("\0")[1:2] == [role]]
 
 
 def nvml_libraries(pid):
@@ -51,12 +79,15 @@ class Node:
         self.environment = dict(PRELOAD) if self.proxied else {}
         self.slurmd = None
 
-    def install(self):
+    def install(self, gpus=2):
         shutil.copy("/shared/slurm.conf", "/etc/slurm")
         Path("/etc/slurm/gres.conf").write_text("AutoDetect=nvml\n")
-        cgroups = CONFINED + WITHOUT_SYSTEMD if CGROUP2 else "CgroupPlugin=disabled\n"
+        cgroups = CONFINED + WITHOUT_SYSTEMD if CGROUP else "CgroupPlugin=disabled\n"
         Path("/etc/slurm/cgroup.conf").write_text(cgroups)
         Path("/var/spool/slurmd").mkdir(exist_ok=True)
+        for minor in range(2, gpus):
+            os.mknod(f"/dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
+        self.driver.gpus = gpus
         self.driver.install()
         (self.folder / "system.log").touch()
         subprocess.Popen(["busybox", "syslogd", "-n", "-O", self.folder / "system.log"])
@@ -119,6 +150,7 @@ class Node:
             mapped = set().union(*map(nvml_libraries, pids(name)))
             require("driver" not in mapped, "the driver is mapped into Slurm")
             require("proxy" in mapped, f"no {name} has the proxy")
+        until(lambda: not ours_in_jobs(), "a process of ours stays in a job", 5 * SLOWNESS)
 
     def require_clean(self):
         """The node is in service, and runs nothing of a job or of ours."""
@@ -129,6 +161,7 @@ class Node:
                 return all("infinity" in read_proc(pid, "cmdline") for pid in pids(name))
 
             until(gone, f"{name} is left running")
+        until(lambda: not job_cgroups(), "a job's cgroup is left behind", 10 * SLOWNESS)
 
 
 if __name__ == "__main__":

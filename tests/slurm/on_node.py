@@ -11,7 +11,7 @@ from node import Node
 node = Node(socket.gethostname())
 outcome = WORKS
 try:
-    node.install()
+    node.install(CASES[sys.argv[1]].gpus)
     CASES[sys.argv[1]].run(node)
 except Broken as broken:
     traceback.print_exc()

@@ -9,7 +9,8 @@ umask 022
 cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gpu-sampler-slurm}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-export BASE=$cache/root STAGE=$work/opt/stage
+suite=${SUITE:-trixie}
+export BASE=$cache/$suite STAGE=$work/opt/stage
 
 # logged COMMAND...: shows its output only if it fails.
 logged() {
@@ -17,9 +18,14 @@ logged() {
 }
 
 mkdir -p "$cache"
-logged flock "$cache" tests/slurm/build-root.sh "$BASE"
+logged flock "$cache" tests/slurm/build-root.sh "$BASE" "$suite"
 profile=${PROFILE:-dev}
-logged make install PROFILE="$profile" PREFIX=/opt/stage DESTDIR="$work"
+if [[ ${PRODUCT:-} ]]; then
+    mkdir "$work/opt"
+    cp -a "$PRODUCT" "$STAGE"
+else
+    logged make install PROFILE="$profile" PREFIX=/opt/stage DESTDIR="$work"
+fi
 logged cargo build --locked --profile "$profile" -p gpu-sampler-simulator
 cp "${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}/libgpu_sampler_simulator.so" "$STAGE/simulator.so"
 cp -r tests/slurm "$STAGE/tests"

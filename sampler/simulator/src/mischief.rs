@@ -3,6 +3,8 @@
 
 use std::hint::black_box;
 use std::io::{Read, Write, stderr, stdout};
+use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -38,6 +40,17 @@ pub fn perform(action: &Action, call: &str) {
         // SAFETY: none. Breaking this process is the purpose, and the scenario asked for it.
         _ => unsafe { damage(action) },
     }
+}
+
+/// Sleeps under a lock that all users of the `scenario` file share, like a real driver's lock.
+pub fn take_turn(scenario: Option<&Path>, microseconds: u64) {
+    // On its folder, since the file is replaced whenever the scenario changes.
+    let lock = scenario.and_then(|file| fs::File::open(file.parent()?).ok());
+    if let Some(lock) = &lock {
+        // SAFETY: the descriptor is open.
+        unsafe { libc::flock(lock.as_raw_fd(), libc::LOCK_EX) };
+    }
+    thread::sleep(Duration::from_micros(microseconds));
 }
 
 fn descend(depth: usize) -> Vec<u8> {

@@ -24,6 +24,8 @@ pub struct Scenario {
     pub(crate) missing: Vec<Pattern>,
     pub(crate) journal: Option<PathBuf>,
     #[serde(default)]
+    pub(crate) device_files: bool,
+    #[serde(default)]
     pub(crate) records: Records,
     #[serde(default, rename = "gpu")]
     pub(crate) gpus: Vec<Gpu>,
@@ -222,6 +224,7 @@ pub enum Action {
     Overrun(usize),
     DelayMs(u64),
     DelayUs(u64),
+    TurnUs(u64),
     LeakMemory(usize),
     LeakDescriptors(usize),
     Flood(usize),
@@ -289,7 +292,21 @@ impl Scenario {
                 gpu.uuid = format!("GPU-{index:08}-0000-0000-0000-000000000000");
             }
         }
+        if scenario.device_files {
+            scenario.hide_forbidden_gpus();
+        }
         Ok(scenario)
+    }
+
+    /// As in a cgroup that confines devices: the other GPUs move up to fill the indexes.
+    fn hide_forbidden_gpus(&mut self) {
+        for (index, gpu) in self.gpus.iter_mut().enumerate() {
+            gpu.minor.get_or_insert(index as u32);
+        }
+        self.gpus.retain(|gpu| {
+            let opened = fs::File::open(format!("/dev/nvidia{}", gpu.minor.unwrap_or_default()));
+            !opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        });
     }
 
     fn check(&self) -> Result<(), String> {

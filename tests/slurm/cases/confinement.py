@@ -1,4 +1,4 @@
-"""What only shows under cgroup v2: confined devices, and systemd."""
+"""What only shows with cgroups: confined devices, and systemd."""
 
 from pathlib import Path
 
@@ -15,11 +15,11 @@ DROP_IN = Path("/opt/stage/share/gpu-sampler/zz-gpu-sampler.conf")
 def openable(pid):
     """The GPUs that the process's cgroup lets it open. No driver is behind them, hence ENXIO."""
     script = 'echo 0 >"$0/cgroup.procs" && cat /dev/nvidia0 /dev/nvidia1'
-    errors = attempt("sh", "-c", script, cgroup(pid)).stderr.splitlines()
+    errors = attempt("sh", "-c", script, cgroup(pid, "devices")).stderr.splitlines()
     return tuple(gpu for gpu, error in enumerate(errors) if "not permitted" not in error)
 
 
-@case(stock=WORKS, cgroup2=True)
+@case(stock=WORKS, cgroups=("v1", "v2"))
 def confined_devices(node):
     node.start()
     jobs = []
@@ -49,7 +49,7 @@ def restart_slurmd(node, state="idle"):
     return pid, dict(pair.split("=", 1) for pair in read_proc(pid, "environ").split("\0") if pair)
 
 
-@case(stock=None, cgroup2=True, systemd=True)
+@case(stock=None, cgroups=("v2",), systemd=True)
 def drop_in(node):
     """On a site that has DT_RPATH, and its own preload, library path and command line."""
     give_rpath()

@@ -2,7 +2,7 @@
 
 import time
 
-from check import CGROUP2, SLOWNESS, WORKS, case, require, run, same, until
+from check import CGROUP, SLOWNESS, WORKS, case, require, run, same, until
 from driver import LISTS
 from job import USER, Job
 from node import cgroup, pids, read_proc
@@ -34,7 +34,7 @@ def gpu_freq(node):
     second = Job([node], "srun", "--gpu-freq=low")
     second.await_usage()
     # The first job holds GPU 0. Where devices are confined, Slurm counts within the step.
-    index = "0" if CGROUP2 else "1"
+    index = "0" if CGROUP else "1"
     same(clock_changes(node), [[index], []], "the wrong clocks are set")
     second.finish()
     same(clock_changes(node), [[index], ["1"]], "the wrong clocks are reset")
@@ -145,8 +145,10 @@ def suspend(node):
 
 
 def is_suspended(pid):
-    if CGROUP2:
-        return "frozen 1" in (cgroup(pid) / "cgroup.events").read_text()
+    if CGROUP == "v2":
+        return "frozen 1" in (cgroup(pid, "freezer") / "cgroup.events").read_text()
+    if CGROUP == "v1":
+        return "FROZEN" in (cgroup(pid, "freezer") / "freezer.state").read_text()
     return ") T " in read_proc(pid, "stat")
 
 

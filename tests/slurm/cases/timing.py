@@ -1,7 +1,5 @@
 """Measurements for tests/bench."""
 
-import os
-import stat
 import subprocess
 import time
 from pathlib import Path
@@ -36,8 +34,6 @@ def slow_driver(pids):
 @case(stock=WORKS, gpus=GPUS, on_request=True)
 def sstat_time(node):
     """Leaves how long each call took in the file `microseconds`."""
-    for minor in range(2, GPUS):
-        os.mknod(f"/dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
     settings = Path("/etc/slurm/slurm.conf")
     settings.write_text(settings.read_text().replace("=task=1\n", "=task=30\n"))
     node.driver.write(slow_driver([]))

@@ -46,7 +46,11 @@ pub unsafe fn call(
         About::Index(index) => Device::at(&scenario, index as usize),
         About::Handle(handle) => Device::find(&scenario, handle),
     };
-    let actions = state.enter(name, device.ok().map(|device| device.index));
+    let place = |device: Device| match device.gpu.minor {
+        Some(minor) if scenario.device_files => minor as usize,
+        _ => device.index,
+    };
+    let actions = state.enter(name, device.ok().map(place));
     let ready = state.initialised.0 > 0 && state.initialised.1 == std::process::id();
     drop(guard);
 
@@ -71,6 +75,7 @@ pub unsafe fn call(
                 Action::Overrun(bytes) => {
                     (length..length + bytes).for_each(|at| out.add(at).write_volatile(0xee));
                 }
+                Action::TurnUs(time) => mischief::take_turn(scenario.file.as_deref(), *time),
                 _ => mischief::perform(action, name),
             }
         }

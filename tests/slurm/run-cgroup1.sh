@@ -1,0 +1,1 @@
+run-cgroup2.sh
