@@ -16,7 +16,7 @@ export PROPTEST_CASES=${PROPTEST_CASES:-2} MIRIFLAGS=-Zmiri-disable-isolation
 crate=$CARGO_TARGET_DIR/miri/decoder
 mkdir -p "$crate/src"
 cp Cargo.lock "$crate"
-echo "#[path = \"$PWD/sampler/src/nvml/records.rs\"] pub mod records;" >"$crate/src/lib.rs"
+echo "#[path = \"$PWD/sampler/src/backend/nvml/records.rs\"] pub mod records;" >"$crate/src/lib.rs"
 cat >"$crate/Cargo.toml" <<MANIFEST
 package = { name = "gpu-sampler", edition = "2024" }
 test = [{ name = "records", path = "$PWD/sampler/tests/records.rs" }]

@@ -28,7 +28,6 @@
     )
 )]
 
-mod bulletin;
 mod client;
 mod error;
 mod fault;
@@ -36,13 +35,13 @@ mod guarded;
 mod job;
 mod logbook;
 mod monitor;
-mod os;
 mod policy;
-mod procfs;
-mod run_dir;
 mod sampler;
 mod settings;
 mod status;
+mod status_file;
+
+use gpu_sampler_node::{os, procfs, run_dir};
 
 pub use client::Client;
 pub use error::Error;
@@ -58,18 +57,12 @@ pub use status::{State, Status};
 /// For this project's command line, proxy and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::bulletin::{Bulletin, Entry, read_all};
     pub use crate::client::MOST_IN_THE_DRIVER;
     pub use crate::job::{Account, Step};
     pub use crate::monitor::blend;
-    pub use crate::os::{object_of, own_library, spawn_thread};
     pub use crate::policy::Policy;
-    pub use crate::run_dir::{OFF, RunDir, is_unsafe};
-    pub use crate::sampler::{Broken, Conversation, Transport, locate};
+    pub use crate::sampler::{Broken, Conversation, Transport};
     pub use crate::settings::{LONGEST_PERIOD, Settings, parse_duration};
-
-    /// What `/proc` says.
-    pub mod procfs {
-        pub use crate::procfs::{CGROUPS, SAMPLER_COMMAND, Status, cgroup, pids};
-    }
+    pub use crate::status_file::{Entry, StatusFile, read_all};
+    pub use gpu_sampler_node::{locate, os::*, procfs};
 }

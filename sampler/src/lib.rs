@@ -1,17 +1,17 @@
 //! The `gpu-sampler` program. It is a library only so that tests and fuzz targets can reach its
 //! parts, and has no stable API: programs use `gpu-sampler-client`.
 
+mod backend;
 mod cli;
+mod draft;
 mod gate;
-mod nvml;
+mod json;
 mod os;
-mod procfs;
 mod record;
 mod serve;
-mod trail;
 
 #[doc(hidden)]
-pub use {cli::definition, nvml::records, serve::session};
+pub use {backend::nvml::records, cli::definition, serve::session};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {

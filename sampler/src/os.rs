@@ -1,6 +1,7 @@
 //! The system calls of `serve` and `record` that have no safe wrapper. All assume a single thread.
 #![allow(unsafe_code)]
 
+use std::io::Write;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::{fs, io, ptr};
@@ -8,7 +9,7 @@ use std::{fs, io, ptr};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::Pid;
 
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 
 /// What a scheduler or a terminal may send to everything in a job. None is meant for us.
 /// SIGTERM asks the keeper for an orderly stop, and it installs a handler for that.
@@ -62,15 +63,15 @@ pub fn close_in_child(descriptor: &impl AsRawFd) {
     unsafe { libc::close(descriptor.as_raw_fd()) };
 }
 
-/// A trail that stays shared across `fork`.
-pub fn shared_trail() -> io::Result<&'static Trail> {
+/// An activity that stays shared across `fork`.
+pub fn shared_activity() -> io::Result<&'static Activity> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the mapping is fresh, aligned, large enough and never unmapped.
     unsafe {
-        let trail =
-            mm::mmap_anonymous(ptr::null_mut(), size_of::<Trail>(), access, MapFlags::SHARED)?;
-        trail.cast::<Trail>().write(Trail::default());
-        Ok(&*trail.cast())
+        let activity =
+            mm::mmap_anonymous(ptr::null_mut(), size_of::<Activity>(), access, MapFlags::SHARED)?;
+        activity.cast::<Activity>().write(Activity::default());
+        Ok(&*activity.cast())
     }
 }
 
@@ -144,4 +145,10 @@ pub fn syslog(line: &str) {
 pub fn leave(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
+}
+
+/// Ends a hidden command that somebody has typed.
+pub fn refuse(hint: &str) -> ! {
+    let _ = writeln!(io::stderr(), "gpu-sampler: {hint}");
+    leave(2)
 }

@@ -16,8 +16,9 @@ use gpu_sampler_protocol::{frame, text};
 use rustix::process::{self, Resource, Rlimit};
 use serde_json::json;
 
-use crate::cli::{complain, json, replace};
+use crate::draft::draft;
 use crate::gate::Gate;
+use crate::json;
 use crate::os::{self, Side};
 
 /// More than a socket takes in one message.
@@ -30,8 +31,7 @@ pub fn main() -> ExitCode {
     let arguments: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
     let ([folder, run_dir, cgroup @ ..], true) = (&arguments[..], os::is_socket(io::stdin()))
     else {
-        complain("`record` is started by the NVML proxy. To account for a command, use `run`");
-        return ExitCode::from(2);
+        os::refuse("`record` is started by the agent. To account for a command, use `run`");
     };
     // Or Slurm would kill it with the step, and wait for it while the disk hangs.
     os::reset_signals();
@@ -96,7 +96,7 @@ fn queue(gate: &Gate) -> io::Result<()> {
 
 /// A requeued job has its old id, so a name that is taken gets a number.
 fn write(folder: &Path, stem: &str, text: &str) -> io::Result<()> {
-    let mut draft = replace::draft(folder, text)?;
+    let mut draft = draft(folder, text)?;
     let mut name = format!("{stem}.json");
     for number in 2.. {
         match draft.persist_noclobber(folder.join(name)) {

@@ -1,4 +1,4 @@
-/* What our code takes for granted about nvml.h, beyond the declarations in sampler/abi. */
+/* What our code takes for granted about nvml.h, beyond the declarations in protocol/nvml. */
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 #include <stddef.h>

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The cgroups of a machine, in the version that $CGROUP names.
-controllers=(cpuacct cpuset devices freezer memory)
+# Debian's kernel has no cpuset or memory controller of version 1.
+controllers=(cpuacct devices freezer)
 
 # mount_cgroups FOLDER
 mount_cgroups() {
@@ -16,8 +17,6 @@ mount_cgroups() {
         mkdir "$1/$controller"
         mount -t cgroup -o "$controller" cgroup "$1/$controller"
     done
-    # A new cpuset is of no use until it has its parent's processors.
-    echo 1 >"$1/cpuset/cgroup.clone_children"
 }
 
 # enter_cgroup NAME: makes it in each hierarchy.

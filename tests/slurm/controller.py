@@ -40,10 +40,10 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 JobAcctGatherType=jobacct_gather/linux
 """
-CONFINED = """\
+CONFINED = f"""\
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup
-JobAcctGatherType=jobacct_gather/cgroup
+JobAcctGatherType=jobacct_gather/{"cgroup" if CGROUP == "v2" else "linux"}
 MessageTimeout=60
 """
 DATABASE = """\

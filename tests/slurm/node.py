@@ -15,7 +15,8 @@ from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
 PRELOAD = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
-CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\nConstrainRAMSpace=yes\n"
+CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"
+CONFINED += "ConstrainRAMSpace=yes\n" * (CGROUP == "v2")
 WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n" * (CGROUP == "v2")
 
 

@@ -3,7 +3,7 @@
 use std::{fs, os::fd::AsRawFd, process::Stdio, thread, time::Duration};
 
 use gpu_sampler_client::ProblemKind;
-use gpu_sampler_client::internals::procfs::Status;
+use gpu_sampler_node::procfs::ProcessStatus;
 use gpu_sampler_tests::host::{Attempt, Host};
 use gpu_sampler_tests::truth::{self, fault};
 use gpu_sampler_tests::{Node, built, signal, until};
@@ -143,7 +143,7 @@ fn is_stopped_for_longer_than_the_deadline() {
     signal(host.process.id(), Signal::STOP);
     thread::sleep(Duration::from_millis(2500));
     let waits = || -> u32 {
-        let status = Status::of(host.process.id()).unwrap();
+        let status = ProcessStatus::of(host.process.id()).unwrap();
         status.field("voluntary_ctxt_switches").unwrap().parse().unwrap()
     };
     let before = waits();

@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gpu_sampler_client::internals::procfs;
 use gpu_sampler_client::{Client, State};
+use gpu_sampler_node::procfs;
 
 use crate::host;
 
@@ -35,10 +35,11 @@ pub fn evict(client: &Client) {
         return;
     };
     // A job's process could take the session's number after a sampler has gone.
-    let is_sampler = |status: procfs::Status| {
+    let is_sampler = |status: procfs::ProcessStatus| {
         status.is_trusted() && status.field("NSsid") == Some(&session.to_string())
     };
-    for pid in procfs::pids().filter(|pid| procfs::Status::of(*pid).is_some_and(is_sampler)) {
+    for pid in procfs::pids().filter(|pid| procfs::ProcessStatus::of(*pid).is_some_and(is_sampler))
+    {
         if let Some(cgroup) = procfs::cgroup(pid) {
             let _ = fs::write(refuge(&cgroup).join("cgroup.procs"), pid.to_string());
         }

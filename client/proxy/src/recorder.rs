@@ -21,11 +21,8 @@ impl Recorder {
         let pair = net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None);
         let (ours, theirs) = pair.map_err(|error| complain(error.into())).ok()?;
         let spawn = move || {
-            let mut command = Command::new(
-                binary
-                    .map_or_else(locate::binary, Ok)
-                    .map_err(|problem| io::Error::other(problem.message))?,
-            );
+            let mut command =
+                Command::new(binary.map_or_else(locate::binary, Ok).map_err(io::Error::other)?);
             command.arg0("gpu-sampler").arg("record").args(folders).args(refuge).env_clear();
             let mut child =
                 command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;

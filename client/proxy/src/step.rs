@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{Account, Bulletin, Entry, Settings, procfs};
+use gpu_sampler_client::internals::{Account, Entry, Settings, StatusFile, procfs};
 use gpu_sampler_client::{Client, Error, Members, Sample};
 
 use crate::recorder::Recorder;
@@ -15,7 +15,7 @@ const LATENESS: Duration = Duration::from_secs(1);
 
 pub struct Books {
     account: Account,
-    bulletin: Bulletin,
+    status_file: StatusFile,
     recorder: Option<Recorder>,
     last: Entry,
 }
@@ -28,10 +28,10 @@ impl Books {
         let members = cgroup.map_or(Members::Tree(process::id()), Members::Cgroup);
         // Slurm's first poll can be long after the start, and that time was not measured.
         let account = Account::open(members, host::get()?.loaded).ok()?;
-        let bulletin = client.take_bulletin()?;
+        let status_file = client.take_status_file()?;
         let mut books = Self {
             account,
-            bulletin,
+            status_file,
             recorder: Recorder::start(settings, refuge),
             last: Entry::default(),
         };
@@ -68,7 +68,7 @@ impl Books {
 
     fn publish(&mut self) {
         self.recorder.iter().for_each(|recorder| recorder.send(&self.last));
-        self.bulletin.post(self.last.clone());
+        self.status_file.post(self.last.clone());
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use gpu_sampler_client::internals::procfs;
+use gpu_sampler_node::procfs;
 use rustix::process::{Pid, WaitId, WaitIdOptions, getpid, waitid};
 
 use crate::lock;
@@ -40,7 +40,7 @@ fn known() -> Option<&'static Mutex<Vec<Pid>>> {
 
 /// A user's task is no sampler of ours, whatever it runs.
 fn is_ours(pid: Pid) -> bool {
-    let status = procfs::Status::of(pid.as_raw_pid() as u32);
+    let status = procfs::ProcessStatus::of(pid.as_raw_pid() as u32);
     status.is_some_and(|status| status.is_trusted() && status.looks_like_sampler())
 }
 

@@ -5,8 +5,8 @@ use gpu_sampler_protocol::probe::Library;
 use gpu_sampler_protocol::relay::{Call, Returned};
 
 use super::Client;
-use crate::bulletin::Bulletin;
 use crate::sampler::{Broken, Sampler};
+use crate::status_file::StatusFile;
 use crate::{Error, Sample};
 
 #[doc(hidden)]
@@ -63,8 +63,8 @@ impl Client {
     }
 
     /// Leaves publishing to the caller, who has more to say.
-    pub fn take_bulletin(&mut self) -> Option<Bulletin> {
-        self.bulletin.take()
+    pub fn take_status_file(&mut self) -> Option<StatusFile> {
+        self.status_file.take()
     }
 
     /// Ends the sampler, so that the driver is free.

@@ -13,11 +13,11 @@ mod start;
 
 pub use start::MOST_IN_THE_DRIVER;
 
-use crate::bulletin::{Bulletin, Entry};
 use crate::logbook::Logbook;
 use crate::policy::Policy;
 use crate::sampler::{self, Broken, Budget, Sampler, Token};
 use crate::settings::Settings;
+use crate::status_file::{Entry, StatusFile};
 use crate::{
     Builder, Error, Fault, FaultKind, GpuId, GpuStatus, Problem, ProblemKind, Sample, Source,
     State, Status,
@@ -39,7 +39,7 @@ pub struct Client {
     born: Instant,
     logbook: Logbook,
     /// `None` if the host publishes for it.
-    bulletin: Option<Bulletin>,
+    status_file: Option<StatusFile>,
     /// The counters of [`Status`]. Its other fields are worked out on demand.
     history: Status,
     off: bool,
@@ -66,7 +66,7 @@ impl Client {
         let source = if simulated { Source::Simulated } else { Source::Nvml };
         Self {
             off: settings.disable,
-            bulletin: Some(Bulletin::new(&settings.run_dir)),
+            status_file: Some(StatusFile::new(&settings.run_dir)),
             settings,
             policy: Policy::default(),
             sampler: None,
@@ -294,13 +294,14 @@ impl Client {
         if mem::replace(&mut self.owner, process::id()) != self.owner {
             mem::forget(self.sampler.take());
             self.token = Token::default();
-            self.bulletin = self.bulletin.take().map(|_| Bulletin::new(&self.settings.run_dir));
+            self.status_file =
+                self.status_file.take().map(|_| StatusFile::new(&self.settings.run_dir));
         }
     }
 
     fn publish(&mut self, entry: Entry) {
-        if let Some(bulletin) = &mut self.bulletin {
-            bulletin.post(entry);
+        if let Some(status_file) = &mut self.status_file {
+            status_file.post(entry);
         }
     }
 

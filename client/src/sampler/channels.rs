@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use gpu_sampler_node::os::above_stdio;
 use gpu_sampler_protocol::message::Report;
 use gpu_sampler_protocol::{frame, limits, text};
 use interprocess::os::unix::unnamed_pipe::UnnamedPipeExt;
@@ -22,15 +23,6 @@ pub struct Channels {
     _spare_reader: OwnedFd,
     replies: Recver,
     lifeline: UnixStream,
-}
-
-/// Keeps us off descriptors 0 to 2, which a host that closed them may still write to or replace.
-pub fn above_stdio(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
-    let descriptor = descriptor.into();
-    match descriptor.as_raw_fd() {
-        0..=2 => Ok(rustix::io::fcntl_dupfd_cloexec(&descriptor, 3)?),
-        _ => Ok(descriptor),
-    }
 }
 
 fn both<A: Into<OwnedFd>, B: Into<OwnedFd>>((a, b): (A, B)) -> io::Result<(OwnedFd, OwnedFd)> {

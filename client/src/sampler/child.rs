@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 use super::Budget;
-use super::channels::above_stdio;
+use crate::os::above_stdio;
 use crate::procfs;
 
 const REAP: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG);

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::process::Command;
 
 use crossbeam_channel::RecvTimeoutError;
+use gpu_sampler_node::locate;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::{Budget, Channels, Child, Conversation, Sampler, Token, locate};
+use super::{Budget, Channels, Child, Conversation, Sampler, Token};
 use crate::settings::Settings;
 use crate::{Problem, ProblemKind, os};
 
@@ -23,7 +24,9 @@ pub fn launch(
     let (binary, library_path) = (settings.binary.clone(), settings.library_path.clone());
     let (sender, receiver) = crossbeam_channel::bounded(0);
     let work = move || {
-        let sampler = binary.map_or_else(locate::binary, Ok).and_then(|binary| {
+        let found = binary.map_or_else(locate::binary, Ok);
+        let found = found.map_err(|why| Problem::new(ProblemKind::NoSampler, why));
+        let sampler = found.and_then(|binary| {
             spawn(&binary, library_path.as_deref(), token)
                 .map_err(|error| not_started(&binary, &error))
         });

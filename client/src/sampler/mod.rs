@@ -1,11 +1,9 @@
 //! One sampler process: starting it, talking to it under a deadline, and getting rid of it.
 
-mod budget;
 mod channels;
 mod child;
 mod conversation;
 mod launch;
-pub mod locate;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +11,8 @@ use std::time::Duration;
 use gpu_sampler_protocol::message::{Answer, Command, Ending, Report};
 use rustix::process::Signal;
 
-pub use budget::Budget;
 pub use conversation::{Broken, Conversation, Transport};
+pub use gpu_sampler_node::budget::Budget;
 pub use launch::{launch, no_resources};
 
 use crate::os;

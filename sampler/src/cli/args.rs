@@ -64,7 +64,7 @@ pub enum Command {
     #[command(after_help = VERDICTS)]
     Doctor(Doctor),
     /// Show every client on this node, without touching the driver
-    Status(Status),
+    Status(StatusOptions),
     /// Switch sampling off on this node, so that the driver is released
     Off(Off),
     /// Switch sampling on again
@@ -148,7 +148,7 @@ pub struct Doctor {
 }
 
 #[derive(Args)]
-pub struct Status {
+pub struct StatusOptions {
     #[command(flatten)]
     pub format: Format,
 }

@@ -2,12 +2,11 @@
 
 mod args;
 mod doctor;
-pub mod json;
 mod node;
 mod once;
 mod outcome;
 mod prometheus;
-pub mod replace;
+mod replace;
 mod run;
 mod sink;
 mod status;
@@ -64,11 +63,7 @@ pub fn main() -> ExitCode {
             if cli.driver.simulate.is_some() || problem.kind == ProblemKind::BadScenario {
                 status.source = Source::Simulated;
             }
-            let _ = writeln!(
-                io::stdout(),
-                "{}",
-                json::sample(&Outcome::new(None, vec![problem], status))
-            );
+            let _ = writeln!(io::stdout(), "{}", Outcome::new(None, vec![problem], status).json());
         }
         Exit::Usage.into()
     })
@@ -102,7 +97,7 @@ fn usage(why: impl std::fmt::Display) -> Problem {
 }
 
 /// Unlike `eprintln!`, this survives a closed stderr.
-pub fn complain(what: impl std::fmt::Display) {
+fn complain(what: impl std::fmt::Display) {
     let _ = write!(
         io::stderr(),
         "{}",

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fmt, fs, io, thread};
 
-use gpu_sampler_client::internals::procfs::{self, Status};
+use gpu_sampler_node::procfs::{self, ProcessStatus};
 use gpu_sampler_protocol::text;
 
 const MEMORY_WAIT: Duration = Duration::from_secs(2);
@@ -13,7 +13,7 @@ pub struct Process {
     pub pid: u32,
     pub name: String,
     pub parent: u32,
-    pub status: Status,
+    pub status: ProcessStatus,
 }
 
 /// Every process that has not exited.
@@ -33,21 +33,13 @@ pub fn samplers() -> Vec<Process> {
 
 impl Process {
     pub fn of(pid: u32) -> Option<Self> {
-        let status = Status::of(pid)?;
+        let status = ProcessStatus::of(pid)?;
         // A leader is a zombie as soon as it exits, while another thread may still be in the driver.
         if status.field("State")?.starts_with(['Z', 'X']) && status.field("Threads")? == "1" {
             return None;
         }
         let name = text::printable(status.field("Name")?.as_bytes(), 32);
         Some(Self { pid, name, parent: status.field("PPid")?.parse().ok()?, status })
-    }
-
-    /// SIGKILL has been sent, and has not ended it.
-    pub fn is_stuck(&self) -> bool {
-        let is_in_kernel =
-            self.status.field("State").is_some_and(|state| state.starts_with(['D', 'Z']));
-        is_in_kernel
-            && ["ShdPnd", "SigPnd"].iter().any(|set| self.status.has_signal(set, libc::SIGKILL))
     }
 
     /// A file that takes the lock on its memory map, which it may hold while stuck in a driver.

@@ -8,8 +8,8 @@ use gpu_sampler_client::{Client, Error, Problem, Sample, State, Status};
 use super::args::Format;
 use super::outcome::{Exit, Outcome};
 use super::sink::Sink;
-use crate::nvml::{Detail, Nvml};
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
+use crate::backend::nvml::{Detail, Nvml};
 
 /// A slice's utilisation is the difference of two readings at least this far apart.
 const SECOND_READING: Duration = Duration::from_millis(120);
@@ -63,8 +63,8 @@ pub fn supervised(client: &mut Client) -> Outcome {
 }
 
 fn unprotected(settings: &Settings) -> (Outcome, Option<Nvml>) {
-    let trail: &Trail = Box::leak(Box::default());
-    let mut driver = Nvml::start(&settings.driver, trail);
+    let activity: &Activity = Box::leak(Box::default());
+    let mut driver = Nvml::start(&settings.driver, activity);
     let sample = driver.as_mut().map_err(|problem| problem.clone()).and_then(|driver| {
         let first = driver.sample_except(&[], Detail::Everything)?;
         if !lacks_slice_utilization(&first) {
@@ -74,7 +74,7 @@ fn unprotected(settings: &Settings) -> (Outcome, Option<Nvml>) {
         driver.sample_except(&[], Detail::Everything)
     });
     let mut status = Status::default();
-    status.source = trail.source();
+    status.source = activity.source();
     let problems = sample.as_ref().err().cloned().into_iter().collect();
     (Outcome::new(sample.ok(), problems, status), driver.ok())
 }

@@ -4,6 +4,9 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use gpu_sampler_client::{GpuStatus, Problem, ProblemKind, Sample, Source, Status};
+use serde_json::{Value, json};
+
+use crate::json;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Exit {
@@ -42,6 +45,25 @@ impl Outcome {
 
     pub fn source(&self) -> Source {
         self.sample.as_ref().map_or(self.status.source, |sample| sample.source)
+    }
+
+    pub fn json(&self) -> Value {
+        let driver = self.sample.as_ref().map(|sample| sample.driver.clone()).unwrap_or_default();
+        let last_version =
+            self.status.last_fault.as_ref().and_then(|fault| fault.driver_version.clone());
+        json!({
+            "schema": json::SCHEMA,
+            "time": humantime::format_rfc3339_millis(self.time).to_string(),
+            "source": self.source().name(),
+            "driver": {
+                "version": driver.version.or(last_version),
+                "library": driver.library,
+                "process_record_bytes": driver.process_record_bytes,
+            },
+            "gpus": json::list(self.sample.as_ref().map(|sample| &sample.gpus), json::gpu),
+            "sampler": json::sampler(&self.status),
+            "problems": json::list(Some(&self.problems), json::problem),
+        })
     }
 
     pub fn exit(&self) -> Exit {

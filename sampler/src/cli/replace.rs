@@ -1,12 +1,11 @@
 //! A file that readers see whole or not at all.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use gpu_sampler_client::Problem;
-use tempfile::NamedTempFile;
+
+use crate::draft::draft;
 
 pub struct Replaceable {
     path: PathBuf,
@@ -52,17 +51,4 @@ impl Replaceable {
     fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
-}
-
-/// `text` on disk. Hidden, and without the file's ending, so that no collector picks it up.
-pub fn draft(folder: &Path, text: &str) -> io::Result<NamedTempFile> {
-    let mut draft = tempfile::Builder::new()
-        .prefix(".gpu-sampler-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    if !text.is_empty() {
-        draft.write_all(text.as_bytes())?;
-        draft.as_file().sync_data()?;
-    }
-    Ok(draft)
 }

@@ -7,7 +7,7 @@ use gpu_sampler_client::{Problem, Source};
 use super::args::Format;
 use super::outcome::{Exit, Outcome};
 use super::replace::Replaceable;
-use super::{complain, json, prometheus, table};
+use super::{complain, prometheus, table};
 
 pub struct Sink<'a> {
     format: &'a Format,
@@ -50,7 +50,7 @@ impl<'a> Sink<'a> {
             }
         }
         let text = match self.format {
-            Format { json: true, .. } => format!("{}\n", json::sample(outcome)),
+            Format { json: true, .. } => format!("{}\n", outcome.json()),
             Format { prometheus: true, .. } => prometheus::render(outcome),
             _ => table::render(outcome),
         };

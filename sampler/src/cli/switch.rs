@@ -5,7 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_client::Problem;
-use gpu_sampler_client::internals::{OFF, RunDir, Settings};
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_node::run_dir::{OFF, RunDir};
 
 use super::args::Off;
 use super::node::{self, Process};
@@ -47,7 +48,7 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
             samplers.iter().filter(|it| it.pid == keeper.pid || it.parent == keeper.pid);
         let host =
             Process::of(keeper.parent).map_or_else(String::new, |host| format!(" under {host}"));
-        complain(match family.find(|process| process.is_stuck()) {
+        complain(match family.find(|process| process.status.is_stuck()) {
             Some(stuck) => {
                 format!("pid {}{host} is stuck in the kernel. Reset the GPU, or reboot", stuck.pid)
             }

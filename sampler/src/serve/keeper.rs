@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::procfs;
+use gpu_sampler_node::procfs;
 use gpu_sampler_protocol::message::{Ending, Report};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGCHLD, SIGTERM};
 
 use super::output::Output;
 use super::worker::STOPPED;
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 
 /// How long a worker gets to finish its call and shut the driver down.
 const GRACE: Duration = Duration::from_millis(400);
@@ -41,12 +41,12 @@ pub fn keep(
     lifeline: &UnixStream,
     stop_switch: PipeWriter,
     output: PipeReader,
-    trail: &Trail,
+    activity: &Activity,
 ) -> io::Result<()> {
     let mut keeper = Keeper::new(worker, lifeline, output)?;
     let died = keeper.watch();
     // Taken now, because a call that is merely slow may still return during the grace.
-    let doing = trail.read();
+    let doing = activity.read();
     drop(stop_switch);
     // A stopped worker can still shut the driver down in good order.
     let _ = process::kill_process(worker, Signal::CONT);

@@ -5,9 +5,9 @@
 
 mod confine;
 mod keeper;
+mod leaks;
 mod output;
 pub mod session;
-mod wear;
 mod worker;
 
 use std::fs::{self, File};
@@ -24,9 +24,7 @@ use crate::os::{self, Side};
 /// Serves one client, and ends the process.
 pub fn main() -> ! {
     if !os::is_socket(io::stderr()) {
-        let hint = "`serve` is started by the client library. For a sample, use --once";
-        let _ = writeln!(io::stderr(), "gpu-sampler: {hint}");
-        os::leave(2);
+        os::refuse("`serve` is started by the client library. For a sample, use --once");
     }
     os::reset_signals();
     os::close_inherited_descriptors();
@@ -44,7 +42,7 @@ pub fn main() -> ! {
 fn split(lifeline: &UnixStream) -> io::Result<()> {
     let (requests, replies) = take_pipes()?;
     detach()?;
-    let trail = os::shared_trail()?;
+    let activity = os::shared_activity()?;
     let (output, driver_output) = io::pipe()?;
     let (stop_signal, stop_switch) = io::pipe()?;
     let keeper = process::getpid();
@@ -55,12 +53,12 @@ fn split(lifeline: &UnixStream) -> io::Result<()> {
             worker::run(
                 keeper,
                 worker::Pipes { requests, replies, stop_signal, driver_output },
-                trail,
+                activity,
             )
         }
         Side::Parent(worker) => {
             drop((requests, replies, stop_signal, driver_output));
-            keeper::keep(worker, lifeline, stop_switch, output, trail)
+            keeper::keep(worker, lifeline, stop_switch, output, activity)
         }
     }
 }

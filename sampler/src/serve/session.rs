@@ -10,11 +10,11 @@ use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame};
 
-use super::wear::Wear;
+use super::leaks::LeakWatch;
+use crate::backend::activity::Activity;
+use crate::backend::nvml::{Detail, Nvml, probe};
+use crate::backend::procfs;
 use crate::gate::Gate;
-use crate::nvml::{Detail, Nvml, probe};
-use crate::procfs;
-use crate::trail::Trail;
 
 /// Runs the driver's start-up, and tells whether the process is confined afterwards.
 pub type Confine = fn(start: &mut dyn FnMut()) -> bool;
@@ -23,7 +23,7 @@ pub type Confine = fn(start: &mut dyn FnMut()) -> bool;
 pub fn serve(
     mut requests: impl Read,
     mut replies: impl Write,
-    trail: &'static Trail,
+    activity: &'static Activity,
     confine: Confine,
 ) -> io::Result<()> {
     let mut greeting = [0; handshake::LENGTH];
@@ -36,11 +36,11 @@ pub fn serve(
         return Ok(());
     }
     let mut session = Session {
-        trail,
+        activity,
         confine,
         driver: None,
         started: false,
-        wear: Wear::default(),
+        leaks: LeakWatch::default(),
         gate: ManuallyDrop::default(),
     };
     let outcome = session.answer_all(requests, replies);
@@ -52,11 +52,11 @@ pub fn serve(
 }
 
 struct Session {
-    trail: &'static Trail,
+    activity: &'static Activity,
     confine: Confine,
     driver: Option<Nvml>,
     started: bool,
-    wear: Wear,
+    leaks: LeakWatch,
     /// Closed only by the exit, in which a driver can get stuck too.
     gate: ManuallyDrop<Gate>,
 }
@@ -83,7 +83,7 @@ impl Session {
     }
 
     fn answer(&mut self, command: Command) -> io::Result<Answer> {
-        let is_procfs = self.trail.source() == Source::Procfs;
+        let is_procfs = self.activity.source() == Source::Procfs;
         let sample = match (command, &mut self.driver) {
             (Command::Enter(run_dir), _) if !self.started => {
                 *self.gate = Gate::open(
@@ -96,9 +96,9 @@ impl Session {
             (Command::Inspect(choice), _) if !self.started => {
                 self.started = true;
                 let mut outcome = Ok(Default::default());
-                (self.confine)(&mut || outcome = probe::inspect(&choice, self.trail));
+                (self.confine)(&mut || outcome = probe::inspect(&choice, self.activity));
                 let inspected =
-                    |library| Answer::Inspected { source: self.trail.source(), library };
+                    |library| Answer::Inspected { source: self.activity.source(), library };
                 return Ok(outcome.map_or_else(|problem| self.unavailable(problem), inspected));
             }
             (Command::Probe { function, gpu }, Some(driver)) => {
@@ -107,7 +107,7 @@ impl Session {
             (Command::Timings, Some(driver)) => return Ok(Answer::Timings(driver.timings())),
             (Command::Start(DriverChoice::Procfs), _) if !self.started => {
                 self.started = true;
-                self.trail.set_source(Source::Procfs);
+                self.activity.set_source(Source::Procfs);
                 return Ok(Answer::Started {
                     source: Source::Procfs,
                     confined: (self.confine)(&mut || {}),
@@ -117,9 +117,10 @@ impl Session {
                 self.started = true;
                 let mut outcome = Ok(());
                 let confined = (self.confine)(&mut || {
-                    outcome = Nvml::start(&choice, self.trail).map(|nvml| self.driver = Some(nvml));
+                    outcome =
+                        Nvml::start(&choice, self.activity).map(|nvml| self.driver = Some(nvml));
                 });
-                let started = Answer::Started { source: self.trail.source(), confined };
+                let started = Answer::Started { source: self.activity.source(), confined };
                 return Ok(outcome.map_or_else(|problem| self.unavailable(problem), |()| started));
             }
             (Command::SampleExcept(avoid), Some(driver)) => {
@@ -140,13 +141,13 @@ impl Session {
             _ => return Err(io::Error::other("a command came out of turn")),
         };
         Ok(match sample {
-            Ok(sample) => Answer::Sample { sample, worn_out: self.wear.is_excessive() },
+            Ok(sample) => Answer::Sample { sample, worn_out: self.leaks.is_excessive() },
             Err(problem) => self.unavailable(problem),
         })
     }
 
     fn unavailable(&self, problem: Problem) -> Answer {
-        Answer::Unavailable { source: self.trail.source(), problem }
+        Answer::Unavailable { source: self.activity.source(), problem }
     }
 }
 

@@ -7,8 +7,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, Signal};
 
 use super::{confine, session};
+use crate::backend::activity::Activity;
 use crate::os;
-use crate::trail::Trail;
 
 /// The exit status after an orderly stop. Not 0, which a driver's own `exit` could give.
 pub const STOPPED: i32 = 80;
@@ -23,12 +23,12 @@ pub struct Pipes {
     pub driver_output: PipeWriter,
 }
 
-pub fn run(keeper: Pid, pipes: Pipes, trail: &'static Trail) -> ! {
+pub fn run(keeper: Pid, pipes: Pipes, activity: &'static Activity) -> ! {
     let Pipes { requests, replies, stop_signal, driver_output } = pipes;
     // Borrowed and never dropped: the driver may close them behind our back.
     let requests = BufReader::new(Requests { pipe: &requests, stop_signal: &stop_signal });
     let outcome = settle(keeper, driver_output)
-        .and_then(|()| session::serve(requests, &replies, trail, confine::around));
+        .and_then(|()| session::serve(requests, &replies, activity, confine::around));
     os::leave(if outcome.is_ok() { STOPPED } else { BROKEN })
 }
 

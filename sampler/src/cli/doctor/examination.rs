@@ -8,9 +8,9 @@ use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 use gpu_sampler_protocol::probe::{Library, Listing, RecordSize, Timing};
 use gpu_sampler_protocol::relay::{Argument, Call, Device};
 
+use crate::backend::nvml::probe::LISTS;
 use crate::cli::once;
 use crate::cli::outcome::Outcome;
-use crate::nvml::probe::LISTS;
 
 /// After the first, to catch a driver that fails only now and then.
 const MORE_SAMPLES: usize = 8;

@@ -13,7 +13,8 @@ use super::lists::{declared_bytes, parts};
 use super::slurm::Daemon;
 use crate::cli::outcome::Exit;
 use crate::cli::table::{WARNING, columns, wrapped};
-use crate::cli::{json, units};
+use crate::cli::units;
+use crate::json;
 
 const INDENT: &str = "         ";
 
@@ -120,7 +121,7 @@ pub fn json(
             "vendor_libraries": libraries.as_ref().map(|found| &found.vendor),
         })
     };
-    let mut report = json::sample(&examination.outcome);
+    let mut report = examination.outcome.json();
     for (gpu, listed) in report["gpus"].as_array_mut().into_iter().flatten().zip(examination.gpus())
     {
         gpu["persistence_mode"] = json!(examination.persistence.get(&listed.index));

@@ -17,8 +17,9 @@ use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, St
 pub use inherited::was_ignored;
 
 use super::args::Run;
+use super::complain;
 use super::replace::Replaceable;
-use super::{complain, json};
+use crate::json;
 
 pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
     let report =

@@ -5,7 +5,7 @@ use gpu_sampler_client::internals::Step;
 use serde_json::{Value, json};
 
 use super::{Client, Overview};
-use crate::cli::json::{SCHEMA, joined, problem, rounded, sampler, usage};
+use crate::json::{SCHEMA, joined, problem, rounded, sampler, usage};
 
 pub fn render(overview: &Overview) -> Value {
     json!({

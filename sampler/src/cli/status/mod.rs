@@ -7,8 +7,9 @@ mod table;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_client::internals::{Entry, Settings, Step, is_unsafe, read_all};
+use gpu_sampler_client::internals::{Entry, Settings, Step, read_all};
 use gpu_sampler_client::{Problem, State};
+use gpu_sampler_node::run_dir::is_unsafe;
 
 use super::args::Format;
 use super::outcome::Exit;
@@ -66,7 +67,7 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
         entry.step.iter_mut().for_each(Step::update);
         Client { pid, number, program: super::table::name(pid), entry }
     };
-    let stuck = node::samplers().into_iter().filter(node::Process::is_stuck);
+    let stuck = node::samplers().into_iter().filter(|sampler| sampler.status.is_stuck());
     let overview = Overview {
         time: SystemTime::now(),
         is_off: Settings { disable: false, ..settings.clone() }.switched_off().is_some(),

@@ -24,9 +24,9 @@ pub fn cgroup(pid: u32) -> Option<PathBuf> {
 }
 
 /// `/proc/PID/status`, which can be read even while the process is stuck in a driver.
-pub struct Status(String);
+pub struct ProcessStatus(String);
 
-impl Status {
+impl ProcessStatus {
     /// `None` if there is no such process.
     pub fn of(pid: u32) -> Option<Self> {
         Some(Self(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into()))
@@ -44,6 +44,12 @@ impl Status {
         set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
     }
 
+    /// SIGKILL has been sent, and has not ended it.
+    pub fn is_stuck(&self) -> bool {
+        let is_in_kernel = self.field("State").is_some_and(|state| state.starts_with(['D', 'Z']));
+        is_in_kernel && ["ShdPnd", "SigPnd"].iter().any(|set| self.has_signal(set, libc::SIGKILL))
+    }
+
     /// Whether it belongs to root or to our own user. Any other can give itself any name.
     pub fn is_trusted(&self) -> bool {
         let user = self.field("Uid").and_then(|user| user.parse().ok());
@@ -58,15 +64,19 @@ impl Status {
 
 /// Some fields of `/proc/PID/stat`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stat {
+pub struct Stat {
+    /// By a signal.
     pub is_stopped: bool,
+    /// It is a zombie.
     pub has_exited: bool,
+    /// Its parent's pid.
     pub parent: u32,
     /// Clock ticks after boot. With the pid, it tells a process from a later one.
     pub started: u64,
 }
 
-pub(crate) fn stat(pid: u32) -> Option<Stat> {
+/// `None` if there is no such process.
+pub fn stat(pid: u32) -> Option<Stat> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before it can hold any byte, parentheses included.
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
@@ -81,18 +91,18 @@ pub(crate) fn stat(pid: u32) -> Option<Stat> {
 }
 
 /// Now, on a clock that all processes share.
-pub(crate) fn since_boot() -> Duration {
+pub fn since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
 /// Now, on the clock of [`Stat::started`].
-pub(crate) fn ticks_since_boot() -> u64 {
+pub fn ticks_since_boot() -> u64 {
     (since_boot().as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000
         + 1
 }
 
 /// Whether this process sees every process of the machine, under the pid that the kernel uses.
-pub(crate) fn in_host_pid_namespace() -> bool {
+pub fn in_host_pid_namespace() -> bool {
     /// `PROC_PID_INIT_INO`, which the kernel's ABI fixes.
     const FIRST_NAMESPACE: u64 = 0xefff_fffc;
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == FIRST_NAMESPACE)

@@ -11,7 +11,7 @@ use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::{Problem, ProblemKind, Source, limits, text};
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 
 const SYSTEM_LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -77,12 +77,12 @@ impl Library {
     }
 }
 
-/// Runs vendor code, and leaves the driver's kind in `trail`. A library is never unloaded.
-pub fn load(choice: &DriverChoice, trail: &Trail) -> Result<Library, Problem> {
-    let _call = trail.calling("dlopen");
+/// Runs vendor code, and leaves the driver's kind in `activity`. A library is never unloaded.
+pub fn load(choice: &DriverChoice, activity: &Activity) -> Result<Library, Problem> {
+    let _call = activity.calling("dlopen");
     let name = match choice {
         DriverChoice::Simulated(scenario) => {
-            trail.set_source(Source::Simulated);
+            activity.set_source(Source::Simulated);
             gpu_sampler_simulator::install(Path::new(OsStr::from_bytes(scenario)))
                 .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;
             return Ok(Library {
@@ -103,7 +103,7 @@ pub fn load(choice: &DriverChoice, trail: &Trail) -> Result<Library, Problem> {
         (!address.is_null()).then_some(address)
     };
     if lookup("gpu_sampler_simulated_driver").is_some() {
-        trail.set_source(Source::Simulated);
+        activity.set_source(Source::Simulated);
     }
     let table = Table::resolve(lookup);
     if table.nvmlInit_v2.pointer.is_none() && table.nvmlInitWithFlags.pointer.is_none() {

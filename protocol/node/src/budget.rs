@@ -11,7 +11,9 @@ use rustix::event::{PollFd, Timespec, poll};
 
 const SLICE: Duration = Duration::from_millis(50);
 
+/// The time that is left for some work.
 pub struct Budget {
+    /// What it began with.
     pub total: Duration,
     left: Duration,
     charged_at: Instant,

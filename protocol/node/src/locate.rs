@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::{Problem, ProblemKind, os};
+use crate::os;
 
 const NAME: &str = "gpu-sampler";
-pub(crate) const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
+/// What to do when the program cannot be run.
+pub const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
 
 /// Its path, or where it was looked for.
-pub fn binary() -> Result<PathBuf, Problem> {
+pub fn binary() -> Result<PathBuf, String> {
     let holders = [os::own_library(), std::env::current_exe().ok()];
     let holders = holders.into_iter().flatten().filter(|path| path.is_absolute());
     let near = holders.flat_map(|holder| folders_near(&holder.canonicalize().unwrap_or(holder)));
@@ -19,10 +20,7 @@ pub fn binary() -> Result<PathBuf, Problem> {
     folders.retain(|folder| seen.insert(folder.clone()));
     folders.iter().map(|folder| folder.join(NAME)).find(|path| path.is_file()).ok_or_else(|| {
         let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-        Problem::new(
-            ProblemKind::NoSampler,
-            format!("no {NAME} in {}. {REMEDY}", folders.join(", ")),
-        )
+        format!("no {NAME} in {}. {REMEDY}", folders.join(", "))
     })
 }
 

@@ -11,11 +11,11 @@ const MEMORY_GROWTH_BYTES: u64 = 64 << 20;
 const DESCRIPTOR_GROWTH: i32 = 256;
 
 #[derive(Default)]
-pub struct Wear {
+pub struct LeakWatch {
     first: Option<(u64, i32)>,
 }
 
-impl Wear {
+impl LeakWatch {
     pub fn is_excessive(&mut self) -> bool {
         // Leaked descriptors push up the lowest free one.
         let Ok(lowest_free) = rustix::io::dup(io::stdin()).map(|copy| copy.as_raw_fd()) else {

@@ -61,14 +61,14 @@ impl Validate for Entry {
 }
 
 /// One client's file. Dropping it removes the file.
-pub struct Bulletin {
+pub struct StatusFile {
     folder: PathBuf,
     owner: u32,
     /// The file's name and contents.
     posted: Option<(String, Entry)>,
 }
 
-impl Bulletin {
+impl StatusFile {
     /// Nothing is written yet.
     pub fn new(folder: &Path) -> Self {
         Self { folder: folder.into(), owner: process::id(), posted: None }
@@ -102,7 +102,7 @@ impl Bulletin {
     }
 }
 
-impl Drop for Bulletin {
+impl Drop for StatusFile {
     fn drop(&mut self) {
         if let Some((name, _)) = self.posted.as_ref().filter(|_| self.owner == process::id()) {
             let _ = RunDir::open(&self.folder).and_then(|folder| folder.remove(name));

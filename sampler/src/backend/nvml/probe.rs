@@ -11,7 +11,7 @@ use super::calls::{Calls, Device};
 use super::failure::{Cause, Failure, Queried};
 use super::records::{FILL, MAX_RECORD_BYTES};
 use super::{Nvml, library, mig, processes};
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 
 macro_rules! lists {
     ($($name:ident)*) => {
@@ -42,11 +42,11 @@ lists! {
 }
 
 /// Loads a driver without initialising it, so this works while it mismatches the kernel's.
-pub fn inspect(choice: &DriverChoice, trail: &'static Trail) -> Result<Library, Problem> {
-    let library = library::load(choice, trail)?;
+pub fn inspect(choice: &DriverChoice, activity: &'static Activity) -> Result<Library, Problem> {
+    let library = library::load(choice, activity)?;
     let path =
         library.path().map(|path| text::printable(path.as_os_str().as_bytes(), limits::TEXT_BYTES));
-    let mut calls = Calls::new(library.table, trail)?;
+    let mut calls = Calls::new(library.table, activity)?;
     // CUDA's major version and then the driver's. Old libraries answer only once initialised.
     let stated = calls.version(calls.table.nvmlSystemGetNVMLVersion).ok();
     let stated = stated.as_deref().and_then(|version| version.split_once('.'));
@@ -64,13 +64,13 @@ impl Nvml {
         if calls.table.find(function).is_none_or(|function| function.pointer.is_none()) {
             return Listing::Missing;
         }
-        calls.trail.enter_gpu(&GpuId { index, uuid: None });
+        calls.activity.enter_gpu(&GpuId { index, uuid: None });
         let largest = devices(calls, index).and_then(|devices| {
             devices.into_iter().try_fold(RecordSize::Unknown, |known, device| {
                 Ok(size_on(calls, function, device)?.max(known))
             })
         });
-        calls.trail.leave_gpu(false);
+        calls.activity.leave_gpu(false);
         match largest {
             Ok(size) => Listing::Answered(size),
             Err(failure) if failure.is_unsupported() => Listing::Unsupported,

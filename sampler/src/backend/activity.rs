@@ -8,7 +8,7 @@ use gpu_sampler_protocol::{GpuId, Source, Validate, limits, text};
 
 /// Only plain integers, so that nothing the driver scribbles here can hurt a reader.
 #[derive(Default)]
-pub struct Trail {
+pub struct Activity {
     source: AtomicU8,
     driver_version: Note,
     call: Note,
@@ -20,7 +20,7 @@ pub struct Trail {
 }
 
 /// Clears the call when dropped.
-pub struct Call<'a>(&'a Trail);
+pub struct Call<'a>(&'a Activity);
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
@@ -28,7 +28,7 @@ impl Drop for Call<'_> {
     }
 }
 
-impl Trail {
+impl Activity {
     #[must_use]
     pub fn calling(&self, name: &str) -> Call<'_> {
         self.call.set(Some(name));

@@ -44,7 +44,8 @@ impl RunDir {
         Ok(folder)
     }
 
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+    /// Fails if it is missing.
+    pub fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = match rustix::fs::open(path, flags, Mode::empty()) {
             Err(Errno::LOOP | Errno::NOTDIR) => {
@@ -75,7 +76,8 @@ impl RunDir {
         Ok(file.into())
     }
 
-    pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+    /// Replaces `to` at once.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         Ok(rustix::fs::renameat(&self.0, from, &self.0, to)?)
     }
 

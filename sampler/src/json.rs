@@ -8,28 +8,7 @@ use gpu_sampler_client::{
 };
 use serde_json::{Value, json};
 
-use super::outcome::Outcome;
-
 pub const SCHEMA: u32 = 1;
-
-pub fn sample(outcome: &Outcome) -> Value {
-    let driver = outcome.sample.as_ref().map(|sample| sample.driver.clone()).unwrap_or_default();
-    let last_version =
-        outcome.status.last_fault.as_ref().and_then(|fault| fault.driver_version.clone());
-    json!({
-        "schema": SCHEMA,
-        "time": humantime::format_rfc3339_millis(outcome.time).to_string(),
-        "source": outcome.source().name(),
-        "driver": {
-            "version": driver.version.or(last_version),
-            "library": driver.library,
-            "process_record_bytes": driver.process_record_bytes,
-        },
-        "gpus": list(outcome.sample.as_ref().map(|sample| &sample.gpus), gpu),
-        "sampler": sampler(&outcome.status),
-        "problems": list(Some(&outcome.problems), problem),
-    })
-}
 
 /// Only a command's parent knows its `ending`.
 pub fn report(ending: Option<ExitStatus>, totals: &Totals, status: &Status) -> Value {
@@ -48,7 +27,7 @@ pub fn report(ending: Option<ExitStatus>, totals: &Totals, status: &Status) -> V
     joined([head, usage(&totals.usage), tail])
 }
 
-fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
+pub fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
     items.map_or(Value::Null, |items| items.iter().map(each).collect())
 }
 

@@ -18,12 +18,12 @@ pub fn relay(calls: &mut Calls, call: &Call) -> Returned {
         Ok(arguments) => calls.relay(&call.function, &arguments),
         Err(failure) => Returned { code: failure.code(), buffers: Vec::new() },
     };
-    calls.trail.leave_gpu(false);
+    calls.activity.leave_gpu(false);
     returned
 }
 
 fn find(calls: &mut Calls, wanted: &relay::Device) -> Queried<Device> {
-    calls.trail.enter_gpu(&wanted.gpu);
+    calls.activity.enter_gpu(&wanted.gpu);
     let gpu = match (&wanted.gpu.uuid, checked(calls, &wanted.gpu, Calls::device)) {
         (None, outcome) | (_, outcome @ Ok(_)) => outcome?,
         (uuid, Err(failure)) => {

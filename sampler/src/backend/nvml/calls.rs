@@ -13,7 +13,7 @@ use super::failure::{Cause, Failure, Queried};
 use super::library::{Function, Table};
 use super::records::{FILL, MAX_RECORD_BYTES};
 use super::scratch::Scratch;
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 
 /// A handle that the driver gave out.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ const GPM_REQUEST_BYTES: usize = 80_000;
 
 pub struct Calls {
     pub table: &'static Table,
-    pub trail: &'static Trail,
+    pub activity: &'static Activity,
     out: Scratch,
     /// For a call's second out-parameter.
     side: Scratch,
@@ -55,11 +55,11 @@ pub struct Calls {
     pub slowest: RefCell<Vec<(&'static str, Duration)>>,
 }
 
-/// Calls `$function` with `$arguments`, noting it in the trail.
+/// Calls `$function` with `$arguments`, noting it in the activity.
 macro_rules! invoke {
     ($calls:expr, $function:expr $(, $argument:expr)*) => {{
         let Function { name, pointer } = $function;
-        let _call = $calls.trail.calling(name);
+        let _call = $calls.activity.calling(name);
         // SAFETY: pointers lead into scratch memory at least as large as nvml.h demands, and
         // handles came from this driver.
         let code = pointer.map(|f| $calls.timed(name, || unsafe { f($($argument),*) }));
@@ -77,7 +77,7 @@ fn read<T: Plain>(bytes: &[u8]) -> T {
 }
 
 impl Calls {
-    pub fn new(table: Table, trail: &'static Trail) -> Result<Self, Problem> {
+    pub fn new(table: Table, activity: &'static Activity) -> Result<Self, Problem> {
         let scratch = || {
             let failed = |error| format!("the sampler cannot map memory: {error}");
             Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
@@ -85,7 +85,7 @@ impl Calls {
         let (table, out, side) = (Box::leak(Box::new(table)), scratch()?, scratch()?);
         Ok(Self {
             table,
-            trail,
+            activity,
             out,
             side,
             record_capacity: 32,

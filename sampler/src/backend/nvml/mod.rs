@@ -18,7 +18,7 @@ use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::relay::{Call, Returned};
 use gpu_sampler_protocol::{Driver, Gpu, GpuId, GpuStatus, Problem, Sample, limits};
 
-use crate::trail::Trail;
+use crate::backend::activity::Activity;
 use calls::Calls;
 use failure::{Failure, Queried};
 use gpu::Known;
@@ -43,15 +43,15 @@ struct Slot {
 }
 
 impl Nvml {
-    /// Loads and initialises a driver, noting each step in `trail`.
-    pub fn start(choice: &DriverChoice, trail: &'static Trail) -> Result<Self, Problem> {
-        let library = library::load(choice, trail)?;
-        let mut calls = Calls::new(library.table, trail)?;
+    /// Loads and initialises a driver, noting each step in `activity`.
+    pub fn start(choice: &DriverChoice, activity: &'static Activity) -> Result<Self, Problem> {
+        let library = library::load(choice, activity)?;
+        let mut calls = Calls::new(library.table, activity)?;
         calls.init().map_err(|failure| failure.fatal())?;
         let mut driver = Driver::default();
         (driver.version, driver.library) =
             (calls.version(calls.table.nvmlSystemGetDriverVersion).ok(), library.name);
-        trail.set_driver_version(driver.version.as_deref());
+        activity.set_driver_version(driver.version.as_deref());
         Ok(Self { calls, driver, slots: Vec::new(), detail: Detail::Everything })
     }
 
@@ -111,12 +111,12 @@ impl Nvml {
             (0..self.slots.len()).for_each(|index| self.forget(index));
             self.slots = (0..count).map(|_| Slot::default()).collect();
         }
-        self.calls.trail.begin_sample(count);
+        self.calls.activity.begin_sample(count);
         Ok(Sample::default())
     }
 
     fn finish(&self, mut sample: Sample) -> Sample {
-        (sample.source, sample.driver) = (self.calls.trail.source(), self.driver.clone());
+        (sample.source, sample.driver) = (self.calls.activity.source(), self.driver.clone());
         sample.problems.truncate(limits::PROBLEMS);
         sample
     }
@@ -134,7 +134,7 @@ impl Nvml {
                 .push(failure.problem(format!("GPU {index} cannot be read")).on(gpu.id()));
             gpu
         });
-        self.calls.trail.leave_gpu(gpu.status == GpuStatus::Ok);
+        self.calls.activity.leave_gpu(gpu.status == GpuStatus::Ok);
         sample.gpus.push(gpu);
     }
 
@@ -143,7 +143,7 @@ impl Nvml {
         let known = match &mut slot.known {
             Some(known) => known,
             empty => {
-                calls.trail.enter_gpu(&GpuId { index, uuid: slot.labels.uuid.clone() });
+                calls.activity.enter_gpu(&GpuId { index, uuid: slot.labels.uuid.clone() });
                 empty.insert(Known::identify(calls, index)?)
             }
         };
@@ -159,7 +159,7 @@ impl Nvml {
             gpu.status = GpuStatus::Quarantined;
             return Ok(gpu);
         }
-        calls.trail.enter_gpu(&id);
+        calls.activity.enter_gpu(&id);
         let record_bytes = &mut self.driver.process_record_bytes;
         let mut query =
             Query { calls, gpu: id, detail: self.detail, problems: Vec::new(), record_bytes };

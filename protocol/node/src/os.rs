@@ -1,7 +1,8 @@
-//! The client's only `unsafe` code: three questions to libc.
+//! What has no safe wrapper. This is all the `unsafe` code that the client runs.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, OsStr, c_void};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{io, mem, ptr, thread};
@@ -47,5 +48,14 @@ pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> io::Result<thread::
         let thread = builder.spawn(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, &callers, ptr::null_mut());
         thread
+    }
+}
+
+/// Keeps us off descriptors 0 to 2, which a host that closed them may still write to or replace.
+pub fn above_stdio(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+    let descriptor = descriptor.into();
+    match descriptor.as_raw_fd() {
+        0..=2 => Ok(rustix::io::fcntl_dupfd_cloexec(&descriptor, 3)?),
+        _ => Ok(descriptor),
     }
 }

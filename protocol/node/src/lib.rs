@@ -1,0 +1,14 @@
+//! What the parts of gpu-sampler agree on besides their messages: where the program, the run
+//! folder and the settings are, and how to wait and start a thread inside another's process.
+//!
+//! It has no stable API: programs use `gpu-sampler-client`.
+#![cfg_attr(
+    not(test),
+    deny(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)
+)]
+
+pub mod budget;
+pub mod locate;
+pub mod os;
+pub mod procfs;
+pub mod run_dir;

@@ -1,0 +1,5 @@
+//! Where figures come from: one module for each source. Vendor code is called only from here.
+
+pub mod activity;
+pub mod nvml;
+pub mod procfs;
