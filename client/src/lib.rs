@@ -57,7 +57,6 @@ pub use status::{State, Status};
 /// For this project's command line, proxy and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::client::MOST_IN_THE_DRIVER;
     pub use crate::job::{Account, Step};
     pub use crate::monitor::blend;
     pub use crate::policy::Policy;

@@ -22,6 +22,8 @@ pub const ARGUMENTS: usize = 4;
 pub const BUFFERS: usize = 2;
 /// Bytes in one such buffer.
 pub const BUFFER_BYTES: usize = 64 << 10;
+/// Samplers of one node that have outlived SIGKILL. No other starts while there are so many.
+pub const STUCK_SAMPLERS: usize = 8;
 
 /// The largest pid that Linux hands out.
 pub const PID: u32 = 1 << 22;

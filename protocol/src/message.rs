@@ -96,7 +96,7 @@ pub enum Answer {
     },
     /// The relayed call has returned.
     Returned(Returned),
-    /// Whether there was a place. If not, `Enter` may be sent again.
+    /// Whether the node has room for another stuck sampler. If not, `Enter` may be sent again.
     Entered(bool),
     /// The library has been loaded.
     Inspected {
@@ -110,6 +110,10 @@ pub enum Answer {
     /// Each function called so far, in the order of their first calls.
     Timings(#[serde(deserialize_with = "capped::list::<_, _, { limits::TIMINGS }>")] Vec<Timing>),
 }
+
+/// From the keeper, when the client has sent it a `u32` of milliseconds and a driver call has
+/// returned within that time. It is an empty frame, which no [`Report`] is.
+pub const STILL_WORKING: [u8; 4] = [0; 4];
 
 /// From the keeper, once: how the worker ended and what it was doing.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

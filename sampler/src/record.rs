@@ -57,7 +57,7 @@ pub fn main() -> ExitCode {
     let record = json::joined([json::report(None, &step.totals, &status), place]);
 
     let [job_id, step_id] = [job_id, step_id].map(|id| id.unwrap_or_else(|| "unknown".into()));
-    let gate = Gate::open(run_dir, "recorders.lock", MOST_AT_THE_DISK);
+    let gate = Gate::open(run_dir, "recorders.lock");
     let written = queue(&gate).and_then(|()| {
         write(folder, &format!("{job_id}.{step_id}.{node}"), &format!("{record:#}\n"))
     });
@@ -85,7 +85,7 @@ fn last_entry() -> Option<Entry> {
 /// Keeps a hung disk from collecting one process for each step.
 fn queue(gate: &Gate) -> io::Result<()> {
     let began = Instant::now();
-    while !gate.try_enter() {
+    while !gate.try_enter(MOST_AT_THE_DISK, |_| true) {
         if began.elapsed() > QUEUE_WAIT {
             return Err(io::Error::other("earlier records are still waiting for the disk"));
         }

@@ -122,13 +122,14 @@ impl Host {
         self.before = self.ask("audit");
     }
 
-    /// The next attempt that is not put off by a short backoff.
+    /// The next attempt that is not put off by a short backoff, or by a slow sample.
     #[track_caller]
     pub fn sample(&mut self) -> Attempt {
         loop {
             let attempt: Attempt = self.ask("sample");
             let was_put_off = attempt.outcome.as_ref().is_err_and(|problem| {
-                ["crash", "hang", "bad_frame"].contains(&problem.kind.name()) && !attempt.is_fault
+                ["crash", "hang", "bad_frame", "gap"].contains(&problem.kind.name())
+                    && !attempt.is_fault
             });
             if !was_put_off {
                 return attempt;

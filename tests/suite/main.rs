@@ -5,7 +5,7 @@ mod command_line;
 mod doctor;
 mod fault_matrix;
 mod field_reports;
-mod gate;
+mod forbearance;
 mod health_check;
 mod hostile_host;
 mod layouts;

@@ -1,19 +1,32 @@
-//! What the NVML proxy and `doctor` need of a client beyond samples. Not part of the API.
+//! What the agent and the commands need of a client beyond samples. Not part of the API.
 
 use gpu_sampler_protocol::message::{Answer, Command};
 use gpu_sampler_protocol::probe::Library;
 use gpu_sampler_protocol::relay::{Call, Returned};
 
-use super::Client;
-use crate::sampler::{Broken, Sampler};
+use super::{Client, Patience};
+use crate::sampler::Broken;
+use crate::settings::Settings;
 use crate::status_file::StatusFile;
 use crate::{Error, Sample};
 
 #[doc(hidden)]
 impl Client {
-    /// A sample of processes alone, which takes fewer driver calls.
+    /// A client that has no row in `gpu-sampler status`.
+    pub fn unlisted(settings: Settings) -> Self {
+        let mut client = Self::new(settings);
+        client.status_file = None;
+        client
+    }
+
+    /// As [`Self::sample`], but past the timeout for as long as the driver's calls return.
+    pub fn sample_patiently(&mut self) -> Result<Sample, Error> {
+        self.sample_with(Command::SampleExcept, Patience::WhileItWorks)
+    }
+
+    /// The same for processes alone, which takes fewer driver calls.
     pub fn list_processes(&mut self) -> Result<Sample, Error> {
-        self.sample_with(Command::ListExcept)
+        self.sample_with(Command::ListExcept, Patience::WhileItWorks)
     }
 
     /// Starts the driver, whatever the off switch says.
@@ -33,19 +46,20 @@ impl Client {
     /// Sends one command to a running driver, as [`Self::relay`] does.
     pub fn request(&mut self, command: Command) -> Result<Answer, Error> {
         self.disown_if_forked();
-        if self.sampler.as_ref().is_some_and(Sampler::has_ended) {
+        if self.sampler.as_ref().is_some_and(|sampler| sampler.has_ended() || sampler.owes_answer())
+        {
             self.release();
         }
         self.start_driver()?;
         let mut budget = self.budget(self.settings.timeout);
-        self.ask(command, &mut budget, false).map_err(|setback| self.give_up(setback))
+        self.ask(command, &mut budget).map_err(|setback| self.give_up(setback))
     }
 
     /// Describes the driver's library, in a sampler that ends afterwards.
     pub fn inspect(&mut self) -> Result<Library, Error> {
         self.release();
         let command = Command::Inspect(self.settings.driver.clone());
-        let answer = self.launch().and_then(|mut budget| self.ask(command, &mut budget, false));
+        let answer = self.launch().and_then(|mut budget| self.ask(command, &mut budget));
         self.release();
         match answer.map_err(|setback| self.give_up(setback))? {
             Answer::Inspected { source, library } => {
@@ -70,6 +84,7 @@ impl Client {
     /// Ends the sampler, so that the driver is free.
     pub fn release(&mut self) {
         self.disown_if_forked();
+        (self.probe, self.unfinished) = (None, None);
         self.sampler = None;
     }
 

@@ -5,22 +5,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem, process};
 
-use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending, Report};
 
+mod collect;
 mod internal;
+mod probe;
 mod start;
 
-pub use start::MOST_IN_THE_DRIVER;
+use collect::{Patience, Unfinished};
+use probe::Probe;
 
 use crate::logbook::Logbook;
 use crate::policy::Policy;
-use crate::sampler::{self, Broken, Budget, Sampler, Token};
+use crate::sampler::{self, Broken, Budget, Sampler, Stopped, Token};
 use crate::settings::Settings;
 use crate::status_file::{Entry, StatusFile};
 use crate::{
-    Builder, Error, Fault, FaultKind, GpuId, GpuStatus, Problem, ProblemKind, Sample, Source,
-    State, Status,
+    Builder, Error, Fault, FaultKind, GpuId, Problem, ProblemKind, Sample, Source, State, Status,
 };
 
 /// Takes samples through a sampler process that it starts, watches and replaces.
@@ -32,6 +33,11 @@ pub struct Client {
     policy: Policy,
     sampler: Option<Sampler>,
     token: Token,
+    unfinished: Option<Unfinished>,
+    probe: Option<Probe>,
+    /// As `token`, for the samplers of probes.
+    probe_token: Token,
+    next_probe: Duration,
     /// The process that `sampler` belongs to.
     owner: u32,
     /// Cuts a wait short, for a host that is shutting down.
@@ -71,6 +77,10 @@ impl Client {
             policy: Policy::default(),
             sampler: None,
             token: Token::default(),
+            unfinished: None,
+            probe: None,
+            probe_token: Token::default(),
+            next_probe: Duration::ZERO,
             owner: process::id(),
             cancel: Arc::default(),
             born: Instant::now(),
@@ -86,8 +96,11 @@ impl Client {
     /// It returns within the timeout, plus the start timeout if it has to start a sampler, plus
     /// a second to end one that failed. While the client waits, is disabled or is switched off,
     /// it returns at once.
+    ///
+    /// A driver whose calls are slow, but return, is no fault. At the timeout the result is then
+    /// [`Error::Unavailable`], and a call within the next 12 s goes on with the same sample.
     pub fn sample(&mut self) -> Result<Sample, Error> {
-        self.sample_with(Command::SampleExcept)
+        self.sample_with(Command::SampleExcept, Patience::UntilTheDeadline)
     }
 
     /// After a sample has failed for this `reason`: the GPUs as the [`Fallback`](crate::Fallback)
@@ -100,16 +113,24 @@ impl Client {
         Some(sample)
     }
 
-    fn sample_with(&mut self, command: fn(Vec<GpuId>) -> Command) -> Result<Sample, Error> {
+    fn sample_with(
+        &mut self,
+        command: fn(Vec<GpuId>) -> Command,
+        patience: Patience,
+    ) -> Result<Sample, Error> {
         self.disown_if_forked();
+        self.drop_stale_sample();
         let off = self.settings.switched_off();
         self.off = off.is_some();
-        self.sampler.take_if(|_| self.off);
+        if self.off {
+            self.release();
+        }
         if self.sampler.is_none() && self.status().state == State::Idle {
             self.publish(Entry::starting(self.status()));
         }
-        let outcome = off.map_or_else(|| self.attempt(|client| client.collect(command)), Err);
-        if mem::take(&mut self.worn_out) {
+        let outcome =
+            off.map_or_else(|| self.attempt(|client| client.collect(command, patience)), Err);
+        if self.unfinished.is_none() && mem::take(&mut self.worn_out) {
             self.sampler = None;
         }
         let now = self.now();
@@ -119,6 +140,7 @@ impl Client {
         // The third strike is logged now: the host may never ask again.
         if let (false, disabled @ Err(Error::Disabled(_))) = (self.off, self.policy.permit(now, 0))
         {
+            self.probe = None;
             self.logbook.note(now, &disabled.map(|()| Sample::default()));
         }
         self.publish(Entry::new(self.status(), &outcome));
@@ -160,72 +182,20 @@ impl Client {
         self.start().and_then(|()| work(self)).map_err(|setback| self.give_up(setback))
     }
 
-    /// Asks the GPUs that have done no harm, then each of the others on its own.
-    fn collect(&mut self, command: fn(Vec<GpuId>) -> Command) -> Result<Sample, Setback> {
-        let mut budget = self.budget(self.settings.timeout);
-        let mut sample = self.fetch(command(self.policy.avoided()), &mut budget, false)?;
-        self.policy.listed(&sample.gpus.iter().map(crate::Gpu::id).collect::<Vec<_>>());
-
-        for position in 0..sample.gpus.len() {
-            let avoided =
-                sample.gpus.get(position).filter(|gpu| gpu.status == GpuStatus::Quarantined);
-            let Some(gpu) = avoided.map(crate::Gpu::id) else { continue };
-            if self.sampler.is_some() && self.policy.may_retry(&gpu, self.now(), self.stuck()) {
-                let answered = sample.gpus.iter().any(|gpu| gpu.status == GpuStatus::Ok);
-                match self.fetch(Command::SampleOne(gpu.index), &mut budget, answered) {
-                    Ok(retried) => {
-                        self.policy.survived(self.now(), &gpu);
-                        merge(&mut sample, position, retried);
-                        continue;
-                    }
-                    Err(Setback::Failed(error)) if answered => {
-                        sample.problems.push(error.problem())
-                    }
-                    Err(setback) => return Err(setback),
-                }
-            }
-            let cause = self.policy.cause_of_quarantine(&gpu);
-            let untold = cause.filter(|cause| !sample.problems.contains(cause));
-            let why = untold.map_or("asking it ends the sampler".into(), ToString::to_string);
-            let message = format!("GPU {} is quarantined: {why}", gpu.index);
-            let call = cause.and_then(|cause| cause.call.as_deref());
-            sample
-                .problems
-                .push(Problem::new(ProblemKind::Quarantined, message).on(gpu).in_call(call));
-        }
-        sample.problems.truncate(limits::PROBLEMS);
-        self.policy.sampled(self.now());
-        Ok(sample)
-    }
-
-    fn fetch(
-        &mut self,
-        command: Command,
-        budget: &mut Budget,
-        answered: bool,
-    ) -> Result<Sample, Setback> {
-        let Answer::Sample { sample, worn_out } = self.ask(command, budget, answered)? else {
-            return Err(self.broke(Broken::BadFrame("it is no sample".into()), budget, answered));
-        };
-        self.worn_out |= worn_out;
-        for gpu in sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Ok) {
-            self.policy.answered(self.now(), &gpu.id());
-        }
-        Ok(sample)
+    fn ask(&mut self, command: Command, budget: &mut Budget) -> Result<Answer, Setback> {
+        let sampler = self.sampler.as_mut();
+        let outcome = sampler.map_or(Err(Broken::Ended), |sampler| sampler.ask(command, budget));
+        self.judge(outcome, budget, false)
     }
 
     /// `answered` tells whether some GPU has already answered for this sample.
-    fn ask(
+    fn judge(
         &mut self,
-        command: Command,
-        budget: &mut Budget,
+        outcome: Result<Answer, Broken>,
+        budget: &Budget,
         answered: bool,
     ) -> Result<Answer, Setback> {
-        match self
-            .sampler
-            .as_mut()
-            .map_or(Err(Broken::Ended), |sampler| sampler.ask(command, budget))
-        {
+        match outcome {
             Ok(Answer::Unavailable { source, problem }) => {
                 self.history.source = source;
                 Err(self.unavailable(problem))
@@ -236,9 +206,11 @@ impl Client {
 
     fn broke(&mut self, broken: Broken, budget: &Budget, answered: bool) -> Setback {
         let was_suspended = self.sampler.as_ref().is_some_and(Sampler::resume);
-        let killed = Report { ending: Ending::Killed, ..Report::default() };
-        let mut report =
-            self.sampler.take().and_then(|mut sampler| sampler.stop()).unwrap_or(killed);
+        let Stopped { mut report, keeper_was_killed } = self
+            .sampler
+            .take()
+            .and_then(|mut sampler| sampler.stop())
+            .unwrap_or_else(Stopped::unheard);
         report.another_answered |= answered;
         let seen = match (broken, report.ending) {
             _ if self.cancel.load(Ordering::Relaxed) => {
@@ -262,23 +234,30 @@ impl Client {
             (Broken::Late, _) => FaultKind::Hang(budget.total),
             (Broken::BadFrame(why), _) => FaultKind::BadFrame(why),
         };
-        Setback::Failed(self.fault(seen, report))
+        Setback::Failed(self.fault(seen, report, keeper_was_killed))
     }
 
     fn give_up(&mut self, setback: Setback) -> Error {
         match setback {
-            Setback::Dismissed(report) => self.fault(FaultKind::Vanished, report),
+            Setback::Dismissed(report) => self.fault(FaultKind::Vanished, report, false),
             Setback::Failed(error) => error,
         }
     }
 
-    fn fault(&mut self, seen: FaultKind, report: Report) -> Error {
+    fn fault(&mut self, seen: FaultKind, report: Report, keeper_was_killed: bool) -> Error {
         if report.source == Source::Simulated {
             self.history.source = report.source;
         }
         let another_answered = report.another_answered;
+        // The OOM killer picks a sampler first, whoever needed the memory.
+        let is_sacrificed = seen == FaultKind::Vanished
+            && (report.ending == Ending::Signalled(libc::SIGKILL) || keeper_was_killed);
         let fault = Fault::new(seen, report);
-        self.policy.fault(self.now(), fault.problem(), another_answered);
+        if is_sacrificed {
+            self.policy.interrupted(self.now(), fault.problem());
+        } else {
+            self.policy.fault(self.now(), fault.problem(), another_answered);
+        }
         self.history.faults += 1;
         self.history.last_fault = Some(fault.clone());
         Error::Fault(fault.into())
@@ -286,6 +265,11 @@ impl Client {
 
     fn unavailable(&mut self, problem: Problem) -> Setback {
         self.sampler = None;
+        // What has worked before is only missing for the moment of an upgrade.
+        let has_worked = self.history.confined.is_some();
+        if has_worked && matches!(problem.kind, ProblemKind::NoSampler | ProblemKind::NoLibrary) {
+            return Setback::Failed(self.policy.interrupted(self.now(), problem));
+        }
         Setback::Failed(self.policy.unavailable(self.now(), problem))
     }
 
@@ -293,7 +277,8 @@ impl Client {
     fn disown_if_forked(&mut self) {
         if mem::replace(&mut self.owner, process::id()) != self.owner {
             mem::forget(self.sampler.take());
-            self.token = Token::default();
+            mem::forget(self.probe.take());
+            (self.token, self.probe_token) = Default::default();
             self.status_file =
                 self.status_file.take().map(|_| StatusFile::new(&self.settings.run_dir));
         }
@@ -307,7 +292,9 @@ impl Client {
 
     fn stuck(&self) -> u32 {
         let accounted_for = 1 + usize::from(self.sampler.is_some());
-        Arc::strong_count(&self.token).saturating_sub(accounted_for) as u32
+        let of_probes =
+            if self.probe.is_none() { Arc::strong_count(&self.probe_token) - 1 } else { 0 };
+        (Arc::strong_count(&self.token).saturating_sub(accounted_for) + of_probes) as u32
     }
 
     fn budget(&self, total: Duration) -> Budget {
@@ -317,21 +304,6 @@ impl Client {
     fn now(&self) -> Duration {
         self.born.elapsed()
     }
-}
-
-/// Puts a GPU that was asked on its own in its place, unless it is already there under another index.
-fn merge(sample: &mut Sample, position: usize, mut retried: Sample) {
-    let is_new = |gpu: &crate::Gpu| {
-        gpu.uuid.is_none()
-            || sample.gpus.iter().all(|seen| seen.index == gpu.index || seen.uuid != gpu.uuid)
-    };
-    if let Some(gpu) = retried.gpus.pop().filter(is_new)
-        && let Some(place) = sample.gpus.get_mut(position)
-    {
-        *place = gpu;
-    }
-    sample.driver = retried.driver;
-    sample.problems.append(&mut retried.problems);
 }
 
 #[doc(hidden)]

@@ -1,16 +1,13 @@
 //! Gets a client a sampler that is ready for requests.
 
 use std::os::unix::ffi::OsStrExt;
-use std::thread;
 
+use gpu_sampler_protocol::limits::STUCK_SAMPLERS;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 
 use super::{Client, Setback};
 use crate::sampler::{self, Broken, Budget, Sampler};
 use crate::{Problem, ProblemKind};
-
-/// No sampler starts the driver while this many of the node's are inside it.
-pub const MOST_IN_THE_DRIVER: usize = 8;
 
 impl Client {
     pub(super) fn start(&mut self) -> Result<(), Setback> {
@@ -18,7 +15,7 @@ impl Client {
         if matches!(self.settings.driver, DriverChoice::System | DriverChoice::Library(_)) {
             self.enter(&mut budget)?;
         }
-        let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget, false)?;
+        let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget)?;
         if let Answer::Started { source, confined } = answer {
             (self.history.source, self.history.confined) = (source, Some(confined));
         }
@@ -38,20 +35,16 @@ impl Client {
         Ok(budget)
     }
 
-    /// Waits for a place in the driver, leaving half of the start timeout for the driver itself.
+    /// Fails on a node that has all the stuck samplers that it may have.
     fn enter(&mut self, budget: &mut Budget) -> Result<(), Setback> {
         let command = Command::Enter(self.settings.run_dir.as_os_str().as_bytes().into());
-        let mut patience = self.budget(budget.total / 2);
-        while self.ask(command.clone(), budget, false)? != Answer::Entered(true) {
-            let Some(pause) = patience.next_slice() else {
-                let why = format!(
-                    "{MOST_IN_THE_DRIVER} samplers on this node have not come back from the driver, so no \
-                     other is started. See `gpu-sampler status`; reset the GPU, or reboot"
-                );
-                return Err(self.unavailable(Problem::new(ProblemKind::Stuck, why)));
-            };
-            thread::sleep(pause);
+        if self.ask(command, budget)? == Answer::Entered(true) {
+            return Ok(());
         }
-        Ok(())
+        let why = format!(
+            "{STUCK_SAMPLERS} samplers on this node have not come back from the driver, so no \
+             other is started. See `gpu-sampler status`; reset the GPU, or reboot"
+        );
+        Err(self.unavailable(Problem::new(ProblemKind::Stuck, why)))
     }
 }

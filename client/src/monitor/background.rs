@@ -89,7 +89,7 @@ impl Shared {
         while self.sleep(&mut schedule, &mut client) {
             let began = Instant::now();
             let publish = schedule.begin(began);
-            let mut outcome = client.sample();
+            let mut outcome = client.sample_patiently();
             if self.cancel.load(Ordering::Relaxed) {
                 break;
             }

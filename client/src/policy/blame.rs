@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{GpuId, Problem};
+use crate::{GpuId, Problem, ProblemKind};
 
 /// The first quarantine, and how long a GPU must behave before its faults are forgotten.
 const PROBATION: Duration = Duration::from_secs(300);
@@ -12,6 +12,8 @@ const LONGEST_QUARANTINE: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct Blame {
     pub gpu: GpuId,
     pub cause: Problem,
+    /// It has hung or been quarantined, and has not answered since.
+    pub is_suspect: bool,
     excusable: bool,
     faults: u32,
     /// Faults that are strikes until another GPU answers.
@@ -28,6 +30,7 @@ impl Blame {
         Self {
             gpu,
             cause,
+            is_suspect: false,
             excusable,
             faults: 0,
             unsettled: 0,
@@ -56,10 +59,12 @@ impl Blame {
 
     pub fn probe_now(&mut self) {
         self.next_probe = self.next_probe.map(|_| Duration::ZERO);
+        self.is_suspect = false;
     }
 
     pub fn fault(&mut self, now: Duration, cause: Problem) {
         self.gpu = cause.gpu.clone().filter(|gpu| gpu.uuid.is_some()).unwrap_or(self.gpu.clone());
+        self.is_suspect |= cause.kind == ProblemKind::Hang;
         (self.cause, self.last_trouble) = (cause, now);
         self.faults = self.faults.saturating_add(1);
         self.unsettled = self.unsettled.saturating_add(1);
@@ -74,6 +79,7 @@ impl Blame {
         if unsettled > 0 && self.faults > 1 {
             let length = PROBATION.saturating_mul(2_u32.saturating_pow(self.quarantines));
             self.next_probe = Some(now.saturating_add(length.min(LONGEST_QUARANTINE)));
+            self.is_suspect = true;
             self.quarantines = self.quarantines.saturating_add(1);
         }
         if excused { unsettled } else { 0 }
@@ -81,6 +87,7 @@ impl Blame {
 
     /// It was asked and did no harm. Returns whether to go on holding anything against it.
     pub fn survived(&mut self, now: Duration) -> bool {
+        self.is_suspect = false;
         if self.next_probe.take().is_some() {
             self.last_trouble = now;
         }

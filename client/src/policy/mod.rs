@@ -69,6 +69,11 @@ impl Policy {
         self.blame(gpu).is_none_or(|blame| blame.is_due(now) && (stuck == 0 || !blame.is_settled()))
     }
 
+    /// Whether asking `gpu` is likely to hang or to end the sampler, so that it needs one of its own.
+    pub fn is_suspect(&self, gpu: &GpuId) -> bool {
+        self.blame(gpu).is_some_and(|blame| blame.is_suspect)
+    }
+
     /// What keeps `gpu` from being asked.
     pub fn cause_of_quarantine(&self, gpu: &GpuId) -> Option<&Problem> {
         self.blame(gpu).map(|blame| &blame.cause)
@@ -117,14 +122,22 @@ impl Policy {
     /// There is no sampler or no driver to use. That is never a strike.
     pub fn unavailable(&mut self, now: Duration, cause: Problem) -> Error {
         use ProblemKind::*;
-        let retry_in = match cause.kind {
+        match cause.kind {
             NoLibrary | NoSampler | BadScenario => {
                 self.hold = Some(Hold { cause: cause.clone(), until: None });
-                return Error::Disabled(cause);
+                Error::Disabled(cause)
             }
-            DriverNotLoaded | VersionMismatch => LONGEST_WAIT,
-            _ => backoff(self.setbacks),
-        };
+            DriverNotLoaded | VersionMismatch => {
+                self.pause(now, cause.clone(), LONGEST_WAIT);
+                Error::Unavailable { cause, retry_in: LONGEST_WAIT }
+            }
+            _ => self.interrupted(now, cause),
+        }
+    }
+
+    /// Something that passes has cost a sampler, and the driver is not to blame.
+    pub fn interrupted(&mut self, now: Duration, cause: Problem) -> Error {
+        let retry_in = backoff(self.setbacks);
         self.pause(now, cause.clone(), retry_in);
         Error::Unavailable { cause, retry_in }
     }

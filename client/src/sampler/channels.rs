@@ -4,13 +4,15 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use gpu_sampler_node::os::above_stdio;
-use gpu_sampler_protocol::message::Report;
+use gpu_sampler_protocol::message::{Report, STILL_WORKING};
 use gpu_sampler_protocol::{frame, limits, text};
 use interprocess::os::unix::unnamed_pipe::UnnamedPipeExt;
 use interprocess::unnamed_pipe::{Recver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::{Broken, Budget, Transport};
 
@@ -56,6 +58,22 @@ impl Channels {
         poll(&mut [PollFd::new(&self.lifeline, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
+    /// Whether the keeper says that a driver call has returned so `recently`. Any other answer is
+    /// the start of its report, and is left unread.
+    pub fn ask_keeper(&mut self, recently: Duration, budget: &mut Budget) -> bool {
+        let milliseconds = u32::try_from(recently.as_millis()).unwrap_or(u32::MAX);
+        net::send(&self.lifeline, &milliseconds.to_le_bytes(), SendFlags::NOSIGNAL).is_ok()
+            && budget.wait(&mut [PollFd::new(&self.lifeline, PollFlags::IN)])
+            && self.take_still_working()
+    }
+
+    fn take_still_working(&self) -> bool {
+        let mut answer = [1; STILL_WORKING.len()];
+        net::recv(&self.lifeline, &mut answer, RecvFlags::PEEK).is_ok()
+            && answer == STILL_WORKING
+            && (&self.lifeline).read_exact(&mut answer).is_ok()
+    }
+
     /// Tells the keeper to stop, and waits for its report. Unlike `close`, `shutdown` is heard
     /// even while a forked copy of the host holds the socket.
     ///
@@ -66,6 +84,10 @@ impl Channels {
         while frame::missing(&bytes) != Ok(0)
             && budget.wait(&mut [PollFd::new(&self.lifeline, PollFlags::IN)])
         {
+            // An answer that came too late.
+            if bytes.is_empty() && self.take_still_working() {
+                continue;
+            }
             let room = REPORT_BYTES.saturating_sub(bytes.len());
             if !read_available(&self.lifeline, &mut bytes, room)
                 .is_err_and(|e| e.kind() == ErrorKind::WouldBlock)

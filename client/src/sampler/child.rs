@@ -1,6 +1,7 @@
 //! The keeper's process, in a host that may reap any child and so free its pid at any time.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{thread, time::Duration};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -19,6 +20,7 @@ pub struct Child {
     identity: Identity,
     /// False if it had died before it was identified, when its pid may have been another's.
     may_signal: bool,
+    ended_by_itself: AtomicBool,
 }
 
 enum Identity {
@@ -39,7 +41,17 @@ impl Child {
         let identity = pidfd
             .filter(|pidfd| process::waitid(WaitId::PidFd(pidfd.as_fd()), PEEK).is_ok())
             .map_or_else(|| Identity::Pid(pid, start_time(pid)), Identity::Pidfd);
-        Self { pid: pid.as_raw_nonzero().get().unsigned_abs(), identity, may_signal: is_alive() }
+        Self {
+            pid: pid.as_raw_nonzero().get().unsigned_abs(),
+            identity,
+            may_signal: is_alive(),
+            ended_by_itself: false.into(),
+        }
+    }
+
+    /// Whether it was seen to end in another way than by SIGKILL.
+    pub fn has_ended_by_itself(&self) -> bool {
+        self.ended_by_itself.load(Ordering::Relaxed)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -89,6 +101,11 @@ impl Child {
                 _ => WaitId::Pid(*pid),
             },
         };
-        !matches!(process::waitid(target, options), Ok(None) | Err(Errno::INTR))
+        let outcome = process::waitid(target, options);
+        if let Ok(Some(status)) = &outcome {
+            let by_itself = status.terminating_signal() != Some(libc::SIGKILL);
+            self.ended_by_itself.store(by_itself, Ordering::Relaxed);
+        }
+        !matches!(outcome, Ok(None) | Err(Errno::INTR))
     }
 }

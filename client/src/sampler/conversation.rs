@@ -35,6 +35,8 @@ impl From<gpu_sampler_protocol::Error> for Broken {
 #[derive(Default)]
 pub struct Conversation {
     last_number: u32,
+    /// The request that has no reply yet, and what has arrived of that.
+    outstanding: Option<(Request, Vec<u8>)>,
 }
 
 impl Conversation {
@@ -56,11 +58,22 @@ impl Conversation {
         self.last_number = self.last_number.wrapping_add(1);
         let request = Request { number: self.last_number, command };
         transport.send(&frame::encode(&request)?)?;
+        self.outstanding = Some((request, Vec::new()));
+        self.await_answer(transport)
+    }
 
-        let mut bytes = Vec::new();
-        while let missing @ 1.. = frame::missing(&bytes)? {
-            transport.receive(&mut bytes, missing)?;
+    /// Whether the last wait ended before its answer had come.
+    pub fn owes_answer(&self) -> bool {
+        self.outstanding.is_some()
+    }
+
+    /// Goes on waiting for that answer.
+    pub fn await_answer(&mut self, transport: &mut impl Transport) -> Result<Answer, Broken> {
+        let (_, bytes) = self.outstanding.as_mut().ok_or(Broken::Ended)?;
+        while let missing @ 1.. = frame::missing(bytes)? {
+            transport.receive(bytes, missing)?;
         }
+        let (request, bytes) = self.outstanding.take().ok_or(Broken::Ended)?;
         let Reply { number, answer } = frame::decode(&bytes)?;
         if number != request.number {
             Err(Broken::BadFrame(format!("reply {number} to request {}", request.number)))

@@ -22,6 +22,7 @@ use child::Child;
 /// The keeper takes up to 600 ms to end its worker and report.
 const REPORT_WAIT: Duration = Duration::from_millis(800);
 const EXIT_WAIT: Duration = Duration::from_millis(100);
+const PROGRESS_WAIT: Duration = Duration::from_millis(100);
 
 /// Held for every sampler that exists in any state, so that its count is the number of them.
 pub type Token = Arc<()>;
@@ -33,6 +34,20 @@ pub struct Sampler {
     process: Option<(Child, Token)>,
 }
 
+/// How a sampler ended.
+pub struct Stopped {
+    pub report: Report,
+    /// By somebody else, with SIGKILL, so that it could not report.
+    pub keeper_was_killed: bool,
+}
+
+impl Stopped {
+    pub fn unheard() -> Self {
+        let report = Report { ending: Ending::Killed, ..Report::default() };
+        Self { report, keeper_was_killed: false }
+    }
+}
+
 impl Sampler {
     pub fn greet(&mut self, budget: &mut Budget) -> Result<(), Broken> {
         self.conversation.greet(&mut self.channels.within(budget))
@@ -40,6 +55,20 @@ impl Sampler {
 
     pub fn ask(&mut self, command: Command, budget: &mut Budget) -> Result<Answer, Broken> {
         self.conversation.ask(&mut self.channels.within(budget), command)
+    }
+
+    pub fn owes_answer(&self) -> bool {
+        self.conversation.owes_answer()
+    }
+
+    pub fn await_answer(&mut self, budget: &mut Budget) -> Result<Answer, Broken> {
+        self.conversation.await_answer(&mut self.channels.within(budget))
+    }
+
+    /// Whether a driver call has returned so `recently`. If not, the keeper ends the worker.
+    pub fn has_progressed(&mut self, recently: Duration) -> bool {
+        self.owes_answer()
+            && self.channels.ask_keeper(recently, &mut Budget::new(PROGRESS_WAIT, None))
     }
 
     /// The keeper's pid, which is also the session of all the sampler's processes.
@@ -60,10 +89,11 @@ impl Sampler {
 
     /// Ends the sampler within 0.9 s, and returns its keeper's report. One that will not die is
     /// left to a thread, which reaps it whenever it does.
-    pub fn stop(&mut self) -> Option<Report> {
+    pub fn stop(&mut self) -> Option<Stopped> {
         let (child, token) = self.process.take()?;
         let mut budget = Budget::new(REPORT_WAIT, None);
         let report = self.channels.hang_up(&mut budget);
+        let is_silent = report.as_ref().is_err_and(String::is_empty) && self.has_ended();
         // A keeper that has reported is clearing up, and is best left to it.
         let gone = match &report {
             Ok(report) if report.ending == Ending::Unkillable => false,
@@ -73,17 +103,15 @@ impl Sampler {
                 child.reap(&mut Budget::new(EXIT_WAIT, None))
             }
         };
+        let keeper_was_killed = is_silent && !child.has_ended_by_itself();
         if !gone {
             let _ = os::spawn_thread(move || {
                 child.reap_eventually();
                 drop(token);
             });
         }
-        Some(report.unwrap_or_else(|output| Report {
-            ending: Ending::Killed,
-            output,
-            ..Report::default()
-        }))
+        let report = report.unwrap_or_else(|output| Report { output, ..Stopped::unheard().report });
+        Some(Stopped { report, keeper_was_killed })
     }
 }
 

@@ -26,6 +26,11 @@ impl Budget {
         Self { total, left: total, charged_at: Instant::now(), cancel }
     }
 
+    /// As of the last wait.
+    pub fn left(&self) -> Duration {
+        self.left
+    }
+
     /// Charges the time since the last call, and gives the longest that the next wait may take.
     pub fn next_slice(&mut self) -> Option<Duration> {
         let (now, slice) = (Instant::now(), SLICE.min(self.total / 8));

@@ -1,8 +1,10 @@
 //! What the worker is doing, kept in memory that its keeper can still read after it has died.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
 
+use gpu_sampler_node::procfs::since_boot;
 use gpu_sampler_protocol::message::Report;
 use gpu_sampler_protocol::{GpuId, Source, Validate, limits, text};
 
@@ -12,6 +14,8 @@ pub struct Activity {
     source: AtomicU8,
     driver_version: Note,
     call: Note,
+    /// When a driver call last returned, in milliseconds since boot.
+    last_return: AtomicU64,
     /// The index plus one, or 0 outside a GPU's query.
     gpu: AtomicU32,
     gpu_uuid: Note,
@@ -25,6 +29,7 @@ pub struct Call<'a>(&'a Activity);
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         self.0.call.set(None);
+        self.0.last_return.store(since_boot().as_millis() as u64, Relaxed);
     }
 }
 
@@ -33,6 +38,12 @@ impl Activity {
     pub fn calling(&self, name: &str) -> Call<'_> {
         self.call.set(Some(name));
         Call(self)
+    }
+
+    /// Whether a driver call has returned so `recently`.
+    pub fn has_progressed(&self, recently: Duration) -> bool {
+        let returned = Duration::from_millis(self.last_return.load(Relaxed));
+        since_boot().checked_sub(returned).is_some_and(|age| age <= recently)
     }
 
     pub fn set_source(&self, source: Source) {

@@ -34,10 +34,10 @@ pub fn main(settings: Settings, format: &Format, in_process: bool) -> Result<Exi
 pub fn supervised(client: &mut Client) -> Outcome {
     let (mut problems, mut blamed) = (Vec::new(), Vec::new());
     let sample = loop {
-        match client.sample() {
+        match client.sample_patiently() {
             Ok(sample) if lacks_slice_utilization(&sample) => {
                 thread::sleep(SECOND_READING);
-                break Some(client.sample().unwrap_or(sample));
+                break Some(client.sample_patiently().unwrap_or(sample));
             }
             Ok(sample) => break Some(sample),
             Err(Error::Unavailable { cause, retry_in }) if problems.last() == Some(&cause) => {

@@ -1,6 +1,6 @@
 //! The keeper never runs vendor code, so it can be trusted to end the worker and to say how it died.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use gpu_sampler_node::procfs;
-use gpu_sampler_protocol::message::{Ending, Report};
+use gpu_sampler_protocol::message::{Ending, Report, STILL_WORKING};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
@@ -44,7 +44,7 @@ pub fn keep(
     activity: &Activity,
 ) -> io::Result<()> {
     let mut keeper = Keeper::new(worker, lifeline, output)?;
-    let died = keeper.watch();
+    let died = keeper.watch(activity);
     // Taken now, because a call that is merely slow may still return during the grace.
     let doing = activity.read();
     drop(stop_switch);
@@ -77,17 +77,26 @@ impl<'a> Keeper<'a> {
     }
 
     /// Sleeps until the worker has died, or is no longer wanted.
-    fn watch(&mut self) -> Option<Ending> {
+    fn watch(&mut self, activity: &Activity) -> Option<Ending> {
         let mut hung_up = false;
         loop {
             let unwanted = hung_up
                 || self.terminated.load(Ordering::Relaxed)
                 || process::getppid() != self.host;
             match self.ending() {
-                None if !unwanted => hung_up = self.sleep(None),
+                None if !unwanted => hung_up = self.sleep(None) && !self.reassure(activity),
                 ending => return ending,
             }
         }
+    }
+
+    /// Answers a client whose deadline has passed. False if it has hung up, or the worker hangs.
+    fn reassure(&mut self, activity: &Activity) -> bool {
+        let mut milliseconds = [0; 4];
+        self.lifeline.read(&mut milliseconds).is_ok_and(|count| count == milliseconds.len())
+            && activity
+                .has_progressed(Duration::from_millis(u32::from_le_bytes(milliseconds).into()))
+            && self.lifeline.write_all(&STILL_WORKING).is_ok()
     }
 
     fn wait(&mut self, limit: Duration) -> Option<Ending> {
@@ -102,7 +111,7 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// Waits for a signal or for output. With no limit, also tells whether the client has hung up.
+    /// Waits for a signal or for output. With no limit, also tells whether the client has spoken or hung up.
     fn sleep(&mut self, limit: Option<Duration>) -> bool {
         let lifeline = limit.is_none().then(|| self.lifeline.as_fd());
         let watched =
@@ -113,10 +122,10 @@ impl<'a> Keeper<'a> {
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         let _ = poll(&mut watched, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref());
-        let hung_up = lifeline.is_some() && !watched[0].revents().is_empty();
+        let has_spoken = lifeline.is_some() && !watched[0].revents().is_empty();
         let _ = (&self.signals).read(&mut [0; 64]);
         self.output.drain();
-        hung_up
+        has_spoken
     }
 
     /// Leaves the worker unreaped, so that its pid and group cannot be recycled yet.

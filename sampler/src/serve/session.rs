@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 
-use gpu_sampler_client::internals::MOST_IN_THE_DRIVER;
+use gpu_sampler_node::procfs::ProcessStatus;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
-use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame};
+use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame, limits};
 
 use super::leaks::LeakWatch;
 use crate::backend::activity::Activity;
@@ -45,7 +45,6 @@ pub fn serve(
     };
     let outcome = session.answer_all(requests, replies);
     if let Some(driver) = session.driver {
-        session.gate.enter();
         driver.stop();
     }
     outcome
@@ -64,15 +63,7 @@ struct Session {
 impl Session {
     fn answer_all(&mut self, mut requests: impl Read, mut replies: impl Write) -> io::Result<()> {
         while let Some(Request { number, command }) = read_request(&mut requests)? {
-            // A driver that has only started has not yet shown that it answers.
-            let is_query = self.driver.is_some();
-            if is_query {
-                self.gate.enter();
-            }
             let reply = Reply { number, answer: self.answer(command)? };
-            if is_query {
-                self.gate.leave();
-            }
             let frame = frame::encode(&reply).or_else(|error| {
                 let problem = Problem::new(ProblemKind::DriverError, error);
                 frame::encode(&Reply { number, answer: self.unavailable(problem) })
@@ -86,12 +77,9 @@ impl Session {
         let is_procfs = self.activity.source() == Source::Procfs;
         let sample = match (command, &mut self.driver) {
             (Command::Enter(run_dir), _) if !self.started => {
-                *self.gate = Gate::open(
-                    OsStr::from_bytes(&run_dir).as_ref(),
-                    "samplers.lock",
-                    MOST_IN_THE_DRIVER,
-                );
-                return Ok(Answer::Entered(self.gate.try_enter()));
+                *self.gate = Gate::open(OsStr::from_bytes(&run_dir).as_ref(), "samplers.lock");
+                let is_stuck = |pid| ProcessStatus::of(pid).is_some_and(|status| status.is_stuck());
+                return Ok(Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck)));
             }
             (Command::Inspect(choice), _) if !self.started => {
                 self.started = true;

@@ -77,7 +77,7 @@ impl Examination {
         let faults = client.status().faults;
         for _ in 0..MORE_SAMPLES {
             self.note_timings(client);
-            let _ = client.sample();
+            let _ = client.sample_patiently();
             if client.status().faults > faults {
                 self.faults.extend(client.status().last_fault.map(|fault| fault.problem()));
                 break;
