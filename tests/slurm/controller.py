@@ -80,7 +80,7 @@ def start():
     # Slurm resolves with AI_ADDRCONFIG, for which 127.0.0.1 does not count.
     run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
     run("install", "-d", "-o", "munge", "/run/munge")
-    run("install", "-d", "-o", "mysql", "/run/mysqld")
+    run("install", "-d", "-o", "mysql", "/run/mysqld", "/run/mariadbd")
     run("install", "-d", "-o", "slurm", "/var/spool/slurmctld", "/shared/controller")
     run("chmod", "755", "/shared")
     run("munged", user="munge", group="munge")
