@@ -35,7 +35,8 @@ soname := libgpu_sampler.so.0
 proxy := lib/gpu-sampler/proxy
 shared := share/gpu-sampler
 
-programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so
+programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so \
+	$(proxy)/slurm-preload.so
 # Patterns too, which the shell expands.
 data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc \
 	share/man/man1/gpu-sampler.1 share/man/man1/gpu-sampler-*.1 \
@@ -50,6 +51,7 @@ $(stage)/complete: $(sources)
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler --bin gpu-sampler
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib
 	rm -rf $(stage)
 	mkdir -p $(stage)/$(proxy) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
 	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
@@ -58,6 +60,7 @@ $(stage)/complete: $(sources)
 	cp $(built)/libgpu_sampler_capi.so $(stage)/lib/$(soname)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
 	cp $(built)/libgpu_sampler_proxy.so $(stage)/$(proxy)/libnvidia-ml.so.1
+	cp $(built)/libgpu_sampler_preload.so $(stage)/$(proxy)/slurm-preload.so
 	# Not a link: a preloaded library answers only to its soname, and Slurm asks for both names.
 	$(LD) -shared -soname libnvidia-ml.so -z nodelete -z noexecstack --disable-new-dtags -rpath '$$ORIGIN' \
 		-o $(stage)/$(proxy)/libnvidia-ml.so --no-as-needed $(stage)/$(proxy)/libnvidia-ml.so.1
@@ -75,7 +78,7 @@ install: all
 	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/zz-gpu-sampler.conf"
 	install -D -m 644 tests/hardware/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
-	install -m 755 packaging/health-check.sh "$(root)/bin/gpu-sampler-health-check"
+	ln -sf gpu-sampler "$(root)/bin/gpu-sampler-health-check"
 
 uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi

@@ -2,7 +2,7 @@
 
 fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libnvidia-ml.so.1");
-    // Its threads outlive a `dlclose`, and `slurmd -C` closes it twice.
+    // `slurmd -C` closes it twice, and a step's connection must outlive a `dlclose`.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     // One export calls another, and must not reach a real NVML that was loaded first.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");

@@ -54,14 +54,12 @@ pub use monitor::{Monitor, Reading};
 pub use settings::{Builder, Fallback, SettingError};
 pub use status::{State, Status};
 
-/// For this project's command line, proxy and fuzz targets. Not part of the API.
+/// For this project's agent, commands and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::job::{Account, Step};
-    pub use crate::monitor::blend;
+    pub use crate::job::{Account, ProcessTable, Step};
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
     pub use crate::settings::{LONGEST_PERIOD, Settings, parse_duration};
     pub use crate::status_file::{Entry, StatusFile, read_all};
-    pub use gpu_sampler_node::{locate, os::*, procfs};
 }

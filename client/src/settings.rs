@@ -5,9 +5,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{env, fmt, time::Duration};
 
+use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_protocol::message::DriverChoice;
 
-use crate::{Client, os, run_dir};
+use crate::{Client, run_dir};
 
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
@@ -74,7 +75,8 @@ pub struct Builder {
     interval: Option<Duration>,
     disable: Option<bool>,
     fallback: Option<Fallback>,
-    ignore_environment: bool,
+    /// `None` stands for the environment.
+    variables: Option<Variables>,
 }
 
 impl Builder {
@@ -127,7 +129,13 @@ impl Builder {
     /// Reads no environment variable, `LD_LIBRARY_PATH` included. For a host whose environment
     /// belongs to a job.
     pub fn ignore_environment(self) -> Self {
-        Self { ignore_environment: true, ..self }
+        self.variables(Variables::new())
+    }
+
+    /// Reads these in place of the environment.
+    #[doc(hidden)]
+    pub fn variables(self, variables: Variables) -> Self {
+        Self { variables: Some(variables), ..self }
     }
 
     /// A client that samples when asked. Nothing is started until then.
@@ -156,8 +164,8 @@ impl Builder {
     }
 
     fn settings_without(self, refused: &[&str]) -> Result<Settings, SettingError> {
-        let environment =
-            Environment { trusted: !self.ignore_environment && !os::is_setuid(), refused };
+        let variables = self.variables.unwrap_or_else(settings_file::environment);
+        let environment = Environment { variables, refused };
         let duration = |option: Option<Duration>, name: &str, default, shortest| {
             environment.duration(option, name, Duration::from_secs(default), shortest)
         };
@@ -190,7 +198,6 @@ impl Builder {
             // Without a trailing slash, which would have a link followed.
             run_dir: absolute("run_dir", &run_dir)?.components().collect(),
             report_dir: environment.path("REPORT_DIR"),
-            record_bytes: environment.text("RECORD_BYTES"),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -208,9 +215,8 @@ pub struct Settings {
     pub driver: DriverChoice,
     pub binary: Option<PathBuf>,
     pub run_dir: PathBuf,
-    /// Only the proxy uses these two, and checks them.
+    /// Only the agent uses it, and checks it.
     pub report_dir: Option<PathBuf>,
-    pub record_bytes: Option<String>,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub interval: Duration,
@@ -225,6 +231,11 @@ impl Settings {
     pub fn for_fallback(&self) -> Option<Self> {
         (self.fallback == Fallback::Procfs)
             .then(|| Self { driver: DriverChoice::Procfs, ..self.clone() })
+    }
+
+    /// Whether a sampler of each would load the same driver.
+    pub fn has_driver_of(&self, other: &Self) -> bool {
+        self.driver == other.driver && self.library_path == other.library_path
     }
 
     /// Whether an admin has switched sampling off, and how.
@@ -267,15 +278,15 @@ fn scenario_name(path: PathBuf) -> Result<Vec<u8>, SettingError> {
 }
 
 struct Environment<'a> {
-    trusted: bool,
+    variables: Variables,
     refused: &'a [&'a str],
 }
 
 impl Environment<'_> {
     /// An empty variable counts as unset.
     fn raw(&self, name: &str) -> Option<OsString> {
-        let is_read = self.trusted && !self.refused.contains(&name);
-        env::var_os(name).filter(|value| is_read && !value.as_bytes().trim_ascii().is_empty())
+        let value = self.variables.get(name).filter(|_| !self.refused.contains(&name))?;
+        (!value.as_bytes().trim_ascii().is_empty()).then(|| value.clone())
     }
 
     fn path(&self, name: &str) -> Option<PathBuf> {
@@ -318,14 +329,13 @@ impl Environment<'_> {
         }
     }
 
-    /// Quotes or a comment would name a folder of their own, in which no switch is ever off.
     fn run_dir(&self) -> Result<PathBuf, SettingError> {
         match self.path("RUN_DIR") {
-            Some(path) if path.is_relative() || path.to_string_lossy().contains(" #") => refuse(
+            Some(path) if !run_dir::is_plain(&path) => refuse(
                 "GPU_SAMPLER_RUN_DIR",
                 format!("{path:?} is not an absolute path without quotes or a comment"),
             ),
-            path => Ok(path.unwrap_or_else(|| "/run/gpu-sampler".into())),
+            path => Ok(path.unwrap_or_else(|| run_dir::DEFAULT.into())),
         }
     }
 

@@ -64,6 +64,8 @@ impl Validate for Entry {
 pub struct StatusFile {
     folder: PathBuf,
     owner: u32,
+    /// The pid and start time of the process that it speaks for, if that is another.
+    of: Option<(u32, u64)>,
     /// The file's name and contents.
     posted: Option<(String, Entry)>,
 }
@@ -71,15 +73,29 @@ pub struct StatusFile {
 impl StatusFile {
     /// Nothing is written yet.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), owner: process::id(), posted: None }
+        Self { folder: folder.into(), owner: process::id(), of: None, posted: None }
+    }
+
+    /// For the process with this pid and start time, which the agent serves.
+    pub fn of(pid: u32, started: u64, folder: &Path) -> Self {
+        Self { folder: folder.into(), owner: process::id(), of: Some((pid, started)), posted: None }
+    }
+
+    /// Leaves the file there, for as long as its process lives.
+    pub fn leave(mut self) {
+        self.posted = None;
     }
 
     /// Publishes `entry` if it is news.
     pub fn post(&mut self, entry: Entry) {
-        let name = match self.posted.take() {
-            Some(posted) if posted.1 == entry => return self.posted = Some(posted),
-            Some((name, _)) => name,
-            None => {
+        let name = match (self.posted.take(), self.of) {
+            (Some(posted), _) if posted.1 == entry => return self.posted = Some(posted),
+            (Some((name, _)), _) => name,
+            (None, Some((pid, started))) => {
+                let _ = RunDir::claim(&self.folder);
+                format!("{PREFIX}{pid}-{started}-0")
+            }
+            (None, None) => {
                 static CLIENTS: AtomicU32 = AtomicU32::new(0);
                 // Only now, so that a client which outlives the package does not bring it back.
                 let _ = RunDir::claim(&self.folder);

@@ -2,6 +2,10 @@
 
 /// Bytes in one frame's body.
 pub const FRAME_BYTES: usize = 8 << 20;
+/// Bytes in the body of one request to an agent.
+pub const REQUEST_BYTES: usize = 256 << 10;
+/// Settings in one such request.
+pub const VARIABLES: usize = 64;
 /// GPUs in one sample.
 pub const GPUS: usize = 64;
 /// MIG slices of one GPU.

@@ -24,6 +24,12 @@ impl Call {
             _ => None,
         })
     }
+
+    /// Whether `returned` holds all of its buffers, or is a failure that holds none.
+    pub fn is_answered_by(&self, returned: &Returned) -> bool {
+        returned.buffers.len() == self.buffer_sizes().sum()
+            || (returned.code != 0 && returned.buffers.is_empty())
+    }
 }
 
 /// One argument of a [`Call`].

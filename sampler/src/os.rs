@@ -1,4 +1,4 @@
-//! The system calls of `serve` and `record` that have no safe wrapper. All assume a single thread.
+//! The system calls that have no safe wrapper. All assume a single thread.
 #![allow(unsafe_code)]
 
 use std::io::Write;
@@ -132,6 +132,12 @@ pub fn peak_resident_bytes() -> u64 {
         usage
     };
     usage.ru_maxrss as u64 * 1024
+}
+
+/// glibc would give each of the agent's threads a heap of its own.
+pub fn use_one_heap() {
+    // SAFETY: `mallopt` has no preconditions.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
 }
 
 /// One line to syslog, which may block.

@@ -52,7 +52,6 @@ class Job:
         until(lambda: len(self.workers()) == 2 * self.tasks, "the job does not start")
         self.id = run("squeue", "--noheader", "--format=%i", "--name", self.folder.name)
         self.step = f"{self.id}.{'batch' if batch else 0}"
-        self.label = "job {} step {}:".format(*self.step.split("."))
         for node in nodes:
             here = [(int(n), int(pid)) for name, n, pid in self.workers() if name == node.name]
             node.driver.change(workers=node.driver.workers + here)
@@ -94,9 +93,12 @@ class Job:
 
         return until(ended, "the job never ends")
 
+    def release(self):
+        (self.folder / "release").touch()
+
     def finish(self, memory=MEMORY, percent=PERCENT):
         """Lets it end, and checks all that its user sees. `memory=None` leaves the peaks out."""
-        (self.folder / "release").touch()
+        self.release()
         same(self.await_end(), ["COMPLETED 0:0"] * 2, "the job fails")
         until(lambda: self.launcher.poll() is not None, "srun never ends")
         same(self.launcher.returncode, 0, "srun fails")

@@ -14,7 +14,10 @@ from check import CGROUP, SLOWNESS, Broken, attempt, require, run, until
 from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
-PRELOAD = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
+ON_PURPOSE = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
+# As the drop-in sets it. A PRODUCT of version 0.1.0 has no such library.
+PRELOADER = Path(PROXY, "slurm-preload.so")
+PRELOAD = {"LD_PRELOAD": str(PRELOADER)} if PRELOADER.exists() else ON_PURPOSE
 CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"
 CONFINED += "ConstrainRAMSpace=yes\n" * (CGROUP == "v2")
 WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n" * (CGROUP == "v2")
@@ -44,7 +47,9 @@ def job_cgroups():
     if not CGROUP:
         return []
     folders = (Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup"))
-    return [folder for folder in folders if re.match("job_|step_", folder.name)]
+    # Slurm 26.05 names a job's cgroup by a random id.
+    of_job = re.compile(r"/job_|slurmstepd\.scope/(?!system$)")
+    return [folder for folder in folders if of_job.search(str(folder))]
 
 
 def ours_in_jobs():
@@ -67,7 +72,7 @@ def ours(role):
 def nvml_libraries(pid):
     """Which of "proxy" and "driver" the process has mapped."""
     paths = re.findall(r"/\S*libnvidia-ml\S*", read_proc(pid, "maps"))
-    return {"proxy" if path.startswith(PROXY) else "driver" for path in paths}
+    return {"proxy" if "/gpu-sampler/proxy/" in path else "driver" for path in paths}
 
 
 class Node:
@@ -139,7 +144,7 @@ class Node:
         return attempt(*command, env=os.environ | self.environment, start_new_session=True)
 
     def log(self, part=""):
-        """The proxy's lines in syslog that contain `part`."""
+        """Our lines in syslog that contain `part`."""
         lines = (self.folder / "system.log").read_text().splitlines()
         return [line for line in lines if " gpu-sampler" in line and part in line]
 

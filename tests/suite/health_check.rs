@@ -7,10 +7,9 @@ use gpu_sampler_tests::truth::{self, fault};
 use gpu_sampler_tests::{Node, Ran, built};
 
 fn check(node: &Node) -> (Option<i32>, String) {
-    let script = include_str!("../../packaging/health-check.sh");
-    fs::write(node.path("health-check"), script).unwrap();
-    let _ = symlink(built("gpu-sampler-twin"), node.path("gpu-sampler"));
-    let ran = Ran::of(node.command("sh").args(["health-check", "--no-drain"]));
+    let name = node.path("gpu-sampler-health-check");
+    let _ = symlink(built("gpu-sampler-twin"), &name);
+    let ran = Ran::of(node.command(name).arg("--no-drain"));
     (ran.code, ran.stdout + &ran.stderr)
 }
 

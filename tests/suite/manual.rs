@@ -76,7 +76,8 @@ fn source(path: &Path) -> String {
 
 #[test]
 fn each_message_to_troubleshoot_is_one_of_ours() {
-    let ours = ["client", "sampler"].map(|folder| source(&root().join(folder))).concat();
+    let ours =
+        ["client", "protocol", "sampler"].map(|folder| source(&root().join(folder))).concat();
     let page = include_str!("../../docs/troubleshooting.md");
     let cells = page.lines().filter_map(|row| row.strip_prefix("| `")?.split("` | ").next());
     let messages: Vec<_> = cells.flat_map(|cell| cell.split("`, `")).collect();

@@ -20,7 +20,7 @@ pub fn caller(node: &Node, name: &str, environment: &[(&str, &str)]) -> Host {
     host
 }
 
-fn code(host: &mut Host, call: &str) -> u32 {
+pub fn code(host: &mut Host, call: &str) -> u32 {
     host.ask::<(u32, Vec<u32>)>(call).0
 }
 
@@ -166,8 +166,9 @@ fn discovery_gets_the_real_answers_even_when_switched_off_and_then_frees_the_dri
         }
     }
     assert_eq!(code(&mut slurmd, "nvmlDeviceGetFieldValues device 0 out"), 3);
-    slurmd.assert_untouched();
     node.assert_nothing_left();
+    assert_eq!(code(&mut slurmd, "nvmlShutdown"), 0);
+    slurmd.assert_untouched();
 }
 
 #[test]
@@ -217,10 +218,10 @@ fn the_sampler_finds_the_real_library_and_never_the_proxy() {
     assert_eq!(
         (
             code(&mut host, "nvmlInit_v2"),
-            host.ask::<Audit>("audit").has_children,
+            host.ask::<Audit>("audit").maps_driver,
             node.count("nvmlInit_v2")
         ),
-        (0, true, 1)
+        (0, false, 1)
     );
     let ran = Ran::of(node.cli("--once --library").arg(built(PROXY)));
     assert!(ran.code == Some(3) && ran.stderr.contains("library not found"), "{ran:?}");

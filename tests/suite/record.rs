@@ -177,20 +177,6 @@ fn the_time_before_slurms_first_poll_is_a_gap() {
 }
 
 #[test]
-fn the_time_that_slurmstepd_takes_to_clear_up_is_no_part_of_the_step() {
-    let mut step = Step::recorded();
-    step.host.as_mut().unwrap().ask::<()>("launch");
-    step.await_figures();
-    step.host.as_mut().unwrap().ask::<()>("reap");
-    // Only the recorder is left once the sampler has gone.
-    until("the sampler to end", || (step.node.processes().len() == 1).then_some(()));
-    let elapsed = || clients(&step.node)[0]["usage"]["elapsed_seconds"].clone();
-    let at_the_end = elapsed();
-    assert_eq!(elapsed(), at_the_end);
-    assert_eq!(step.end()[0].1["elapsed_seconds"], at_the_end);
-}
-
-#[test]
 fn a_requeued_job_keeps_its_earlier_record() {
     let mut step = Step::recorded();
     step.await_figures();

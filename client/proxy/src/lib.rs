@@ -1,8 +1,8 @@
-//! A library that stands in for `libnvidia-ml.so.1` and answers from a sampler, so that no vendor
+//! A library that stands in for `libnvidia-ml.so.1` and answers from an agent, so that no vendor
 //! code is mapped into slurmd or slurmstepd. `docs/slurm.md` describes it.
 //!
-//! Process lists, power and energy come from snapshots that a thread keeps ([`poller`]), and never fail
-//! a job. Discovery and clock control are relayed call by call ([`errands`]), and do fail.
+//! Process lists, power and energy come from the agent's snapshots ([`polls`]), and never fail a
+//! job. Discovery and clock control are relayed call by call ([`relay`]), and do fail.
 #![cfg_attr(
     not(test),
     deny(
@@ -16,33 +16,37 @@
 )]
 #![allow(rustdoc::private_intra_doc_links)]
 
-mod errands;
-mod eviction;
+mod agent;
 mod exports;
 mod host;
-mod poller;
+mod link;
+mod lists;
+mod polls;
 mod proxy;
-mod recorder;
-mod snapshot;
-mod step;
-mod syslog;
-mod tasks;
+mod relay;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpu_sampler_client::{Problem, ProblemKind};
-use gpu_sampler_nvml_abi::*;
+use gpu_sampler_node::syslog;
+use gpu_sampler_nvml_abi::nvmlReturn_t;
+use gpu_sampler_protocol::{limits, text};
 
 type Answer<T> = Result<T, nvmlReturn_t>;
 
-/// What NVML would have returned.
-fn code_of(problem: &Problem) -> nvmlReturn_t {
-    match problem.kind {
-        ProblemKind::DriverNotLoaded => NVML_ERROR_DRIVER_NOT_LOADED,
-        ProblemKind::VersionMismatch => NVML_ERROR_LIB_RM_VERSION_MISMATCH,
-        ProblemKind::NoLibrary | ProblemKind::NoSampler => NVML_ERROR_LIBRARY_NOT_FOUND,
-        ProblemKind::Hang | ProblemKind::Stuck => NVML_ERROR_TIMEOUT,
-        _ => NVML_ERROR_UNKNOWN,
+/// The most lines that one process sends to syslog.
+const MOST_COMPLAINTS: usize = 16;
+
+/// Logs `line`, unless it has been logged before.
+fn complain(line: &str) {
+    static LOGGED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let line = text::printable(line.as_bytes(), limits::TEXT_BYTES);
+    // Never waits: in a forked child, the holder may be a thread that did not come along.
+    if let Ok(mut logged) = LOGGED.try_lock()
+        && logged.len() < MOST_COMPLAINTS
+        && !logged.contains(&line)
+    {
+        syslog::send(libc::LOG_ERR, &line);
+        logged.push(line);
     }
 }
 

@@ -1,19 +1,17 @@
 //! One process's NVML: whether it is initialised, its handles, and who answers which call.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{process, ptr};
 
-use gpu_sampler_client::GpuId;
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
-use gpu_sampler_protocol::{limits, text};
+use gpu_sampler_protocol::{GpuId, limits, text};
 
-use crate::errands::Errands;
 use crate::host::{self, Host};
-use crate::poller::{Need, Poller};
-use crate::snapshot::Snapshot;
-use crate::{Answer, lock, syslog};
+use crate::polls::Polls;
+use crate::relay::Relay;
+use crate::{Answer, lists, lock};
 
 const MOST_HANDLES: usize = 1 << 14;
 /// Keeps small numbers from passing for handles.
@@ -25,17 +23,17 @@ pub struct Proxy {
     of_child: OnceLock<Box<Proxy>>,
     pub host: &'static Host,
     users: AtomicU32,
-    /// A handle is a place in here. It names a UUID, so it outlives any sampler.
+    /// A handle is a place in here. It names a UUID, so it outlives any sampler. In slurmstepd it
+    /// names only an index: of the node's GPUs in a poll, and of the step's in a relayed call.
     devices: Mutex<Vec<Device>>,
-    pub poller: Poller,
-    errands: Errands,
+    polls: Mutex<Polls>,
+    relay: Mutex<Relay>,
 }
 
 impl Proxy {
     pub fn get() -> Answer<&'static Self> {
         static FIRST: OnceLock<Box<Proxy>> = OnceLock::new();
-        let host =
-            host::get().filter(|host| !host.is_sampler).ok_or(NVML_ERROR_LIBRARY_NOT_FOUND)?;
+        let host = Host::get().ok_or(NVML_ERROR_LIBRARY_NOT_FOUND)?;
         let (mut place, pid) = (&FIRST, process::id());
         loop {
             match place.get_or_init(|| Self::new(host, pid).into()) {
@@ -53,25 +51,15 @@ impl Proxy {
     }
 
     fn new(host: &'static Host, pid: u32) -> Self {
-        syslog::install();
-        host.complaints.iter().for_each(|complaint| log::error!("{complaint}; using the default"));
-        let (poller, errands) =
-            (Poller::new(&host.settings, host.is_slurmstepd), Errands::new(&host.settings));
-        Self {
-            pid,
-            of_child: OnceLock::new(),
-            host,
-            users: 0.into(),
-            devices: Mutex::default(),
-            poller,
-            errands,
-        }
+        let (of_child, users, devices, polls, relay) = Default::default();
+        Self { pid, of_child, host, users, devices, polls, relay }
     }
 
     /// In slurmstepd this comes before the job's tasks are released, so there it starts nothing.
-    pub fn init(&'static self) -> Answer<()> {
-        if !self.host.is_slurmstepd && !self.poller.is_ready() {
-            self.errands.start()?;
+    pub fn init(&self) -> Answer<()> {
+        host::IS_SLURMS_THREAD.set(false);
+        if !self.host.is_slurmstepd() && self.current_polls().is_none() {
+            lock(&self.relay).start(self.host)?;
         }
         self.users.fetch_add(1, Ordering::Relaxed);
         Ok(())
@@ -79,45 +67,52 @@ impl Proxy {
 
     /// In slurmstepd the end of clock control is not the end of polling.
     pub fn shutdown(&self) -> Answer<()> {
-        let floor = u32::from(self.host.is_slurmstepd);
+        let floor = u32::from(self.host.is_slurmstepd());
         let fewer = |users: u32| Some(users.checked_sub(1)?.max(floor));
         if self.users.fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer) == Ok(1) {
-            self.errands.release();
-            if !self.host.is_slurmstepd {
-                self.poller.dismiss();
+            lock(&self.relay).close(self.host);
+            if !self.host.is_slurmstepd() {
+                lock(&self.polls).close();
             }
         }
         Ok(())
     }
 
-    pub fn snapshot(&'static self, meters: bool) -> Answer<Arc<Snapshot>> {
-        self.poller.snapshot(Need { meters, patience: !self.host.is_slurmstepd })
+    /// With the snapshot for this call.
+    pub fn polls(&self, meters: bool) -> Answer<MutexGuard<'_, Polls>> {
+        let mut polls = lock(&self.polls);
+        polls.update(self.host, meters).map(|()| polls)
     }
 
-    pub fn count(&'static self) -> Answer<u32> {
-        if self.is_polling() {
-            return Ok(self.snapshot(false)?.gpus.len() as u32);
+    /// A poll starts by counting the GPUs, and so does discovery.
+    pub fn count(&self) -> Answer<u32> {
+        let polls = match self.host.is_slurmstepd() {
+            true if host::caller_is_another_library() => None,
+            true => Some(self.polls(false)?),
+            false => self.current_polls(),
+        };
+        if let Some(polls) = polls {
+            return Ok(polls.snapshot.gpus.len() as u32);
         }
         let count = self.number("nvmlDeviceGetCount_v2", None)?;
         if count as usize <= limits::GPUS { Ok(count) } else { Err(NVML_ERROR_UNKNOWN) }
     }
 
-    pub fn gpu(&'static self, index: u32) -> Answer<nvmlDevice_t> {
+    pub fn gpu(&self, index: u32) -> Answer<nvmlDevice_t> {
         if index as usize >= limits::GPUS {
             return Err(NVML_ERROR_INVALID_ARGUMENT);
         }
         let mut device = Device { gpu: GpuId { index, uuid: None }, slice: None };
-        if self.poller.is_ready() {
-            device.gpu.uuid = self.snapshot(false)?.gpu(&device).and_then(|gpu| gpu.uuid.clone());
-        }
-        // In slurmstepd a handle is given on trust, and the first relayed call looks its GPU up.
-        if device.gpu.uuid.is_none() && !self.host.is_slurmstepd {
-            device.gpu.uuid = Some(self.uuid(&device)?);
+        if !self.host.is_slurmstepd() {
+            let polled =
+                |polls: MutexGuard<Polls>| lists::gpu(&polls.snapshot, &device)?.id.uuid.clone();
+            let known = self.current_polls().and_then(polled);
+            device.gpu.uuid = Some(known.map_or_else(|| self.uuid(&device), Ok)?);
         }
         self.handle(device)
     }
 
-    pub fn slice(&'static self, gpu: nvmlDevice_t, slot: u32) -> Answer<nvmlDevice_t> {
+    pub fn slice(&self, gpu: nvmlDevice_t, slot: u32) -> Answer<nvmlDevice_t> {
         let mut device = self.device(gpu)?;
         if device.slice.is_some() || slot as usize >= limits::SLICES {
             return Err(NVML_ERROR_INVALID_ARGUMENT);
@@ -135,19 +130,20 @@ impl Proxy {
     }
 
     pub fn relay(
-        &'static self,
+        &self,
         function: &str,
         device: Option<&Device>,
         rest: &[Argument],
     ) -> Answer<Returned> {
         let arguments =
             device.cloned().map(Argument::Device).into_iter().chain(rest.iter().cloned());
-        self.errands.relay(&Call { function: function.into(), arguments: arguments.collect() })
+        lock(&self.relay)
+            .call(self.host, Call { function: function.into(), arguments: arguments.collect() })
     }
 
     /// The buffers of a relayed call that succeeded.
     pub fn fetch(
-        &'static self,
+        &self,
         function: &str,
         device: Option<&Device>,
         rest: &[Argument],
@@ -158,12 +154,12 @@ impl Proxy {
         }
     }
 
-    pub fn number(&'static self, function: &str, device: Option<&Device>) -> Answer<u32> {
+    pub fn number(&self, function: &str, device: Option<&Device>) -> Answer<u32> {
         word(&self.fetch(function, device, &[buffer(4)])?)
     }
 
     /// Without its terminator, and with nothing in it that could forge a line of Slurm's log.
-    pub fn text(&'static self, function: &str, device: Option<&Device>) -> Answer<String> {
+    pub fn text(&self, function: &str, device: Option<&Device>) -> Answer<String> {
         let length = NVML_DEVICE_UUID_V2_BUFFER_SIZE;
         let bytes =
             self.fetch(function, device, &[buffer(length as usize), Argument::Number(length)])?;
@@ -172,15 +168,18 @@ impl Proxy {
         Ok(text::printable(string.to_bytes(), length as usize - 1))
     }
 
-    pub fn uuid(&'static self, device: &Device) -> Answer<String> {
+    pub fn uuid(&self, device: &Device) -> Answer<String> {
         Some(self.text("nvmlDeviceGetUUID", Some(device))?)
             .filter(|uuid| text::is_uuid(uuid))
             .ok_or(NVML_ERROR_UNKNOWN)
     }
 
-    /// A poll starts by counting the GPUs, and so does discovery.
-    fn is_polling(&self) -> bool {
-        self.poller.is_ready() || (self.host.is_slurmstepd && !host::caller_is_another_library())
+    /// For a caller that polls, the snapshot names the GPUs, and no second sampler is needed.
+    fn current_polls(&self) -> Option<MutexGuard<'_, Polls>> {
+        let mut polls = lock(&self.polls);
+        let is_current =
+            polls.is_running() && polls.update(self.host, false).is_ok() && polls.is_running();
+        is_current.then_some(polls)
     }
 
     fn handle(&self, device: Device) -> Answer<nvmlDevice_t> {

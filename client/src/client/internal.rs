@@ -1,5 +1,8 @@
 //! What the agent and the commands need of a client beyond samples. Not part of the API.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use gpu_sampler_protocol::message::{Answer, Command};
 use gpu_sampler_protocol::probe::Library;
 use gpu_sampler_protocol::relay::{Call, Returned};
@@ -7,8 +10,7 @@ use gpu_sampler_protocol::relay::{Call, Returned};
 use super::{Client, Patience};
 use crate::sampler::Broken;
 use crate::settings::Settings;
-use crate::status_file::StatusFile;
-use crate::{Error, Sample};
+use crate::{Error, GpuId, Problem, ProblemKind, Sample};
 
 #[doc(hidden)]
 impl Client {
@@ -76,9 +78,24 @@ impl Client {
         self.give_up(setback)
     }
 
-    /// Leaves publishing to the caller, who has more to say.
-    pub fn take_status_file(&mut self) -> Option<StatusFile> {
-        self.status_file.take()
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// A running sampler keeps its driver.
+    pub fn reconfigure(&mut self, settings: Settings) {
+        self.settings = settings;
+    }
+
+    /// While `cancel` is set, every wait is cut short.
+    pub fn cancel_with(&mut self, cancel: Arc<AtomicBool>) {
+        self.cancel = cancel;
+    }
+
+    /// Has `gpu` probed on its own before it is asked with the others.
+    pub fn suspect(&mut self, gpu: GpuId) {
+        let cause = Problem::new(ProblemKind::Hang, "asking it ended an earlier sampler");
+        self.policy.fault(self.now(), cause.on(gpu), true);
     }
 
     /// Ends the sampler, so that the driver is free.

@@ -44,7 +44,7 @@ pub struct Client {
     pub(crate) cancel: Arc<AtomicBool>,
     born: Instant,
     logbook: Logbook,
-    /// `None` if the host publishes for it.
+    /// `None` if it is not listed, or the agent publishes for it.
     status_file: Option<StatusFile>,
     /// The counters of [`Status`]. Its other fields are worked out on demand.
     history: Status,

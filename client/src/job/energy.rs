@@ -1,10 +1,11 @@
 //! The energy that one GPU used during a job.
 
 use gpu_sampler_protocol::limits;
+use serde::{Deserialize, Serialize};
 
 use super::EnergyMethod;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Energy {
     joules: Option<f64>,
     /// The last counter in millijoules, and when it was read.

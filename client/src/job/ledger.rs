@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::energy::Energy;
 use super::members::{Owner, Owners};
 use super::tally::{Holding, Tally};
@@ -15,7 +17,7 @@ const MOST_GPUS: usize = 256;
 /// The sampler's clock and ours are read at slightly different moments.
 const JITTER: Duration = Duration::from_millis(250);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     /// Time is booked, as measured or as a gap, up to here.
     booked: Duration,
@@ -33,7 +35,7 @@ pub struct Ledger {
     problems: Vec<Problem>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct GpuLedger {
     index: u32,
     /// The UUIDs of its slices, as last seen.

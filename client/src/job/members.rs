@@ -1,11 +1,12 @@
 //! Decides whose each listed process is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::{Sample, procfs};
+use crate::Sample;
+use crate::procfs::{self, Stat};
 
 /// Bounds on walks that a job can make as long as it likes.
 const MOST_ANCESTORS: usize = 4096;
@@ -35,6 +36,26 @@ pub enum Owner {
 }
 
 pub type Owners = BTreeMap<u32, Owner>;
+
+/// The processes of one sample, each looked up once however many jobs ask. Make it just after
+/// the sample is complete.
+#[doc(hidden)]
+pub struct ProcessTable {
+    ticks: u64,
+    stats: HashMap<u32, Option<Stat>>,
+}
+
+impl Default for ProcessTable {
+    fn default() -> Self {
+        Self { ticks: procfs::ticks_since_boot(), stats: HashMap::new() }
+    }
+}
+
+impl ProcessTable {
+    fn stat(&mut self, pid: u32) -> Option<Stat> {
+        *self.stats.entry(pid).or_insert_with(|| procfs::stat(pid))
+    }
+}
 
 pub struct Roster {
     rule: Rule,
@@ -84,8 +105,8 @@ impl Roster {
         })
     }
 
-    /// The owner of each pid in `sample`, which was complete at `ticks` after boot.
-    pub fn owners(&mut self, sample: &Sample, ticks: u64) -> Owners {
+    /// The owner of each pid in `sample`.
+    pub fn owners(&mut self, sample: &Sample, table: &mut ProcessTable) -> Owners {
         let processes = sample.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
         let pids: BTreeSet<u32> = processes.map(|process| process.pid).collect();
         let cgroup = match &self.rule {
@@ -98,16 +119,18 @@ impl Roster {
         let earlier = std::mem::take(&mut self.listed);
         let mut owners = Owners::new();
         for pid in pids {
-            let started = procfs::stat(pid).map(|stat| stat.started);
-            let first =
-                Listing { started: started.filter(|started| *started <= ticks), was_ours: false };
+            let started = table.stat(pid).map(|stat| stat.started);
+            let first = Listing {
+                started: started.filter(|started| *started <= table.ticks),
+                was_ours: false,
+            };
             let mut listing = earlier.get(&pid).copied().unwrap_or(first);
             let owner = match listing.started {
                 None if may_be_foreign => Owner::Unknown,
                 // Hidden from us, unless it exited just after its first listing.
                 None if earlier.contains_key(&pid) => Owner::Stranger,
                 Some(first) if started == Some(first) => {
-                    self.judge(pid, first, listing.was_ours, cgroup.as_ref())
+                    self.judge(pid, first, listing.was_ours, cgroup.as_ref(), table)
                 }
                 _ => Owner::Nobody,
             };
@@ -148,17 +171,18 @@ impl Roster {
         started: u64,
         was_ours: bool,
         cgroup: Option<&BTreeSet<u32>>,
+        table: &mut ProcessTable,
     ) -> Owner {
         match &self.rule {
             Rule::Pids(pids) if pids.contains(&(pid, started)) => Owner::Job,
             Rule::Pids(_) => Owner::Stranger,
             Rule::Tree(..) if was_ours => Owner::Job,
-            Rule::Tree(root, root_started) => descent(pid, (*root, *root_started)),
+            Rule::Tree(root, root_started) => descent(pid, (*root, *root_started), table),
             Rule::Cgroup(_) => match cgroup {
                 None => Owner::Unknown,
                 Some(pids) if pids.contains(&pid) => Owner::Job,
                 // A process leaves its cgroup as it exits.
-                Some(_) if was_ours || procfs::stat(pid).is_none_or(|stat| stat.has_exited) => {
+                Some(_) if was_ours || table.stat(pid).is_none_or(|stat| stat.has_exited) => {
                     Owner::Nobody
                 }
                 Some(_) => Owner::Stranger,
@@ -167,10 +191,10 @@ impl Roster {
     }
 }
 
-fn descent(mut pid: u32, root: (u32, u64)) -> Owner {
+fn descent(mut pid: u32, root: (u32, u64), table: &mut ProcessTable) -> Owner {
     let mut child_started = u64::MAX;
     for step in 0..MOST_ANCESTORS {
-        match procfs::stat(pid).filter(|stat| stat.started <= child_started) {
+        match table.stat(pid).filter(|stat| stat.started <= child_started) {
             Some(stat) if (pid, stat.started) == root => return Owner::Job,
             Some(stat) if stat.parent == 0 || stat.started < root.1 => return Owner::Stranger,
             Some(stat) => (pid, child_started) = (stat.parent, stat.started),

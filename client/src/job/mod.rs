@@ -14,9 +14,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-pub use members::Members;
+pub use members::{Members, ProcessTable};
 pub use step::Step;
 pub use totals::{EnergyMethod, GpuTotals, Totals, Usage};
+
+use gpu_sampler_protocol::{Validate, frame};
+use serde::Deserialize;
 
 use crate::guarded::Guarded;
 use crate::monitor::Shared;
@@ -27,6 +30,18 @@ use tally::Holding;
 
 /// How long a finished job waits for a last reading of the energy counters.
 const LAST_READING_WAIT: Duration = Duration::from_millis(200);
+
+/// Raise it with any change to the fields of a [`Ledger`].
+const LEDGER_FORMAT: u8 = 1;
+
+#[derive(Deserialize)]
+struct Saved(u8, Ledger);
+
+impl Validate for Saved {
+    fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {
+        Ok(())
+    }
+}
 
 /// A job that a [`Monitor`](crate::Monitor) accounts for. Dropping it detaches the job.
 pub struct Job {
@@ -132,12 +147,32 @@ impl Account {
         }
     }
 
+    /// What [`Self::resume`] takes.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        let ledger = self.ledger.lock();
+        ledger.and_then(|ledger| frame::encode(&(LEDGER_FORMAT, &*ledger)).ok()).unwrap_or_default()
+    }
+
+    /// Goes on from another process's checkpoint. If that is of another format, its time is a gap.
+    pub fn resume(&self, checkpoint: &[u8]) {
+        if let (Ok(Saved(LEDGER_FORMAT, saved)), Some(mut ledger)) =
+            (frame::decode(checkpoint), self.ledger.lock())
+        {
+            *ledger = saved;
+        }
+    }
+
     /// Books an attempt that `began` then and has just ended. The next is `pace` away.
-    pub fn charge(&self, outcome: &Result<Sample, Error>, began: Instant, pace: Duration) {
-        let ticks = procfs::ticks_since_boot();
+    pub fn charge(
+        &self,
+        outcome: &Result<Sample, Error>,
+        began: Instant,
+        pace: Duration,
+        processes: &mut ProcessTable,
+    ) {
         let Some(mut roster) = self.roster.lock() else { return };
         let owners =
-            outcome.as_ref().map(|sample| roster.owners(sample, ticks)).unwrap_or_default();
+            outcome.as_ref().map(|sample| roster.owners(sample, processes)).unwrap_or_default();
         let is_over = !owners.values().any(|owner| *owner == Owner::Job) && !roster.is_running();
         let Some(mut ledger) = self.ledger.lock() else { return };
         let now = self.attached.elapsed();

@@ -33,9 +33,11 @@ impl Step {
         }
     }
 
-    /// No later time counts.
-    pub fn end(&mut self) {
-        self.update();
+    /// It ended so long `ago`, and no later time counts.
+    pub fn end(&mut self, ago: Duration) {
+        if !self.has_ended {
+            self.age_by(procfs::since_boot().saturating_sub(ago).saturating_sub(self.taken));
+        }
         self.has_ended = true;
     }
 

@@ -1,9 +1,11 @@
 //! Peaks and time-weighted means, for a job or for one of its GPUs.
 
+use serde::{Deserialize, Serialize};
+
 use super::Usage;
 
 /// What a job holds at one moment, on one GPU or summed over several.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
     /// Whether the job has a process there.
     pub present: bool,
@@ -29,7 +31,7 @@ impl Holding {
 }
 
 /// A value summed over the seconds for which it held.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Integral {
     pub sum: f64,
     pub seconds: f64,
@@ -46,7 +48,7 @@ impl Integral {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub used: bool,
     covered_seconds: f64,

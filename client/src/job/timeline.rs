@@ -1,10 +1,12 @@
 //! A job's SM use over time, in bounded space: when the steps run out, they double in length.
 
+use serde::{Deserialize, Serialize};
+
 use super::tally::Integral;
 
 const STEPS: usize = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Timeline {
     step_seconds: f64,
     steps: Vec<Integral>,

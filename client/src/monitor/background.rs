@@ -11,7 +11,7 @@ use super::Reading;
 use super::blend::blend;
 use super::schedule::Schedule;
 use crate::guarded::Guarded;
-use crate::job::Account;
+use crate::job::{Account, ProcessTable};
 use crate::{Client, Error, Sample, os};
 
 pub struct Shared {
@@ -143,8 +143,9 @@ impl Shared {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.clone()
         });
+        let mut processes = ProcessTable::default();
         for job in jobs.iter().flatten().filter_map(Weak::upgrade) {
-            job.charge(outcome, began, pace);
+            job.charge(outcome, began, pace, &mut processes);
         }
     }
 

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering;
 use std::{fmt, io, time::Duration};
 
 pub(crate) use background::Shared;
-pub use blend::blend;
 pub use reading::Reading;
 
 use crate::{Client, Job, Members};

@@ -93,10 +93,7 @@ fn answers(command: &Command, answer: &Answer) -> bool {
         | (Command::Inspect(_), Answer::Inspected { .. })
         | (Command::Probe { .. }, Answer::Probed(_))
         | (Command::Timings, Answer::Timings(_)) => true,
-        (Command::Relay(call), Answer::Returned(returned)) => {
-            returned.buffers.len() == call.buffer_sizes().sum()
-                || (returned.code != 0 && returned.buffers.is_empty())
-        }
+        (Command::Relay(call), Answer::Returned(returned)) => call.is_answered_by(returned),
         (
             Command::SampleExcept(avoid) | Command::ListExcept(avoid),
             Answer::Sample { sample, .. },

@@ -8,7 +8,10 @@
 )]
 
 pub mod budget;
+pub mod daemon;
 pub mod locate;
 pub mod os;
 pub mod procfs;
 pub mod run_dir;
+pub mod settings_file;
+pub mod syslog;

@@ -1,26 +1,17 @@
 //! What `/proc` says about a process.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::{fs, time::Duration};
 
 use rustix::time::{ClockId, clock_gettime};
 
 /// The whole command line of a keeper or worker.
 pub const SAMPLER_COMMAND: &[u8] = b"gpu-sampler\0serve\0";
-/// Where the cgroup v2 hierarchy is mounted.
-pub const CGROUPS: &str = "/sys/fs/cgroup";
 
 /// Every process.
 pub fn pids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// The folder of its cgroup, on a machine that has only cgroup v2.
-pub fn cgroup(pid: u32) -> Option<PathBuf> {
-    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    Some(Path::new(CGROUPS).join(cgroups.strip_prefix("0::/")?.trim_end()))
 }
 
 /// `/proc/PID/status`, which can be read even while the process is stuck in a driver.
@@ -71,6 +62,8 @@ pub struct Stat {
     pub has_exited: bool,
     /// Its parent's pid.
     pub parent: u32,
+    /// The pid of its session's leader.
+    pub session: u32,
     /// Clock ticks after boot. With the pid, it tells a process from a later one.
     pub started: u64,
 }
@@ -86,7 +79,8 @@ pub fn stat(pid: u32) -> Option<Stat> {
         is_stopped: state == "T",
         has_exited: state == "Z",
         parent: fields.next()?.parse().ok()?,
-        started: fields.nth(17)?.parse().ok()?,
+        session: fields.nth(1)?.parse().ok()?,
+        started: fields.nth(15)?.parse().ok()?,
     })
 }
 

@@ -3,16 +3,27 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 
 /// While a file of this name is in the run folder, sampling is off.
 pub const OFF: &str = "off";
+
+/// The agent's socket in it.
+pub const SOCKET: &str = "agent.socket";
+/// The folder, unless a setting names another.
+pub const DEFAULT: &str = "/run/gpu-sampler";
+
+/// Quotes or a comment would name a folder of their own, in which no switch is ever off.
+pub fn is_plain(setting: &Path) -> bool {
+    setting.is_absolute() && !setting.to_string_lossy().contains(" #")
+}
 
 /// Whether a file with this owner speaks for the admin, or for this process's own user.
 pub fn is_trusted(file: &fs::Metadata) -> bool {
@@ -74,6 +85,22 @@ impl RunDir {
         let file = rustix::fs::openat(&self.0, name, flags, mode)?;
         rustix::fs::fchmod(&file, mode)?;
         Ok(file.into())
+    }
+
+    /// A path to `name` that is short enough for a socket, and that nobody can redirect.
+    pub fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd()).into()
+    }
+
+    /// A connection that never blocks to the agent, if there is one and it is our own user's.
+    pub fn connect(&self) -> io::Result<OwnedFd> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+        net::connect(&socket, &SocketAddrUnix::new(self.path(SOCKET))?)?;
+        if net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        crate::os::above_stdio(socket)
     }
 
     /// Replaces `to` at once.

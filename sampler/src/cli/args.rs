@@ -10,6 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::internals::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
+use gpu_sampler_node::settings_file::Variables;
 
 const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
@@ -21,7 +22,8 @@ Exit status (`run` exits as its command did):
 
 Environment:
   GPU_SAMPLER_TIMEOUT stands in for --timeout, and so on.
-  GPU_SAMPLER_DISABLE=1 switches sampling off.";
+  GPU_SAMPLER_DISABLE=1 switches sampling off.
+  /etc/gpu-sampler.conf fills in what is not set.";
 
 const VERDICTS: &str = "\
 Exit status:
@@ -29,6 +31,12 @@ Exit status:
   1  a program that calls NVML directly would be hurt
   3  no library, no driver, or switched off
   4  the driver crashes or hangs";
+
+const HEALTH: &str = "\
+Exit status:
+  0  the driver works, or there is nothing to check
+  1  the driver is dead or hung
+  2  it could not be checked";
 
 /// Samples GPU use in a sacrificial process, so that a driver can never kill a job.
 #[derive(Parser)]
@@ -69,6 +77,11 @@ pub enum Command {
     Off(Off),
     /// Switch sampling on again
     On,
+    /// Run this node's agent in the foreground; Slurm's proxy otherwise starts it when needed
+    Agent(Agent),
+    /// Drain this Slurm node if its GPU driver is dead or hung
+    #[command(after_help = HEALTH)]
+    HealthCheck(HealthCheck),
 }
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -163,6 +176,22 @@ pub struct Off {
     pub timeout: Duration,
 }
 
+#[derive(Args)]
+pub struct Agent {
+    /// Exit when nothing needs it, and with status 75 when a successor is needed
+    #[arg(long, hide = true)]
+    pub on_demand: bool,
+}
+
+#[derive(Args)]
+pub struct HealthCheck {
+    /// Leave the node's state alone, as for NHC
+    #[arg(long)]
+    pub no_drain: bool,
+    #[command(flatten)]
+    driver: DriverOptions,
+}
+
 /// Flags take what their variables take, such as the end of a line in a CRLF script.
 fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
@@ -181,6 +210,10 @@ fn fallback(text: &str) -> Result<Fallback, &'static str> {
 
 /// Left to clap, `once` would get the tip to type `on`, and `--simulate watch` name a scenario.
 fn as_meant(mut words: Vec<OsString>) -> Vec<OsString> {
+    // Slurm passes its health check no arguments, so that is a link to this program.
+    if words.first().is_some_and(|name| name.as_bytes().ends_with(b"-health-check")) {
+        words.splice(..1, ["gpu-sampler".into(), "health-check".into()]);
+    }
     if let Some(word) = words.get_mut(1).filter(|word| *word == "once") {
         *word = "--once".into();
     }
@@ -219,7 +252,8 @@ impl Cli {
         if let Some(
             Command::Watch(Watch { driver, .. })
             | Command::Run(Run { driver, .. })
-            | Command::Doctor(Doctor { driver, .. }),
+            | Command::Doctor(Doctor { driver, .. })
+            | Command::HealthCheck(HealthCheck { driver, .. }),
         ) = &cli.command
         {
             cli.driver = driver.clone().or(cli.driver);
@@ -231,6 +265,9 @@ impl Cli {
                 if cli.driver != DriverOptions::default() =>
             {
                 "`status`, `off` and `on` never load a driver, and take no driver options"
+            }
+            Some(Command::Agent(_)) if cli.driver != DriverOptions::default() => {
+                "`agent` takes its settings from each caller, and no driver options"
             }
             Some(Command::Run(_)) if cli.format != Format::default() => {
                 "`run` writes JSON with --report FILE"
@@ -250,8 +287,8 @@ impl Cli {
         self.driver.simulate.as_ref().is_some_and(|name| name.as_os_str() == "list")
     }
 
-    /// The flags as client options. The environment fills in the rest.
-    pub fn builder(&self) -> Builder {
+    /// The flags as client options. `variables` fill in the rest.
+    pub fn builder(&self, variables: &Variables) -> Builder {
         fn set<T>(
             builder: Builder,
             value: Option<T>,
@@ -266,8 +303,8 @@ impl Cli {
             // One sample has no interval, so a bad one in the environment is no reason to stop.
             _ => Some(Duration::from_secs(1)),
         };
-        let is_chosen = std::env::var_os("GPU_SAMPLER_BINARY").is_some_and(|path| !path.is_empty());
-        let mut builder = Client::builder();
+        let is_chosen = variables.contains_key("GPU_SAMPLER_BINARY");
+        let mut builder = Client::builder().variables(variables.clone());
         builder =
             set(builder, std::env::current_exe().ok().filter(|_| !is_chosen), Builder::binary);
         builder = set(builder, self.driver.library.clone(), Builder::library);

@@ -1,7 +1,9 @@
 //! The command line.
 
+mod agent;
 mod args;
 mod doctor;
+mod health_check;
 mod node;
 mod once;
 mod outcome;
@@ -22,6 +24,7 @@ use std::process::ExitCode;
 
 use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{Problem, ProblemKind, Source, Status};
+use gpu_sampler_node::settings_file;
 use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_simulator::Scenario;
 
@@ -55,6 +58,8 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Off(options)) => switch::off(&settings, options).map(ExitCode::from),
         Some(Command::On) => switch::on(&settings).map(ExitCode::from),
+        Some(Command::Agent(options)) => agent::main(&settings, options),
+        Some(Command::HealthCheck(options)) => Ok(health_check::main(settings, options)),
     });
     outcome.unwrap_or_else(|problem| {
         complain(&problem);
@@ -74,14 +79,37 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
     // What a site has put in the environment must not keep a job from running, or a switch stuck.
     let forgives = matches!(
         cli.command,
-        Some(Command::Run(_) | Command::Status(_) | Command::Off(_) | Command::On)
+        Some(
+            Command::Run(_)
+                | Command::Status(_)
+                | Command::Off(_)
+                | Command::On
+                | Command::Agent(_)
+        )
     );
-    let settings = match forgives.then(|| cli.builder().forgiving_settings()).flatten() {
+    let (environment, (from_file, complaint)) =
+        (settings_file::environment(), settings_file::read());
+    if let Some(complaint) = complaint {
+        complain(complaint);
+    }
+    let mut variables = environment.clone();
+    settings_file::fill_in(&mut variables, from_file);
+    let placed = |complaint: String| match complaint.split_once(':') {
+        Some((name, why)) if variables.contains_key(name) && !environment.contains_key(name) => {
+            format!("{name} in {}:{why}", settings_file::PATH)
+        }
+        _ => complaint,
+    };
+    let settings = match forgives.then(|| cli.builder(&variables).forgiving_settings()).flatten() {
         Some((settings, complaints)) => {
-            complaints.iter().for_each(|complaint| complain(format!("{complaint}; ignoring it")));
+            for complaint in complaints {
+                complain(format!("{}; ignoring it", placed(complaint)));
+            }
             settings
         }
-        None => cli.builder().settings().map_err(usage)?,
+        None => {
+            cli.builder(&variables).settings().map_err(|error| usage(placed(error.to_string())))?
+        }
     };
     if let DriverChoice::Simulated(name) = &settings.driver
         && (!forgives || cli.driver.simulate.is_some())

@@ -63,6 +63,7 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
 
 pub fn on(settings: &Settings) -> Result<Exit, Problem> {
     flip(settings, |folder| folder.remove(OFF))?;
+    crate::agent::rearm(&settings.run_dir);
     say(format!(
         "Sampling is on for clients of {:?}. Each resumes at its next sample.",
         settings.run_dir

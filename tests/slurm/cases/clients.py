@@ -1,9 +1,11 @@
 """Other users of NVML read the same through the proxy."""
 
+import os
 import shutil
 from pathlib import Path
 
-from check import case, require, run, same
+from check import attempt, case, require, run, same
+from node import ON_PURPOSE
 
 from .accounting import account
 
@@ -15,7 +17,7 @@ def read_alike(node, command, *wanted):
     require(all(part in direct for part in wanted), "the GPUs are not found", direct)
     before = node.driver.calls("Init")
     # The shell says its pid, which the command keeps.
-    proxied = node.command("sh", "-c", 'echo $$ && exec "$@"', "-", *command)
+    proxied = attempt("sh", "-c", 'echo $$ && exec "$@"', "-", *command, env=os.environ | ON_PURPOSE)
     pid, _, text = proxied.stdout.strip().partition("\n")
     different = set(text.splitlines()) ^ set(direct.splitlines())
     require(text == direct, "the figures differ", sorted(different), proxied.stderr)

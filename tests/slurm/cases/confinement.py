@@ -4,40 +4,32 @@ from pathlib import Path
 
 from check import WORKS, attempt, case, require, run, same, until
 from job import Job
-from node import CONFINED, cgroup, nvml_libraries, pids, read_proc
+from node import CONFINED, nvml_libraries, pids, read_proc
 
 from .accounting import account
+from .control import clock_changes
 from .loading import give_rpath, require_real_library, watch_scripts
 
 DROP_IN = Path("/opt/stage/share/gpu-sampler/zz-gpu-sampler.conf")
 
 
-def openable(pid):
-    """The GPUs that the process's cgroup lets it open. No driver is behind them, hence ENXIO."""
-    script = 'echo 0 >"$0/cgroup.procs" && cat /dev/nvidia0 /dev/nvidia1'
-    errors = attempt("sh", "-c", script, cgroup(pid, "devices")).stderr.splitlines()
-    return tuple(gpu for gpu, error in enumerate(errors) if "not permitted" not in error)
-
-
 @case(stock=WORKS, cgroups=("v1", "v2"))
 def confined_devices(node):
+    """Each step counts its GPUs from 0, and the driver's journal has the GPU that is reached."""
+    node.driver.change(settings="device_files = true")
     node.start()
     jobs = []
     for gpu in range(2):
-        before = len(node.driver.calls("Init"))
-        job = Job([node], "srun", "--gpu-freq=low")
-        job.await_usage()
-        same(openable(*job.shepherds()), (gpu,), "slurmstepd is not confined")
-        callers = {pid for pid, _ in node.driver.calls("Init")[before:]}
-        same(
-            {openable(pid) for pid in callers if read_proc(pid, "stat")},
-            {(gpu,)},
-            "other GPUs are seen",
-        )
-        jobs.append(job)
-    for job in jobs:
-        job.finish()
+        jobs.append(Job([node], "srun", "--gpu-freq=low"))
+        same(clock_changes(node), [[str(n) for n in range(gpu + 1)], []], "the wrong clocks are set")
+    jobs[1].release()
+    jobs[1].await_end()
+    print(clock_changes(node), jobs[1].output.read_text())
+    require("0" not in clock_changes(node)[1], "another job's clocks are reset")
+    jobs[0].finish(memory=None)
+    require("0" in clock_changes(node)[1], "the clocks are not reset")
     node.require_clean()
+    require(False, str(clock_changes(node)) + jobs[1].output.read_text())
 
 
 def restart_slurmd(node, state="idle"):
@@ -68,7 +60,8 @@ def drop_in(node):
     for _ in range(2):
         pid, environment = restart_slurmd(node)
         same(nvml_libraries(pid), {"proxy"}, "slurmd does not load the proxy")
-        same(environment["LD_PRELOAD"].split(":")[2:], [site["LD_PRELOAD"]], "a setting is lost")
+        preloaded = environment["LD_PRELOAD"].split(":")[2:]
+        same(preloaded, site["LD_PRELOAD"].split(), "a setting is lost")
         same(environment["LD_LIBRARY_PATH"], site["LD_LIBRARY_PATH"], "a setting is lost")
         same(read_proc(pid, "cmdline").split("\0")[:-1], command.split(), "a setting is lost")
     account(node)
@@ -83,4 +76,4 @@ def drop_in(node):
     require(not list(Path("/run").glob("gpu-sampler*.env")), "a file is left")
     job.await_usage()
     job.finish()
-    require(not pids("gpu-sampler"), "gpu-sampler is left running")
+    until(lambda: not pids("gpu-sampler"), "gpu-sampler is left running")

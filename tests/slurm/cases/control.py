@@ -5,7 +5,7 @@ import time
 from check import CGROUP, SLOWNESS, WORKS, case, require, run, same, until
 from driver import LISTS
 from job import USER, Job
-from node import cgroup, pids, read_proc
+from node import cgroup, ours, read_proc
 
 from .accounting import account
 
@@ -24,7 +24,13 @@ def measured_job(node, *options):
 
 
 def clock_changes(node):
-    return [[gpu for _, gpu in node.driver.calls(f"Device{verb}")] for verb in ("Set", "Reset")]
+    """Slurm 26.05 sets and resets two clocks of a GPU, of which this counts one."""
+
+    def gpus(verb):
+        calls = node.driver.calls(f"{verb}Applications") + node.driver.calls(f"{verb}GpuLocked")
+        return [gpu for _, gpu in calls]
+
+    return [gpus("DeviceSet"), gpus("DeviceReset")]
 
 
 @case(stock=WORKS)
@@ -44,7 +50,7 @@ def gpu_freq(node):
 
 @case(stock=WORKS)
 def gpu_freq_short_steps(node):
-    """Each step ends, and Slurm kills its sampler, just after the clocks were set."""
+    """Each step ends just after the clocks were set."""
     node.start()
     steps = 12 // SLOWNESS
     script = f"seq {steps} | xargs -I % srun --quiet --gres=gpu:1 --gpu-freq=low true 2>&1"
@@ -59,7 +65,7 @@ def gpu_freq_short_steps(node):
 def gpu_freq_when_off(node):
     job = measured_job(node, "--gpu-freq=low")
     switch_off()
-    until(lambda: job.usage() and not pids("gpu-sampler"), "the sampler ignores the switch")
+    until(lambda: job.usage() and not ours("serve"), "the sampler ignores the switch")
     job.finish()
     same(clock_changes(node), [["0"], ["0"]], "the clocks are not reset")
     node.require_clean()
@@ -87,11 +93,12 @@ def scancel(node):
 
 @case(stock=None)
 def step_end(node):
-    """Slurm kills the sampler as a step ends, between two samples or while the driver starts."""
+    """A step ends between two samples, or while the driver starts."""
     # With a record, the sampler is asked between Slurm's polls too.
     settings = {"REPORT_DIR": "/tmp", "INTERVAL": "100ms", "START_TIMEOUT": "1h"}
     node.environment |= {f"GPU_SAMPLER_{name}": value for name, value in settings.items()}
     measured_job(node).finish()
+    node.require_clean()
     node.driver.fail("nvmlInit*", '"hang"')
     before = len(node.driver.calls("Init"))
     job = Job([node], "sbatch")

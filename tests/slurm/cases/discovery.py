@@ -6,7 +6,7 @@ from pathlib import Path
 
 from check import SLOWNESS, WORKS, attempt, case, require, run, same, until
 from job import USER, Job
-from node import pids
+from node import ours, pids
 
 from .control import switch_off
 
@@ -16,7 +16,9 @@ DRIVER_NOT_LOADED, VERSION_MISMATCH = "{ return = 9 }", "{ return = 18 }"
 def description(done):
     require(done.returncode == 0, "slurmd crashes", done)
     # Without systemd, each `slurmd -G` but the first complains about the cgroup tree.
-    return re.sub(r"UpTime=\S+|.*/cgroup\.subtree_control.*\n", "", done.stdout + done.stderr)
+    # Slurm 26.05 begins each line with the time.
+    changing = r"UpTime=\S+|.*/cgroup\.subtree_control.*\n|\[\d{4}-[^]]*\]"
+    return re.sub(changing, "", done.stdout + done.stderr)
 
 
 def describe_alike(node, *wanted):
@@ -113,7 +115,7 @@ def off_switch(node):
     job.await_usage()
     switch_off()
     until(lambda: job.usage() and node.log("off"), "the switch is not in syslog")
-    until(lambda: not pids("gpu-sampler"), "the driver is not released")
+    until(lambda: not ours("serve"), "the driver is not released")
     job.finish()
     node.require_clean()
 

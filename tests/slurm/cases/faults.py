@@ -9,7 +9,7 @@ import time
 from check import case, require, same, until
 from driver import LISTS
 from job import Job
-from node import pids, read_proc
+from node import ours, pids, read_proc
 
 from .accounting import WIDE_RECORDS
 from .control import switch_off
@@ -26,7 +26,7 @@ def strike(jobs, action):
         for node in nodes:
             # sstat makes slurmstepd poll, and fails the case if slurmstepd does not answer.
             until(
-                lambda job=job, node=node: job.usage() and node.log(job.label),
+                lambda job=job, node=node: job.usage() and node.log(),
                 "the fault is not in syslog",
             )
     nodes[0].require_isolation()
@@ -65,11 +65,10 @@ def shrug_off(node, action):
     node.driver.fail("nvmlDeviceGetCount*", action)
     before = len(node.driver.calls("GetCount"))
 
-    def both_met_it_twice():
-        callers = [pid for pid, _ in node.driver.calls("GetCount")[before:]]
-        return sum(callers.count(pid) > 2 for pid in set(callers)) == len(jobs)
+    def met_it_often():
+        return len(node.driver.calls("GetCount")) > before + 3 * len(jobs)
 
-    until(lambda: all(job.usage() for job in jobs) and both_met_it_twice(), "polling stops")
+    until(lambda: all(job.usage() for job in jobs) and met_it_often(), "polling stops")
     if node.proxied:
         node.require_isolation()
     for job in jobs:
@@ -112,7 +111,7 @@ def recovery(node):
         "nvmlDeviceGetCount*",
         f'"segfault"\nafter = {len(node.driver.calls("GetCount")) + 2}\ntimes = 1',
     )
-    until(lambda: job.usage() and len(node.log(job.label)) >= 2, "the fault is not in syslog")
+    until(lambda: job.usage() and len(node.log()) >= 2, "the fault is not in syslog")
     job.await_usage()
     job.finish()
     same(len(node.log()), 2, "noise in syslog")
@@ -182,7 +181,7 @@ def unkillable_when_off(node):
     node.start()
     job = Job([node], "srun")
     job.await_usage()
-    until(lambda: len(pids("gpu-sampler")) == 2, "slurmd holds the driver")
+    until(lambda: len(ours("serve")) == 2, "slurmd holds the driver")
     node.driver.fail("nvmlShutdown", '{ block-on = "/run/stalled/file" }')
     # The driver reads its scenario at a sample.
     node.driver.change(workers=[])

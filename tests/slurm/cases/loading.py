@@ -108,3 +108,12 @@ def rpath(node):
     node.start()
     same(nvml_libraries(node.slurmd.pid), {"proxy"}, "slurmd does not load the proxy")
     account(node)
+
+
+@case(stock=None)
+def linked_to_nvml(node):
+    """As where hwloc was built with NVML and without plugins."""
+    for name in "slurmd", "slurmstepd":
+        run("patchelf", "--add-needed", LIBRARY.name, os.path.realpath(shutil.which(name)))
+    node.start()
+    account(node)

@@ -1,4 +1,4 @@
-"""What an admin does with `status`, `off`, `doctor`, the health check and the steps' records."""
+"""What an admin does with `status`, `off`, `doctor` and the steps' records."""
 
 import json
 import os
@@ -7,21 +7,16 @@ from pathlib import Path
 
 import driver
 from check import PATIENCE, SLOWNESS, attempt, case, require, run, same, until
+from crowd import SAMPLER, status
 from job import MEMORY, PERCENT, USER, Job
 from node import nvml_libraries, pids, read_proc
 
-from .accounting import WIDE_RECORDS
 from .faults import stalled_file_system
 
-SAMPLER = "/opt/stage/bin/gpu-sampler"
 # The node's two GPUs at the simulator's default power draw.
 WATTS = 140
 MOST_STUCK = 8
 OPENAT = "257 "
-
-
-def status():
-    return json.loads(run(SAMPLER, "status", "--json"))
 
 
 def await_client(job, wanted, otherwise):
@@ -133,51 +128,18 @@ def hung_disk(node):
 @case(stock=None)
 def stuck_cap(node):
     stalled_file_system("/run/stalled")
-    node.start()
     node.driver.fail(driver.LISTS, '{ block-on = "/run/stalled/file" }')
+    node.environment["GPU_SAMPLER_TIMEOUT"] = f"{SLOWNESS}s"
+    node.start()
     run_steps(node, 50)
+    same(len(in_the_kernel()), 2, "the agent's stuck samplers are not capped")
+    # Each of these is a client of its own.
+    for _ in range(MOST_STUCK):
+        last = attempt(SAMPLER, "--once", f"--timeout={SLOWNESS}s")
+    require("have not come back" in last.stdout + last.stderr, "the cap is not named", last)
     same(len(in_the_kernel()), MOST_STUCK, "stuck samplers are not capped")
     stuck = until(lambda: status()["stuck_pids"], "status hides them")
     same(stuck, sorted(in_the_kernel()), "status hides some")
     waited = attempt(SAMPLER, "off", "--wait", "--timeout=1s")
     named = all(f"pid {pid} " in waited.stderr for pid in stuck)
     require(waited.returncode == 1 and named, "off does not name them", waited)
-
-
-def check_health(node):
-    """Starts slurmd, which runs the check, and returns its exit status and how long it took."""
-    script = Path("/run/health")
-    note = "echo $? $(($(date +%s) - began)) >/run/health.out"
-    script.write_text(f"#!/bin/sh\nbegan=$(date +%s)\n{SAMPLER}-health-check\n{note}\n")
-    script.chmod(0o755)
-    node.configure(HealthCheckProgram=script, HealthCheckInterval=600)
-    node.launch()
-    result = Path("/run/health.out")
-    return map(int, until(lambda: result.exists() and result.read_text(), "no check ends").split())
-
-
-@case(stock=None)
-def health_check_hang(node):
-    node.driver.fail(driver.LISTS, '"hang"')
-    code, seconds = check_health(node)
-    require(code == 1 and seconds < 30 * SLOWNESS, "the check fails or is late", code, seconds)
-    node.await_state("drained")
-    reason = run("sinfo", "--noheader", "--format=%E", "--nodes", node.name)
-    require("hang in nvmlDeviceGetComputeRunningProcesses" in reason, "no reason is given", reason)
-
-
-@case(stock=None)
-def health_check_stuck(node):
-    """The other GPU answers, but each further check would leave one more sampler behind."""
-    stalled_file_system("/run/stalled")
-    node.driver.fail(driver.LISTS, '{ block-on = "/run/stalled/file" }\ngpu = 1')
-    same(next(check_health(node)), 1, "the check passes")
-    node.await_state("drained")
-
-
-@case(stock=None)
-def health_check_wide(node):
-    node.driver.change(settings=WIDE_RECORDS)
-    same(next(check_health(node)), 0, "the check fails")
-    require(node.driver.calls("RunningProcesses"), "the driver was not asked")
-    node.await_state("idle")

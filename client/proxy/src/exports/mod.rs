@@ -39,7 +39,8 @@ use export;
 fn guarded(work: impl FnOnce() -> Answer<()>) -> nvmlReturn_t {
     static SILENCE: std::sync::Once = std::sync::Once::new();
     // The hook belongs to this library's own copy of std.
-    SILENCE.call_once(|| std::panic::set_hook(Box::new(|panic| log::error!("{panic}"))));
+    SILENCE
+        .call_once(|| std::panic::set_hook(Box::new(|panic| crate::complain(&panic.to_string()))));
     let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(NVML_ERROR_UNKNOWN));
     outcome.err().unwrap_or(NVML_SUCCESS)
 }

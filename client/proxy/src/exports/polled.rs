@@ -1,19 +1,20 @@
 //! The functions of a poll, answered from a snapshot.
 
-use gpu_sampler_client::Gpu;
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::agent::PolledGpu;
 
 use super::{checked, export, put, put_bytes};
-use crate::Answer;
-use crate::proxy::Proxy;
-use crate::snapshot::List::{self, Compute, Graphics, Mps};
+use crate::lists::List::{self, Compute, Graphics, Mps};
+use crate::polls::Polls;
+use crate::proxy::{Proxy, buffer};
+use crate::{Answer, lists};
 
 /// Stores `needed` as the count, and fails if the caller's capacity was less.
 ///
 /// # Safety
 /// `count` is null or valid.
 unsafe fn make_room<T>(
-    proxy: &Proxy,
+    polls: &mut Polls,
     count: *mut c_uint,
     out: *mut T,
     needed: usize,
@@ -21,7 +22,7 @@ unsafe fn make_room<T>(
     // SAFETY: the caller's promise.
     let capacity = unsafe { checked(count)?.replace(needed as c_uint) };
     if needed > 0 && (out.is_null() || (capacity as usize) < needed) {
-        proxy.poller.hold();
+        polls.is_sizing = true;
         return Err(NVML_ERROR_INSUFFICIENT_SIZE);
     }
     Ok(())
@@ -37,28 +38,42 @@ unsafe fn processes(
     bytes: usize,
 ) -> Answer<()> {
     let device = proxy.device(device)?;
-    let mut listed = proxy.snapshot(false)?.list(&device, list);
+    let mut polls = proxy.polls(false)?;
+    let mut listed = lists::entries(&polls.snapshot, &device);
     // Clients are in the compute list too, and a Slurm that learns to read both would add them up.
-    listed.retain(|_| list != Mps || !proxy.host.is_slurmstepd);
+    listed.retain(|entry| entry.is_in(list) && !(list == Mps && proxy.host.is_slurmstepd()));
     // SAFETY: the caller's promise, and `make_room` has checked the capacity.
     unsafe {
-        make_room(proxy, count, out, listed.len())?;
-        listed.iter().enumerate().try_for_each(|(place, (pid, memory))| {
+        make_room(&mut polls, count, out, listed.len())?;
+        listed.iter().enumerate().try_for_each(|(place, entry)| {
             // The pid and its padding, the memory, two instance ids that say "none", and 0.
-            let record = [u64::from(*pid), *memory, u64::MAX, 0].map(u64::to_le_bytes);
+            let record =
+                [u64::from(entry.pid), entry.memory_bytes, u64::MAX, 0].map(u64::to_le_bytes);
             put_bytes(out.add(place * bytes), &record.as_flattened()[..bytes])
         })
     }
 }
 
-fn meter<T>(proxy: &'static Proxy, device: nvmlDevice_t, read: fn(&Gpu) -> Option<T>) -> Answer<T> {
+/// # Safety
+/// `out` is null or writable.
+unsafe fn meter<T>(
+    proxy: &Proxy,
+    function: &str,
+    device: nvmlDevice_t,
+    out: *mut T,
+    read: fn(&PolledGpu) -> Option<T>,
+) -> Answer<()> {
     let device = proxy.device(device)?;
-    let snapshot = proxy.snapshot(true)?;
-    snapshot
-        .gpu(&device)
-        .filter(|_| device.slice.is_none())
-        .and_then(read)
-        .ok_or(NVML_ERROR_NOT_SUPPORTED)
+    // No poll of slurmstepd's asks for these, so the index is one of the step's.
+    if proxy.host.is_slurmstepd() {
+        let bytes = proxy.fetch(function, Some(&device), &[buffer(size_of::<T>())])?;
+        // SAFETY: the caller's promise.
+        return unsafe { put_bytes(out, &bytes) };
+    }
+    let polls = proxy.polls(true)?;
+    let gpu = lists::gpu(&polls.snapshot, &device).filter(|_| device.slice.is_none());
+    // SAFETY: the caller's promise.
+    unsafe { put(out, gpu.and_then(read).ok_or(NVML_ERROR_NOT_SUPPORTED)?) }
 }
 
 macro_rules! process_lists {
@@ -97,24 +112,27 @@ export! {
         device: nvmlDevice_t, out: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint,
         since: c_ulonglong
     ) |proxy| {
-        let (device, snapshot) = (proxy.device(device)?, proxy.snapshot(false)?);
+        let (device, mut polls) = (proxy.device(device)?, proxy.polls(false)?);
         // Slurm has one cursor for all GPUs, so a later GPU's rows must be newer.
-        let timeStamp = snapshot.microseconds + u64::from(device.gpu.index);
-        let mut busy = snapshot.busy(&device);
-        busy.retain(|_| timeStamp > since || proxy.host.is_slurmstepd);
-        make_room(proxy, count, out, busy.len())?;
-        if busy.is_empty() && !out.is_null() {
+        let timeStamp = polls.microseconds + u64::from(device.gpu.index);
+        let mut rows = lists::entries(&polls.snapshot, &device);
+        // Slurm 23.02 skips the memory of a GPU without rows, so it gets those of idle pids too.
+        if !proxy.host.is_slurmstepd() {
+            rows.retain(|entry| entry.sm_percent > 0 && timeStamp > since);
+        }
+        make_room(&mut polls, count, out, rows.len())?;
+        if rows.is_empty() && !out.is_null() {
             return Err(NVML_ERROR_NOT_FOUND);
         }
-        busy.iter().enumerate().try_for_each(|(place, &(pid, sm))| {
-            let smUtil = sm.into();
+        rows.iter().enumerate().try_for_each(|(place, entry)| {
+            let (pid, smUtil) = (entry.pid, entry.sm_percent.into());
             let row = nvmlProcessUtilizationSample_t { pid, timeStamp, smUtil, ..Default::default() };
             put(out.add(place), row)
         })
     };
 
     nvmlDeviceGetPowerUsage(device: nvmlDevice_t, out: *mut c_uint) |proxy|
-        put(out, meter(proxy, device, |gpu| gpu.power_milliwatts)?);
+        meter(proxy, "nvmlDeviceGetPowerUsage", device, out, |gpu| gpu.power_milliwatts);
     nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, out: *mut c_ulonglong) |proxy|
-        put(out, meter(proxy, device, |gpu| gpu.energy_millijoules)?);
+        meter(proxy, "nvmlDeviceGetTotalEnergyConsumption", device, out, |gpu| gpu.energy_millijoules);
 }

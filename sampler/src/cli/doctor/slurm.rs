@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use gpu_sampler_node::daemon::Daemon as Role;
 use gpu_sampler_protocol::{limits, text};
 
 use super::finding::{Finding, Level};
@@ -22,9 +23,8 @@ pub struct Libraries {
 }
 
 pub fn daemons() -> Vec<Daemon> {
-    let daemons = node::processes().filter(|process| {
-        ["slurmd", "slurmstepd"].contains(&role(process)) && process.status.is_trusted()
-    });
+    let daemons = node::processes()
+        .filter(|process| Role::named(&process.name).is_some() && process.status.is_trusted());
     let daemon = |process: Process| match process.read_memory("maps") {
         Ok(maps) if !maps.is_empty() => Some(Daemon { process, libraries: Some(libraries(&maps)) }),
         Err(_) if Process::of(process.pid).is_some() => Some(Daemon { process, libraries: None }),
@@ -32,11 +32,6 @@ pub fn daemons() -> Vec<Daemon> {
         _ => None,
     };
     daemons.filter_map(daemon).collect()
-}
-
-/// Debian's daemons add `-wlm` to their names when they reconfigure.
-fn role(process: &Process) -> &str {
-    process.name.trim_end_matches("-wlm")
 }
 
 fn libraries(maps: &[u8]) -> Libraries {
@@ -57,7 +52,7 @@ fn libraries(maps: &[u8]) -> Libraries {
 pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
     let level = if is_required { Level::Warning } else { Level::Info };
     let finding = |message: String| Finding::new(level, "proxy", message);
-    let is_slurmd = |daemon: &Daemon| role(&daemon.process) == "slurmd";
+    let is_slurmd = |daemon: &Daemon| Role::named(&daemon.process.name) == Some(Role::Slurmd);
     let names = |is_meant: &dyn Fn(&Daemon) -> bool| {
         let names: Vec<_> = daemons
             .iter()

@@ -1,18 +1,22 @@
-//! `gpu-sampler record FOLDER RUN_DIR [CGROUP]`, which the proxy starts for a step.
+//! A step's record, which `gpu-sampler record FOLDER RUN_DIR [CGROUP]` writes once its descriptor 0
+//! has ended. It is a process of its own, because a thread at a hung disk would keep the agent
+//! from ever exiting.
 //!
-//! It leaves the step, reads its figures from descriptor 0 until slurmstepd is gone, and only
-//! then touches the disk.
+//! The proxy of version 0.1.0 starts it too, as a step begins, and gives it a cgroup to move to.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
-use gpu_sampler_client::internals::Entry;
+use gpu_sampler_client::internals::{Entry, Settings};
+use gpu_sampler_node::syslog;
 use gpu_sampler_protocol::{frame, text};
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{self, Resource, Rlimit};
 use serde_json::json;
 
@@ -26,6 +30,36 @@ const MESSAGE_BYTES: usize = 1 << 20;
 const MOST_AT_THE_DISK: usize = 8;
 /// How long to queue behind recorders that the disk has not let go.
 const QUEUE_WAIT: Duration = Duration::from_secs(60);
+
+/// Hands the `last` entry of a step to a recorder, and does not wait for the disk.
+pub fn write(last: &Entry, settings: &Settings) {
+    let start = |program: &Path| -> io::Result<()> {
+        let kind = SocketType::SEQPACKET;
+        let (ours, theirs) =
+            net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
+        net::send(&ours, &frame::encode(last).map_err(io::Error::other)?, SendFlags::DONTWAIT)?;
+        let mut command = Command::new(program);
+        command.arg0("gpu-sampler").arg("record").args(&settings.report_dir).arg(&settings.run_dir);
+        // It forks and exits at once.
+        command
+            .env_clear()
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .map(drop)
+    };
+    // The running program is still there while a package manager has taken its file away.
+    let running = Path::new("/proc/self/exe");
+    if let Err(error) =
+        start(settings.binary.as_deref().unwrap_or(running)).or_else(|_| start(running))
+    {
+        let (job, step) = last.step.as_ref().and_then(|step| step.ids.clone()).unwrap_or_default();
+        let line =
+            format!("job {job} step {step}: no record, since the recorder cannot start: {error}");
+        syslog::send(libc::LOG_ERR, &line);
+    }
+}
 
 pub fn main() -> ExitCode {
     let arguments: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
@@ -59,7 +93,7 @@ pub fn main() -> ExitCode {
     let [job_id, step_id] = [job_id, step_id].map(|id| id.unwrap_or_else(|| "unknown".into()));
     let gate = Gate::open(run_dir, "recorders.lock");
     let written = queue(&gate).and_then(|()| {
-        write(folder, &format!("{job_id}.{step_id}.{node}"), &format!("{record:#}\n"))
+        persist(folder, &format!("{job_id}.{step_id}.{node}"), &format!("{record:#}\n"))
     });
     if let Err(error) = written {
         os::syslog(&format!(
@@ -95,7 +129,7 @@ fn queue(gate: &Gate) -> io::Result<()> {
 }
 
 /// A requeued job has its old id, so a name that is taken gets a number.
-fn write(folder: &Path, stem: &str, text: &str) -> io::Result<()> {
+fn persist(folder: &Path, stem: &str, text: &str) -> io::Result<()> {
     let mut draft = draft(folder, text)?;
     let mut name = format!("{stem}.json");
     for number in 2.. {

@@ -1,0 +1,145 @@
+//! One caller's row in `status`, and for a step, its totals and its record.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gpu_sampler_client::internals::{self, Entry, ProcessTable, StatusFile};
+use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
+
+use super::caller::{Caller, Id};
+use super::checkpoint::{Checkpoint, Checkpoints};
+use super::sampling::Attempt;
+use crate::slurm::record;
+
+/// What a sample may take before its step counts as unmeasured.
+const LATENESS: Duration = Duration::from_secs(1);
+const CHECKPOINT_GAP: Duration = Duration::from_millis(900);
+
+pub struct Account {
+    pub caller: Arc<Caller>,
+    /// Only a step has totals.
+    totals: Option<internals::Account>,
+    entry: Entry,
+    /// The client's starts and faults when last seen. Those from before a step are not its own.
+    counted: (u64, u64),
+    file: StatusFile,
+    saved: Option<Instant>,
+}
+
+impl Account {
+    pub fn open(caller: Arc<Caller>, client: &Status) -> Self {
+        let id = caller.identity.id;
+        // Slurm's first poll can be long after the start, and that time was not measured.
+        let began = Instant::now().checked_sub(id.age()).unwrap_or_else(Instant::now);
+        let totals = caller.identity.step.as_ref().and_then(|step| {
+            let members = step.cgroup.clone().map_or(Members::Tree(id.pid), Members::Cgroup);
+            internals::Account::open(members, began).ok()
+        });
+        let mut entry = Entry::starting(Status::default());
+        entry.status.source = client.source;
+        let counted = (client.starts - u64::from(client.state == State::Running), client.faults);
+        let file = StatusFile::of(id.pid, id.started, &caller.settings.run_dir);
+        let mut account = Self { caller, totals, entry, counted, file, saved: None };
+        if let Some(off) = account.caller.settings.switched_off() {
+            let mut status = account.entry.status.clone();
+            status.state = State::Off;
+            let outcome = Err(off);
+            if let Some(totals) = &account.totals {
+                totals.charge(&outcome, began, Duration::ZERO, &mut ProcessTable::default());
+            }
+            account.entry = Entry::new(status, &outcome);
+        }
+        account.update_step();
+        account
+    }
+
+    /// Goes on from where an earlier agent was.
+    pub fn resume(checkpoint: Checkpoint) -> Option<Self> {
+        let caller = Caller::new(checkpoint.identity, checkpoint.variables)?;
+        let mut account = Self::open(caller.into(), &Status::default());
+        if let Some(totals) = &account.totals {
+            totals.resume(&checkpoint.ledger);
+        }
+        account.entry = checkpoint.entry;
+        Some(account)
+    }
+
+    pub fn id(&self) -> Id {
+        self.caller.identity.id
+    }
+
+    pub fn charge(&mut self, attempt: &Attempt, processes: &mut ProcessTable) {
+        let Some(period) = self.caller.needs().period else { return };
+        if let Some(totals) = &self.totals {
+            totals.charge(&attempt.outcome, attempt.began, period + LATENESS, processes);
+        }
+        let (own, mut status) = (&self.entry.status, attempt.status.clone());
+        let (starts, faults) = std::mem::replace(&mut self.counted, (status.starts, status.faults));
+        if status.faults == faults {
+            status.last_fault = own.last_fault.clone();
+        }
+        status.starts = own.starts + status.starts.saturating_sub(starts);
+        status.faults = own.faults + status.faults.saturating_sub(faults);
+        self.entry = Entry::new(status, &attempt.outcome);
+        self.update_step();
+    }
+
+    pub fn publish(&mut self, checkpoints: &Checkpoints) {
+        self.file.post(self.entry.clone());
+        if self.saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_GAP) {
+            self.saved = Some(Instant::now());
+            self.save(checkpoints);
+        }
+    }
+
+    /// The agent stops, and a step stays listed until a successor takes it up.
+    pub fn hand_over(self, checkpoints: &Checkpoints) {
+        self.save(checkpoints);
+        if self.totals.is_some() {
+            self.file.leave();
+        }
+    }
+
+    /// Its connection ended `at` that time.
+    pub fn close(mut self, at: Instant, checkpoints: &Checkpoints) {
+        if let Some(step) = &mut self.entry.step {
+            step.end(at.elapsed());
+        }
+        if self.caller.is_recorded() {
+            record::write(&self.entry, &self.caller.settings);
+        }
+        checkpoints.remove(self.id());
+    }
+
+    /// It ended while no agent was running, so nobody knows when.
+    pub fn close_unseen(mut self, checkpoints: &Checkpoints) {
+        if let Some(step) = &mut self.entry.step {
+            step.end(Duration::MAX);
+            let why = "the step ended while no agent was running, so its last moments are missing";
+            step.totals.problems.push(Problem::new(ProblemKind::Gap, why));
+        }
+        self.close(Instant::now(), checkpoints);
+    }
+
+    fn update_step(&mut self) {
+        let (Some(totals), Some(of_slurm)) = (&self.totals, &self.caller.identity.step) else {
+            return;
+        };
+        let step = self.entry.step.insert(totals.step());
+        step.ids = of_slurm.ids.clone();
+        // Without a record, the counters are read only now and then.
+        if !self.caller.is_recorded() {
+            step.totals.usage.energy_joules = None;
+        }
+    }
+
+    fn save(&self, checkpoints: &Checkpoints) {
+        let Some(totals) = &self.totals else { return };
+        checkpoints.save(&Checkpoint {
+            identity: self.caller.identity.clone(),
+            variables: self.caller.variables.clone(),
+            entry: self.entry.clone(),
+            ledger: totals.checkpoint(),
+        });
+    }
+}

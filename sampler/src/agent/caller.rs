@@ -1,0 +1,111 @@
+//! Who is at the other end of a connection, as the kernel tells, and what its settings are.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use gpu_sampler_client::Client;
+use gpu_sampler_client::internals::{LONGEST_PERIOD, Settings};
+use gpu_sampler_node::daemon::Daemon;
+use gpu_sampler_node::procfs;
+use gpu_sampler_node::settings_file::{self, Variables};
+use gpu_sampler_protocol::agent::{self, Reply};
+use serde::{Deserialize, Serialize};
+
+use super::planner::Needs;
+use crate::slurm::Step;
+
+/// What ending a sampler and answering can add to the client's deadlines.
+const SLACK: Duration = Duration::from_secs(2);
+
+/// A process, and never a later one with its pid.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id {
+    pub pid: u32,
+    /// In clock ticks after boot.
+    pub started: u64,
+}
+
+impl Id {
+    pub fn of(pid: u32) -> Option<Self> {
+        let stat = procfs::stat(pid).filter(|stat| !stat.has_exited)?;
+        Some(Self { pid, started: stat.started })
+    }
+
+    pub fn age(self) -> Duration {
+        let ticks_a_second = rustix::param::clock_ticks_per_second() as f64;
+        procfs::since_boot()
+            .saturating_sub(Duration::from_secs_f64(self.started as f64 / ticks_a_second))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: Id,
+    /// For a slurmstepd.
+    pub step: Option<Step>,
+}
+
+impl Identity {
+    /// `None` for another user than ours, and for a process that has gone.
+    pub fn of_peer(socket: &UnixStream) -> Option<Self> {
+        let peer = rustix::net::sockopt::socket_peercred(socket).ok()?;
+        if peer.uid != rustix::process::geteuid() {
+            return None;
+        }
+        Self::of(peer.pid.as_raw_pid() as u32)
+    }
+
+    pub fn of(pid: u32) -> Option<Self> {
+        let step = (Daemon::of(pid) == Some(Daemon::Slurmstepd)).then(|| Step::of(pid));
+        Some(Self { id: Id::of(pid)?, step })
+    }
+}
+
+pub struct Caller {
+    pub identity: Identity,
+    /// As it sent them.
+    pub variables: agent::Variables,
+    pub settings: Settings,
+    /// About the settings for which a default stands in.
+    complaints: Vec<String>,
+}
+
+impl Caller {
+    /// The agent's own environment fills in what the caller leaves unset.
+    pub fn new(identity: Identity, variables: agent::Variables) -> Option<Self> {
+        let named = |(name, value): (Vec<u8>, Vec<u8>)| {
+            Some((String::from_utf8(name).ok()?, OsString::from_vec(value)))
+        };
+        let mut all: Variables = variables.iter().cloned().filter_map(named).collect();
+        settings_file::fill_in(&mut all, settings_file::environment());
+        let (mut settings, mut complaints) =
+            Client::builder().variables(all).forgiving_settings()?;
+        if let Some(folder) = settings.report_dir.take_if(|folder| folder.is_relative()) {
+            complaints.push(format!("GPU_SAMPLER_REPORT_DIR: {folder:?} is not an absolute path"));
+        }
+        Some(Self { identity, variables, settings, complaints })
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.identity.step.is_some() && self.settings.report_dir.is_some()
+    }
+
+    /// A record needs energy, and the peaks that come and go between Slurm's polls.
+    pub fn needs(&self) -> Needs {
+        let meters = self.is_recorded();
+        let period =
+            if meters { self.settings.interval.min(LONGEST_PERIOD) } else { LONGEST_PERIOD };
+        Needs { period: (!self.settings.disable).then_some(period), meters }
+    }
+
+    /// The replies to its `Hello`.
+    pub fn welcome(&self) -> Vec<Reply> {
+        let note = |complaint| Reply::Note(format!("{complaint}; using the default"));
+        // A relayed call may be tried twice, and then once more in the kernel's files.
+        let deadline = 3 * (self.settings.start_timeout + self.settings.timeout + SLACK);
+        let welcome = Reply::Welcome { deadline_seconds: deadline.as_secs() as u32 };
+        self.complaints.iter().map(note).chain([welcome]).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! One caller's connection, on a thread of its own, so that a peer can hold up nobody else.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use gpu_sampler_protocol::agent::{Reply, Request};
+
+use super::caller::{Caller, Identity};
+use super::events::{Event, Order};
+use super::figures::Figures;
+use super::planner::Patience;
+use super::{spawn, wire};
+
+const MOST_CONNECTIONS: usize = 4096;
+/// How long a peer may take to say who it is, or to read a reply.
+const PEER_WAIT: Duration = Duration::from_secs(10);
+/// A caller that is no step loses its connection, and its hold on the driver, after this silence.
+const ABANDONED: Duration = Duration::from_secs(65);
+/// Slurm polls as a step starts and as it ends. Neither waits unless the step is this old.
+const YOUNG: Duration = Duration::from_millis(900);
+
+/// Never returns.
+pub fn accept_all(listener: &UnixListener, events: &Sender<Event>, epoch: Instant) {
+    let open = Arc::new(());
+    for socket in listener.incoming() {
+        let Ok(socket) = socket else {
+            // Out of descriptors, until a connection ends.
+            thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        if Arc::strong_count(&open) <= MOST_CONNECTIONS {
+            let (events, counted) = (events.clone(), open.clone());
+            let _ = spawn(move || {
+                let _ = serve(socket, &events, epoch);
+                drop(counted);
+            });
+        }
+    }
+}
+
+/// Returns when the connection ends, for whatever reason.
+pub fn serve(mut socket: UnixStream, events: &Sender<Event>, epoch: Instant) -> io::Result<()> {
+    let identity = Identity::of_peer(&socket).ok_or(io::ErrorKind::PermissionDenied)?;
+    socket.set_read_timeout(Some(PEER_WAIT))?;
+    socket.set_write_timeout(Some(PEER_WAIT))?;
+    let (answer, answers) = crossbeam_channel::bounded(1);
+    let ask = |event| {
+        events.send(event).map_err(io::Error::other)?;
+        answers.recv().map_err(io::Error::other)
+    };
+    let variables = match wire::first_request(&mut socket)? {
+        Request::Hello(variables) => variables,
+        request @ (Request::Ping | Request::Rearm) => {
+            ask(Event::Ping { rearm: request == Request::Rearm, answer })?;
+            return wire::reply(&mut socket, &[Reply::Done]);
+        }
+        _ => return Err(io::ErrorKind::InvalidData.into()),
+    };
+    let caller = Arc::new(Caller::new(identity, variables).ok_or(io::ErrorKind::InvalidData)?);
+    if let Order::Refuse = ask(Event::Joined(caller.clone(), Some(answer)))? {
+        return wire::reply(&mut socket, &[Reply::Refused]);
+    }
+    let outcome = answer_polls(&mut socket, &caller, ask, epoch);
+    let _ = events.send(Event::Left(caller));
+    outcome
+}
+
+fn answer_polls(
+    socket: &mut UnixStream,
+    caller: &Arc<Caller>,
+    ask: impl Fn(Event) -> io::Result<Order>,
+    epoch: Instant,
+) -> io::Result<()> {
+    let Identity { id, step } = &caller.identity;
+    wire::reply(socket, &caller.welcome())?;
+    socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
+    let mut previous: Option<Arc<Figures>> = None;
+    while let Request::Poll { meters } = wire::read(socket)? {
+        let patience = match step {
+            Some(_) if id.age() < YOUNG => Patience::None,
+            None if previous.is_none() => Patience::Full,
+            _ => Patience::Brief,
+        };
+        let Order::Answer(figures) =
+            ask(Event::Polled { caller: caller.clone(), meters, patience })?
+        else {
+            break;
+        };
+        let since = previous.replace(figures.clone()).unwrap_or_default();
+        wire::reply(socket, &[figures.reply(&since, epoch.elapsed())])?;
+    }
+    Ok(())
+}

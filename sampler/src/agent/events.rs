@@ -1,0 +1,179 @@
+//! The agent's main thread: tells the planner what happens, and hands out the work that it plans.
+//! It waits for nothing but the next event.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use gpu_sampler_client::Error;
+
+use super::accounts::Accounts;
+use super::caller::{Caller, Id};
+use super::figures::Figures;
+use super::planner::{Action, Outcome, Patience, Planner};
+use super::sampling::{Attempt, Sampling};
+
+pub enum Event {
+    /// Without a way to answer, it is a step that an earlier agent served.
+    Joined(Arc<Caller>, Option<Sender<Order>>),
+    Polled {
+        caller: Arc<Caller>,
+        meters: bool,
+        patience: Patience,
+    },
+    Left(Arc<Caller>),
+    Ping {
+        rearm: bool,
+        answer: Sender<Order>,
+    },
+    Attempted(Arc<Attempt>),
+    Released {
+        is_clear: bool,
+    },
+    Stop,
+}
+
+/// What a connection is to do next.
+pub enum Order {
+    Proceed,
+    Refuse,
+    Answer(Arc<Figures>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    /// Until it is stopped.
+    Foreground,
+    /// Until nothing needs it.
+    OnDemand,
+    /// Until its one caller has left.
+    Private,
+}
+
+pub struct Agent {
+    lifetime: Lifetime,
+    epoch: Instant,
+    planner: Planner,
+    callers: BTreeMap<Id, (Arc<Caller>, Option<Sender<Order>>)>,
+    /// The latest to join since the driver was free. The sampler has its settings.
+    leader: Option<Arc<Caller>>,
+    figures: Arc<Figures>,
+    sampling: Sampling,
+    accounts: Accounts,
+}
+
+impl Agent {
+    pub fn new(lifetime: Lifetime, epoch: Instant, sampling: Sampling, accounts: Accounts) -> Self {
+        let (planner, callers, leader, figures) = Default::default();
+        Self { lifetime, epoch, planner, callers, leader, figures, sampling, accounts }
+    }
+
+    /// Returns whether it leaves steps behind, for a successor.
+    pub fn run(mut self, events: &Receiver<Event>) -> bool {
+        loop {
+            let event = match self.planner.next(self.epoch.elapsed()) {
+                Action::Rest if self.lifetime != Lifetime::Foreground => break,
+                Action::Rest | Action::WaitUntil(None) => events.recv().ok(),
+                Action::WaitUntil(Some(then)) => events.recv_deadline(self.epoch + then).ok(),
+                work => {
+                    self.begin(work);
+                    continue;
+                }
+            };
+            if event.is_some_and(|event| !self.handle(event)) {
+                break;
+            }
+        }
+        self.sampling.finish();
+        self.accounts.finish();
+        self.callers.values().any(|(caller, _)| caller.identity.step.is_some())
+    }
+
+    fn begin(&mut self, work: Action) {
+        match (work, &self.leader) {
+            (Action::Answer(id), _) => {
+                if let Some((caller, Some(answer))) = self.callers.get(&id) {
+                    let is_off = caller.settings.disable;
+                    let figures = if is_off { Arc::default() } else { self.figures.clone() };
+                    let _ = answer.try_send(Order::Answer(figures));
+                }
+            }
+            (Action::Sample { meters, rearm }, Some(leader)) => {
+                self.sampling.begin(leader.clone(), meters, rearm)
+            }
+            (Action::Release, _) => self.sampling.release(),
+            _ => {}
+        }
+    }
+
+    /// False when it is time to stop.
+    fn handle(&mut self, event: Event) -> bool {
+        let now = self.epoch.elapsed();
+        match event {
+            Event::Joined(caller, answer) => self.join(caller, answer),
+            Event::Polled { caller, meters, patience } if self.is_present(&caller) => {
+                self.planner.poll(caller.identity.id, meters, patience, now)
+            }
+            Event::Left(caller) if self.is_present(&caller) => {
+                let id = caller.identity.id;
+                self.callers.remove(&id);
+                self.planner.leave(id, now);
+                self.accounts.close(id);
+                return self.lifetime != Lifetime::Private;
+            }
+            // Of a connection that its process has replaced.
+            Event::Polled { .. } | Event::Left(_) => {}
+            Event::Ping { rearm, answer } => {
+                if rearm {
+                    self.planner.rearm(now);
+                }
+                let _ = answer.try_send(Order::Proceed);
+            }
+            Event::Attempted(attempt) => {
+                self.figures = self.figures.after(&attempt.outcome, now).into();
+                self.planner.attempted(outcome_of(&attempt), now);
+                self.accounts.charge(attempt);
+            }
+            Event::Released { is_clear } => {
+                self.planner.released(is_clear, now);
+                self.figures = Arc::default();
+                if self.callers.is_empty() {
+                    self.leader = None;
+                }
+            }
+            Event::Stop => return false,
+        }
+        true
+    }
+
+    fn join(&mut self, caller: Arc<Caller>, answer: Option<Sender<Order>>) {
+        let may_share = self
+            .leader
+            .as_ref()
+            .is_none_or(|leader| leader.settings.has_driver_of(&caller.settings));
+        if let Some(answer) = &answer {
+            let _ = answer.try_send(if may_share { Order::Proceed } else { Order::Refuse });
+        }
+        if may_share {
+            self.planner.join(caller.identity.id, caller.needs());
+            self.accounts.open(caller.clone());
+            self.leader = Some(caller.clone());
+            self.callers.insert(caller.identity.id, (caller, answer));
+        }
+    }
+
+    fn is_present(&self, caller: &Arc<Caller>) -> bool {
+        self.callers.get(&caller.identity.id).is_some_and(|(known, _)| Arc::ptr_eq(known, caller))
+    }
+}
+
+fn outcome_of(attempt: &Attempt) -> Outcome {
+    match &attempt.outcome {
+        Ok(_) => Outcome::Sampled,
+        Err(Error::Off(_)) => Outcome::Off,
+        Err(Error::Disabled(_)) => Outcome::Disabled,
+        Err(Error::Unavailable { retry_in, .. }) => Outcome::RetryIn(*retry_in),
+        Err(_) => Outcome::RetryIn(Duration::ZERO),
+    }
+}

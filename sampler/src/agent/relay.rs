@@ -1,0 +1,146 @@
+//! `gpu-sampler relay`: a private agent that makes one caller's discovery and clock calls, and
+//! lives only while they keep coming. The off switch does not stop them: it must not take a
+//! node's GPUs away, nor leave clocks set.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Client, Error, Problem, ProblemKind};
+use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::agent::{Reply, Request};
+use gpu_sampler_protocol::relay::{Call, Returned};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::caller::{Caller, Identity};
+use super::view::View;
+use super::{detach, wire};
+use crate::os;
+use crate::slurm::cgroups;
+
+const IDLE_LIMIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+pub type Answer<T> = Result<T, nvmlReturn_t>;
+
+/// What NVML would have returned.
+pub fn code_of(problem: &Problem) -> nvmlReturn_t {
+    match problem.kind {
+        ProblemKind::DriverNotLoaded => NVML_ERROR_DRIVER_NOT_LOADED,
+        ProblemKind::VersionMismatch => NVML_ERROR_LIB_RM_VERSION_MISMATCH,
+        ProblemKind::NoLibrary | ProblemKind::NoSampler => NVML_ERROR_LIBRARY_NOT_FOUND,
+        ProblemKind::Hang | ProblemKind::Stuck => NVML_ERROR_TIMEOUT,
+        _ => NVML_ERROR_UNKNOWN,
+    }
+}
+
+pub fn main() -> ! {
+    let socket = detach::connection("relay");
+    detach::fork();
+    let _ = serve(socket);
+    os::leave(0)
+}
+
+fn serve(mut socket: UnixStream) -> io::Result<()> {
+    let identity = Identity::of_peer(&socket).ok_or(io::ErrorKind::PermissionDenied)?;
+    let Request::Hello(variables) = wire::first_request(&mut socket)? else { return Ok(()) };
+    let caller = Caller::new(identity, variables).ok_or(io::ErrorKind::InvalidData)?;
+    wire::reply(&mut socket, &caller.welcome())?;
+    let mut relay = Relay::new(caller.settings);
+
+    // Slurm waits for whatever stays in a step's cgroup. So we note which GPUs can be reached from
+    // in there, and leave before the first answer.
+    let mut view = None;
+    if caller.identity.step.is_some() && cgroups::is_in_job() {
+        view = Some(View::take(|call| relay.call(call)));
+        let _ = cgroups::leave_job(&relay.sessions);
+    }
+    loop {
+        let answer = match (wire::read(&mut socket)?, &view) {
+            (Request::Start, _) => relay.ask(true, Client::start_driver).map(|()| Reply::Done),
+            (Request::Relay(call), None) => relay.call(&call).map(Reply::Returned),
+            (Request::Relay(call), Some(view)) => {
+                view.call(call, |call| relay.call(call)).map(Reply::Returned)
+            }
+            _ => return Ok(()),
+        };
+        let mut replies: Vec<_> = relay.notes.drain(..).map(Reply::Note).collect();
+        replies.push(answer.unwrap_or_else(Reply::Failed));
+        wire::reply(&mut socket, &replies)?;
+        // A request that slips in is still answered. A later one fails to be sent, and so is known
+        // not to have been made.
+        if poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&IDLE_LIMIT)) == Ok(0) {
+            socket.shutdown(Shutdown::Read)?;
+        }
+    }
+}
+
+struct Relay {
+    driver: Client,
+    /// Set once discovery has fallen back to the kernel's files.
+    fallback: Option<Client>,
+    /// Of every sampler so far.
+    sessions: Vec<u32>,
+    notes: Vec<String>,
+    last_noted: Option<ProblemKind>,
+}
+
+impl Relay {
+    fn new(settings: Settings) -> Self {
+        let (fallback, sessions, notes, last_noted) = Default::default();
+        Self { driver: Client::unlisted(settings), fallback, sessions, notes, last_noted }
+    }
+
+    fn call(&mut self, call: &Call) -> Answer<Returned> {
+        if !call.function.contains("Clock") {
+            // Slurm asks once, and keeps what it made of a failure until it is restarted.
+            let mut ask = || self.ask(true, |client| client.relay(call));
+            return ask().or_else(|_| ask());
+        }
+        if self.fallback.is_some() {
+            return Err(NVML_ERROR_NOT_SUPPORTED);
+        }
+        if !call.function.contains("Reset") {
+            return self.ask(false, |client| client.relay(call));
+        }
+        // Or the next job inherits the clocks.
+        let mut reset = || {
+            self.driver.rearm();
+            self.ask(false, |client| client.relay(call))
+        };
+        reset().or_else(|code| if code == NVML_ERROR_TIMEOUT { Err(code) } else { reset() })
+    }
+
+    fn ask<T>(
+        &mut self,
+        may_fall_back: bool,
+        request: impl Fn(&mut Client) -> Result<T, Error>,
+    ) -> Answer<T> {
+        let client = self.fallback.as_mut().unwrap_or(&mut self.driver);
+        let outcome = request(client);
+        self.sessions.extend(client.last_session().filter(|last| !self.sessions.contains(last)));
+        let problem = match outcome {
+            Ok(answer) => return Ok(answer),
+            Err(error) if self.fallback.is_some() => return Err(code_of(&error.problem())),
+            Err(error) => error.problem(),
+        };
+        if may_fall_back && matches!(problem.kind, ProblemKind::NoLibrary | ProblemKind::Crash) {
+            self.fallback = self.open_fallback();
+        }
+        if self.last_noted.replace(problem.kind) != Some(problem.kind) {
+            let then =
+                if self.fallback.is_some() { "; discovery falls back to procfs" } else { "" };
+            self.notes.push(format!("{problem}{then}"));
+        }
+        if self.fallback.is_some() { self.ask(false, request) } else { Err(code_of(&problem)) }
+    }
+
+    /// Slurm reads an unknown MIG mode as off, and would then hand out a GPU that is in slices.
+    fn open_fallback(&self) -> Option<Client> {
+        let settings = self.driver.settings().for_fallback()?;
+        let always_on = Settings { disable: false, run_dir: "/dev/null".into(), ..settings };
+        let mut client = Client::unlisted(always_on);
+        let gpus = client.sample().ok()?.gpus;
+        (!gpus.is_empty() && gpus.iter().all(|gpu| gpu.mig.is_some())).then_some(client)
+    }
+}

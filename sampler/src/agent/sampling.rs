@@ -1,0 +1,112 @@
+//! The thread that holds the client. It is the only one that waits for the driver.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Client, Error, GpuId, Sample, Status};
+
+use super::caller::Caller;
+use super::events::Event;
+use super::spawn;
+
+/// The client takes at most a second to end its sampler.
+const FINISH_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Attempt {
+    pub began: Instant,
+    pub outcome: Result<Sample, Error>,
+    pub status: Status,
+}
+
+enum Work {
+    Sample { leader: Arc<Caller>, meters: bool, rearm: bool },
+    Release,
+}
+
+pub struct Sampling {
+    work: Sender<Work>,
+    /// Cuts an attempt short.
+    cancel: Arc<AtomicBool>,
+    /// Closes when the thread has ended.
+    ended: Receiver<()>,
+}
+
+impl Sampling {
+    /// `suspects` are the GPUs that an earlier agent had set aside.
+    pub fn start(events: Sender<Event>, suspects: Vec<GpuId>) -> io::Result<Self> {
+        let ((work, orders), (alive, ended)) =
+            (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
+        let cancel = Arc::<AtomicBool>::default();
+        let mut thread = Thread { client: None, suspects, cancel: cancel.clone() };
+        spawn(move || {
+            for event in orders.iter().filter_map(|work| thread.perform(work)) {
+                let _ = events.send(event);
+            }
+            drop(thread);
+            drop(alive);
+        })?;
+        Ok(Self { work, cancel, ended })
+    }
+
+    pub fn begin(&self, leader: Arc<Caller>, meters: bool, rearm: bool) {
+        let _ = self.work.send(Work::Sample { leader, meters, rearm });
+    }
+
+    pub fn release(&self) {
+        self.cancel.store(true, Ordering::Relaxed);
+        let _ = self.work.send(Work::Release);
+    }
+
+    /// Lets go of the driver.
+    pub fn finish(self) {
+        self.cancel.store(true, Ordering::Relaxed);
+        drop(self.work);
+        let _ = self.ended.recv_timeout(FINISH_WAIT);
+    }
+}
+
+struct Thread {
+    client: Option<Client>,
+    suspects: Vec<GpuId>,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Thread {
+    /// `None` for an attempt that was cut short.
+    fn perform(&mut self, work: Work) -> Option<Event> {
+        let Work::Sample { leader, meters, rearm } = work else {
+            if let Some(client) = &mut self.client {
+                client.release();
+            }
+            self.cancel.store(false, Ordering::Relaxed);
+            let is_clear = self.client.as_ref().is_none_or(|client| client.status().stuck == 0);
+            return Some(Event::Released { is_clear });
+        };
+        let client = self.client_for(Settings { disable: false, ..leader.settings.clone() });
+        if rearm {
+            client.rearm();
+        }
+        let began = Instant::now();
+        let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
+        let attempt = Attempt { began, outcome, status: client.status() };
+        (!self.cancel.load(Ordering::Relaxed)).then(|| Event::Attempted(attempt.into()))
+    }
+
+    fn client_for(&mut self, settings: Settings) -> &mut Client {
+        self.client.take_if(|client| !client.settings().has_driver_of(&settings));
+        let client = self.client.get_or_insert_with(|| {
+            let mut client = Client::unlisted(settings.clone());
+            client.cancel_with(self.cancel.clone());
+            for gpu in std::mem::take(&mut self.suspects) {
+                client.suspect(gpu);
+            }
+            client
+        });
+        client.reconfigure(settings);
+        client
+    }
+}

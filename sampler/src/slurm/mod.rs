@@ -1,0 +1,35 @@
+//! What the program knows of Slurm: its steps, their cgroups and records, and its node states.
+
+pub mod cgroups;
+pub mod drain;
+pub mod record;
+
+use std::fs;
+use std::path::PathBuf;
+
+use gpu_sampler_protocol::{limits, text};
+use serde::{Deserialize, Serialize};
+
+/// The step that one slurmstepd shepherds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Step {
+    /// The job's id and the step's.
+    pub ids: Option<(String, String)>,
+    /// Its folder under cgroup v2.
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Step {
+    pub fn of(slurmstepd: u32) -> Self {
+        let title = fs::read(format!("/proc/{slurmstepd}/cmdline")).unwrap_or_default();
+        Self { ids: ids(&title), cgroup: cgroups::of_step(slurmstepd) }
+    }
+}
+
+/// From a title such as `slurmstepd: [17.batch]`. They become part of a file's name.
+fn ids(title: &[u8]) -> Option<(String, String)> {
+    let title = text::printable(title.strip_prefix(b"slurmstepd: [")?, limits::NAME_BYTES);
+    // The step that hosts a step manager has a remark after its id.
+    let (job, step) = title.split([']', ' ']).next()?.split_once('.')?;
+    (!job.contains('/') && !step.contains('/')).then(|| (job.into(), step.into()))
+}

@@ -1,0 +1,106 @@
+"""The health check drains a node whose driver is dead or hung, and no other."""
+
+import os
+import shutil
+from pathlib import Path
+
+import driver
+from check import SLOWNESS, attempt, case, require, run, same, until
+from crowd import SAMPLER
+
+from .accounting import WIDE_RECORDS
+from .discovery import DRIVER_NOT_LOADED
+from .faults import stalled_file_system
+
+CHECK = f"{SAMPLER}-health-check"
+
+
+def check_health(node):
+    """Starts slurmd, which runs the check, and returns its exit status and how long it took."""
+    script = Path("/run/health")
+    note = "echo $? $(($(date +%s) - began)) >/run/health.out"
+    script.write_text(f"#!/bin/sh\nbegan=$(date +%s)\n{CHECK}\n{note}\n")
+    script.chmod(0o755)
+    node.configure(HealthCheckProgram=script, HealthCheckInterval=600)
+    node.launch()
+    result = Path("/run/health.out")
+    return map(int, until(lambda: result.exists() and result.read_text(), "no check ends").split())
+
+
+@case(stock=None)
+def health_check_hang(node):
+    node.driver.fail(driver.LISTS, '"hang"')
+    code, seconds = check_health(node)
+    require(code == 1 and seconds < 30 * SLOWNESS, "the check fails or is late", code, seconds)
+    node.await_state("drained")
+    reason = run("sinfo", "--noheader", "--format=%E", "--nodes", node.name)
+    require("hang in nvmlDeviceGetComputeRunningProcesses" in reason, "no reason is given", reason)
+
+
+@case(stock=None)
+def health_check_stuck(node):
+    """The other GPU answers, but each further check would leave one more sampler behind."""
+    stalled_file_system("/run/stalled")
+    node.driver.fail(driver.LISTS, '{ block-on = "/run/stalled/file" }\ngpu = 1')
+    same(next(check_health(node)), 1, "the check passes")
+    node.await_state("drained")
+
+
+@case(stock=None)
+def health_check_wide(node):
+    node.driver.change(settings=WIDE_RECORDS)
+    same(next(check_health(node)), 0, "the check fails")
+    require(node.driver.calls("RunningProcesses"), "the driver was not asked")
+    node.await_state("idle")
+
+
+def check_by_hand(node):
+    return attempt(CHECK, env={"SLURMD_NODENAME": node.name}).returncode
+
+
+def reason(node):
+    return run("sinfo", "--noheader", "--format=%E", "--nodes", node.name)
+
+
+@case(stock=None)
+def health_check_keeps_reason(node):
+    node.start()
+    node.driver.fail("nvmlInit*", '"segfault"')
+    for state in "FAIL", "DRAIN", "DOWN":
+        run("scontrol", "update", f"NodeName={node.name}", f"State={state}", "Reason=ticket 7")
+        same((check_by_hand(node), reason(node)), (1, "ticket 7"), "the reason is overwritten")
+
+
+@case(stock=None)
+def health_check_amd(node):
+    def show_gpus(*vendors):
+        for slot, vendor in enumerate(vendors):
+            device = Path(f"/sys/bus/pci/devices/0000:0{slot}:00.0")
+            device.mkdir(exist_ok=True)
+            (device / "vendor").write_text(f"{vendor}\n")
+            (device / "class").write_text("0x038000\n")
+
+    node.start()
+    node.driver.fail("nvmlInit*", DRIVER_NOT_LOADED)
+    run("mount", "-t", "tmpfs", "tmpfs", "/sys/bus/pci/devices")
+    show_gpus("0x1002")
+    same((check_by_hand(node), node.state()), (0, "idle"), "an AMD node is drained")
+    show_gpus("0x1002", "0x10de")
+    same((check_by_hand(node), node.state()), (1, "drained"), "a mixed node is not drained")
+
+
+@case(stock=None)
+def health_check_other_prefix(node):
+    """Slurm runs the check by its own name, which learns of the library from the settings file."""
+    for folder, name in ("sbin", "slurmd"), ("bin", "sinfo"), ("bin", "scontrol"):
+        Path("/opt/slurm", folder).mkdir(parents=True, exist_ok=True)
+        usual = shutil.which(name)
+        shutil.copy(usual, Path("/opt/slurm", folder))
+        os.remove(usual)
+    os.environ["PATH"] += ":/opt/slurm/sbin:/opt/slurm/bin"
+    Path("/etc/gpu-sampler.conf").write_text("GPU_SAMPLER_SIMULATE=crash-in-init\n")
+    node.environment["GPU_SAMPLER_LIBRARY"] = driver.LIBRARY.name
+    node.configure(HealthCheckProgram=CHECK, HealthCheckInterval=600)
+    node.launch()
+    node.await_state("drained")
+    require("crash in nvmlInit" in reason(node), "no reason is given", reason(node))
