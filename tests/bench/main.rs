@@ -1,5 +1,7 @@
 //! Measures what isolation costs, side by side with doing without it. `run.sh` starts it.
 
+mod agent;
+mod cluster;
 mod memory;
 mod poll;
 mod sample;
@@ -34,9 +36,11 @@ fn node(gpus: usize, each: usize, more: &str) -> Node {
 }
 
 fn main() {
-    let groups: [(&str, fn()); 5] = [
+    let groups: [(&str, fn()); 7] = [
         ("poll", poll::through_the_proxy),
-        ("sstat", poll::sstat),
+        ("sstat", cluster::sstat),
+        ("step", cluster::step),
+        ("agent", agent::all),
         ("sample", sample::all),
         ("memory", memory::all),
         ("scale", scale::all),

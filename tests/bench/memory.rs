@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, thread, time::Duration};
 
 use gpu_sampler_client::Monitor;
-use gpu_sampler_tests::host::Host;
+use gpu_sampler_tests::host::{Audit, Host};
 use gpu_sampler_tests::{Node, PATIENCE, built};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -137,19 +137,21 @@ fn reading(monitor: &Monitor) {
 }
 
 fn proxy() {
+    let node = crate::node(8, 8, "");
+    let audit: Audit = slurmstepd(&node, &built(crate::PROXY), true).ask("audit");
+    let added = audit.threads as u64 - 1 + u64::from(audit.has_children);
+    at_most(0, "The proxy in slurmstepd: added threads and children", added, "");
     let added = |field, start_other: fn(&Node) -> Host| {
         let nodes = [(); 2].map(|()| crate::node(8, 8, ""));
-        let hosts = [slurmstepd(&nodes[0], &built(crate::PROXY)), start_other(&nodes[1])];
+        let hosts = [slurmstepd(&nodes[0], &built(crate::PROXY), false), start_other(&nodes[1])];
         let [with, without] = hosts.each_ref().map(|host| kib(host.process.id(), &[field]));
         with - without
     };
-    median_at_most(
-        1024,
-        "The proxy in slurmstepd: added resident memory, shared code included",
-        || added("Rss:", |node| slurmstepd(node, &node.library())),
-    );
+    median_at_most(512, "The same: added resident memory, shared code included", || {
+        added("Rss:", |node| slurmstepd(node, &node.library(), false))
+    });
     // Against a caller with no driver at all, because a driver's heap cannot be told from its host's.
-    median_at_most(1024, "The same: private memory", || {
+    median_at_most(512, "The same: private memory", || {
         added("Anonymous:", |node| Host::of(node.command(built("nvml-caller")).arg("libc.so.6")))
     });
 }

@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::{thread, time::Duration};
 
 use gpu_sampler_tests::host::Host;
@@ -14,28 +13,35 @@ use crate::table::{Figure, less_by, side_by_side, within};
 const ROUNDS: usize = 9;
 
 /// An initialised caller named slurmstepd.
-pub fn slurmstepd(node: &Node, library: &Path) -> Host {
-    symlink(built("nvml-caller"), node.path("slurmstepd")).unwrap();
-    let mut host = Host::of(node.command(node.path("slurmstepd")).arg(library));
+pub fn slurmstepd(node: &Node, library: &Path, is_recorded: bool) -> Host {
+    let mut host = launch(node, library, is_recorded);
     host.ask::<(u32, Vec<u32>)>("nvmlInit_v2");
     until("a right poll", || poll(&mut host, 1));
     host
 }
 
+/// One that has not called yet.
+pub fn launch(node: &Node, library: &Path, is_recorded: bool) -> Host {
+    let _ = symlink(built("nvml-caller"), node.path("slurmstepd"));
+    let mut command = node.command(node.path("slurmstepd"));
+    command.envs(is_recorded.then(|| ("GPU_SAMPLER_REPORT_DIR", node.path(""))));
+    Host::of(command.arg(library))
+}
+
 /// How long the poll took, if every pid got its right figures.
-fn poll(host: &mut Host, pids: usize) -> Option<Duration> {
+pub fn poll(host: &mut Host, pids: usize) -> Option<Duration> {
     let (took, booked): (Duration, Vec<Result<[u64; 2], u32>>) =
         host.ask(&format!("timed poll 1000 {}", 999 + pids));
     booked.iter().all(|booked| *booked == Ok([1 << 30, 1])).then_some(took)
 }
 
 pub fn through_the_proxy() {
-    for (gpus, each) in [(8, 8), (1, 1)] {
+    for (gpus, each, is_recorded) in [(8, 8, false), (1, 1, false), (8, 8, true)] {
         let nodes = [(); 2]
             .map(|()| crate::node(gpus, each, &fault("nvmlDevice*", "{ delay-us = 500 }", "")));
         let (mut proxied, mut direct) = (
-            slurmstepd(&nodes[0], &built(crate::PROXY)),
-            slurmstepd(&nodes[1], &nodes[1].library()),
+            slurmstepd(&nodes[0], &built(crate::PROXY), is_recorded),
+            slurmstepd(&nodes[1], &nodes[1].library(), false),
         );
         let before = nodes.each_ref().map(|node| node.calls().len());
         let rested_poll = |host: &mut Host| {
@@ -46,7 +52,9 @@ pub fn through_the_proxy() {
         let calls = |side: usize| {
             Figure::of(((nodes[side].calls().len() - before[side]) / ROUNDS) as u64, "calls")
         };
-        if gpus == 8 {
+        if is_recorded {
+            less_by(500.0, "Slurm's poll, 64 pids, 8 GPUs, while steps are recorded: time", times);
+        } else if gpus == 8 {
             less_by(
                 50.0,
                 "Slurm's poll, 64 pids, 8 GPUs: time in the caller, against direct",
@@ -57,21 +65,4 @@ pub fn through_the_proxy() {
             within(1.2, "The same with 1 pid and 1 GPU: time", times);
         }
     }
-}
-
-pub fn sstat() {
-    let times = |side| {
-        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/bench/sstat.sh"));
-        let output = script.arg(side).stderr(Stdio::inherit()).output().unwrap();
-        assert!(output.status.success(), "the cluster failed");
-        let lines = String::from_utf8(output.stdout).unwrap();
-        Figure::of_times(
-            lines.lines().filter_map(|line| line.parse().ok()).map(Duration::from_micros).collect(),
-        )
-    };
-    less_by(
-        10.0,
-        "`sstat` on a real step, 64 pids, 8 GPUs, against stock Slurm",
-        (times("proxy"), times("stock")),
-    );
 }

@@ -87,3 +87,15 @@ pub fn median_at_most(goal: u64, measure: &str, mut kib: impl FnMut() -> u64) {
 pub fn at_most(goal: u64, measure: &str, value: u64, unit: &str) {
     row(measure, &format!("{value} {unit}"), "", "", &format!("at most {goal}"), value <= goal);
 }
+
+pub fn later_by(goal: Duration, measure: &str, (ours, theirs): (Figure, Figure)) {
+    let (later, goal) = ((ours.0 - theirs.0) * 1e3, goal.as_secs_f64() * 1e3);
+    row(
+        measure,
+        &ours.1,
+        &theirs.1,
+        &format!("{later:+.1} ms"),
+        &format!("at most +{goal} ms"),
+        later <= goal,
+    );
+}

@@ -50,14 +50,14 @@ check_files() (
         share/zsh/"$zsh"/_gpu-sampler share/fish/vendor_completions.d/gpu-sampler.fish \
         share/"$licences"/gpu-sampler/LICENSE-{MIT,APACHE,THIRD-PARTY.gz} >/dev/null
     same "pkg-config's libdir" "$(pkg-config --variable=libdir "$lib/pkgconfig/gpu-sampler.pc")" "/usr/$lib"
-    same "the drop-in's library" "$(grep -v '^#' share/gpu-sampler/zz-gpu-sampler.conf | grep -o '\S*libnvidia-ml.so' | sort -u)" \
-        /usr/lib/gpu-sampler/proxy/libnvidia-ml.so
+    same "the drop-in's library" "$(grep -v '^#' share/gpu-sampler/zz-gpu-sampler.conf | grep -o '\S*\.so' | sort -u)" \
+        /usr/lib/gpu-sampler/proxy/slurm-preload.so
     # Nothing where the loader or systemd would look.
     same "top folders" "$(ls "$root")" usr
     same "NVML's names" "$(echo "$proxy"/* && find . -name '*nvidia-ml*' ! -path './lib/gpu-sampler/proxy/*')" \
-        "$proxy/libnvidia-ml.so $proxy/libnvidia-ml.so.1"
+        "$proxy/libnvidia-ml.so $proxy/libnvidia-ml.so.1 $proxy/slurm-preload.so"
     same "active settings" "$(find . -name systemd -o -name 'ld.so*')" ""
-    same "modes" "$(find . ! -type l ! -perm 644 ! -perm 755 -o -path './bin/*' ! -perm 755)" ""
+    same "modes" "$(find . ! -type l ! -perm 644 ! -perm 755 -o -path './bin/*' -type f ! -perm 755)" ""
 )
 
 check_binaries() {
@@ -69,7 +69,8 @@ check_binaries() {
     for binary in "${binaries[@]}"; do
         same "stack of ${binary##*/}" "$(readelf -lW "$binary" | awk '/GNU_STACK/ { print $7 }')" RW
     done
-    for binary in "${binaries[@]:1}"; do
+    same "exports of the preloaded library" "$(readelf -W --dyn-syms "$proxy/slurm-preload.so" | awk '/FUNC/ && !/ UND /')" ""
+    for binary in "${binaries[1]}" "$proxy"/libnvidia-ml.*; do
         same "soname" "$(readelf -d "$binary" | grep -oP 'soname: \[\K[^]]+')" "${binary##*/}"
         same "NODELETE in ${binary##*/}" "$(readelf -d "$binary" | grep -c NODELETE)" 1
     done

@@ -6,19 +6,17 @@ import signal
 import sys
 from pathlib import Path
 
-import node as nodes
 from check import PATIENCE, attempt, case, require, run, same, until
 from driver import LIBRARY
 from job import Job
-from node import CONFINED, nvml_libraries, pids, read_proc
+from node import CONFINED, nvml_libraries, ours, pids, read_proc
 
 from .accounting import account
 from .faults import strike
 from .loading import LOADER
 
 HERE = Path(__file__).parent
-# The cluster tells the proxy from the driver by this folder.
-PROXY = nodes.PROXY = "/usr/lib/gpu-sampler/proxy"
+PROXY = "/usr/lib/gpu-sampler/proxy"
 # Rewritten by any package, so only their contents count.
 REWRITTEN = "/etc/ld.so.cache", "/var/lib/dpkg/status"
 BOOKKEEPING = re.compile(r"/var/lib/dpkg/(status-old|lock|triggers/(Lock|Unincorp)|info/format)")
@@ -84,10 +82,11 @@ def require_protection(node):
 
 
 def upgrade(node, job):
+    agents = ours("agent")
     shell("dpkg --install new.deb")
+    until(lambda: ours("agent") not in (agents, []), "the old agent stays")
     require("(deleted)" in read_proc(*job.shepherds(), "maps"), "the proxy is not replaced")
     job.await_usage()
-    # The old proxy now has to start the new program.
     old = kill_worker(node, job)
     until(lambda: poller(node, job) != old, "no new sampler starts")
     job.await_usage()
@@ -133,7 +132,7 @@ def package(node):
     node.start()
     before = first_snapshot()
     shell("dpkg --install gpu-sampler_*.deb")
-    restart(LD_PRELOAD=f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so")
+    restart(LD_PRELOAD=f"{PROXY}/slurm-preload.so")
     require_protection(node)
     change_under_a_job(node, "dpkg --remove gpu-sampler", restart)
     require_no_trace(before)

@@ -147,7 +147,7 @@ impl Node {
         (worker, state_and_parent(worker).unwrap().1)
     }
 
-    /// This node's keepers, workers and their children. Zombies are their parent's to answer for.
+    /// This node's agents, keepers, workers and their children. Zombies are their parent's to answer for.
     pub fn processes(&self) -> Vec<u32> {
         let pids = fs::read_dir("/proc")
             .unwrap()
@@ -158,6 +158,15 @@ impl Node {
                 && state_and_parent(*pid).is_some_and(|(state, _)| state != 'Z')
         };
         pids.filter(is_ours).collect()
+    }
+
+    /// Those that were started as `gpu-sampler ROLE`.
+    pub fn running(&self, role: &str) -> Vec<u32> {
+        let has_role = |pid: &u32| {
+            let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            words.split('\0').nth(1) == Some(role)
+        };
+        self.processes().into_iter().filter(has_role).collect()
     }
 
     #[track_caller]

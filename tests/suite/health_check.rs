@@ -54,3 +54,19 @@ fn its_own_trouble_is_not_blamed_on_the_driver() {
         assert!(code == Some(2) && said.contains(why), "{said}");
     }
 }
+
+#[test]
+fn it_passes_a_slow_driver_and_one_gpu_that_hangs_and_fails_a_driver_that_hangs() {
+    for (faults, wanted) in [
+        (fault("nvmlDevice*", "{ delay-ms = 200 }", ""), 0),
+        (fault("*Processes*", r#""hang""#, "gpu = 0"), 0),
+        (fault("*Processes*", r#""hang""#, ""), 1),
+    ] {
+        let ran =
+            Node::new(&(truth::scenario(4) + &faults)).run("health-check --no-drain --timeout 4s");
+        assert_eq!(ran.code, Some(wanted), "{faults}: {ran:?}");
+    }
+    let node = Node::new(&(truth::scenario(1) + &fault("nvmlInit*", r#""hang""#, "")));
+    let ran = node.run("health-check --no-drain --start-timeout 4s");
+    assert!(ran.code == Some(1) && ran.stdout.contains("(hang in nvmlInit_v2)"), "{ran:?}");
+}

@@ -1,6 +1,7 @@
 //! Tests with real processes, pipes and libraries. Only the driver is simulated.
 
 mod accounting;
+mod agent;
 mod command_line;
 mod doctor;
 mod fault_matrix;
@@ -12,6 +13,7 @@ mod layouts;
 mod manual;
 mod monitor;
 mod policy;
+mod preload;
 mod procfs;
 mod proxy;
 mod record;

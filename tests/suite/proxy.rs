@@ -257,3 +257,15 @@ fn a_poll_after_a_pause_sees_the_present() {
     thread::sleep(Duration::from_secs(1));
     assert_eq!(host.ask::<Polled>("poll 100 100"), [Ok([8192, 0])]);
 }
+
+#[test]
+fn slurm_23_02_gets_the_memory_of_a_gpu_without_utilisation_rows() {
+    let mig = "slice = [{ index = 0 }]\nprocess = [{ pid = 100, memory_bytes = 4096, slice = 0 }]";
+    for gpu in ["process = [{ pid = 100, memory_bytes = 4096 }]", mig] {
+        let node = Node::new(&format!("[[gpu]]\n{gpu}\n"));
+        let mut host = caller(&node, "slurmstepd", &[]);
+        until_booked(&mut host, 100, [4096, 0]);
+        assert_eq!(host.ask::<u32>("handle 0"), 0);
+        assert_eq!(host.ask::<Result<u64, u32>>("poll-23.02 100"), Ok(4096));
+    }
+}

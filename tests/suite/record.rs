@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 
 use gpu_sampler_tests::host::Host;
 use gpu_sampler_tests::truth::{self, fault};
-use gpu_sampler_tests::{Bystander, Node, built, until};
+use gpu_sampler_tests::{Bystander, Node, built, signal, until};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::proxy::{PROXY, Polled};
@@ -177,13 +178,60 @@ fn the_time_before_slurms_first_poll_is_a_gap() {
 }
 
 #[test]
+fn a_successor_goes_on_with_the_totals_and_needs_no_poll_for_that() {
+    for harm in [Signal::KILL, Signal::TERM] {
+        let mut step = Step::recorded();
+        step.change(8192, "");
+        step.await_client(|client| client["usage"]["memory_bytes"] == 8192);
+        step.change(4096, "");
+        step.await_figures();
+        // Two checkpoints later, one of them has the peak.
+        let elapsed = |client: &Value| number(&client["usage"]["elapsed_seconds"]);
+        let seen = elapsed(&clients(&step.node)[0]);
+        let checkpoint = fs::read_dir(step.node.path("")).unwrap().flatten();
+        let checkpoint = checkpoint
+            .map(|file| file.path())
+            .find(|path| path.to_string_lossy().contains("/step1-"));
+        let saved = || fs::read(checkpoint.as_ref().unwrap()).unwrap();
+        for _ in 0..2 {
+            let before = saved();
+            until("a checkpoint", || (saved() != before).then_some(()));
+        }
+
+        let agent = step.node.running("agent")[0];
+        signal(agent, harm);
+        until("it to end", || (!step.node.running("agent").contains(&agent)).then_some(()));
+        step.change(2048, "");
+        until("a successor", || {
+            (clients(&step.node)[0]["usage"]["memory_bytes"] == 2048).then_some(())
+        });
+        let [(_, record)] = &step.end()[..] else { panic!("not one record") };
+        assert_eq!(record["memory_peak_bytes"], 8192);
+        assert!(number(&record["elapsed_seconds"]) > seen, "{record}");
+    }
+}
+
+#[test]
+fn a_step_that_ends_while_there_is_no_agent_is_recorded_by_the_next() {
+    let mut step = Step::recorded();
+    step.await_figures();
+    for pid in [step.node.running("guard"), step.node.running("agent")].concat() {
+        signal(pid, Signal::KILL);
+    }
+    assert_eq!(step.end(), []);
+    step.launch(&[]);
+    step.await_figures();
+    let [(_, record)] = &step.end()[..] else { panic!("not one record") };
+    assert!(record["problems"].to_string().contains("while no agent was running"), "{record}");
+}
+
+#[test]
 fn a_requeued_job_keeps_its_earlier_record() {
     let mut step = Step::recorded();
     step.await_figures();
     let first = step.end().pop().unwrap();
     step.launch(&[("GPU_SAMPLER_REPORT_DIR", "/"), ("GPU_SAMPLER_DISABLE", "1")]);
     step.await_client(|client| client["state"] == "off");
-    until("the recorder", || step.node.processes().pop());
     let mut both = step.end();
     both.sort_by_key(|(name, _)| name.len());
     assert_eq!(both[0], first);

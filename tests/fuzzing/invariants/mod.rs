@@ -2,6 +2,7 @@
 //!
 //! Each `check` panics if an invariant breaks, and returns how many answers it got to examine.
 
+pub mod agent;
 pub mod conversation;
 pub mod frame;
 mod plausible;

@@ -194,5 +194,8 @@ def unkillable_when_off(node):
 
 def require_stuck(node):
     node.await_state("idle")
-    stuck = [pid for pid in pids("gpu-sampler") if ") D " in read_proc(pid, "stat")]
-    require(stuck, "the sampler could be killed after all")
+
+    def is_stuck():
+        return any(") D " in read_proc(pid, "stat") for pid in pids("gpu-sampler"))
+
+    until(is_stuck, "the sampler could be killed after all")

@@ -54,3 +54,18 @@ def sstat_time(node):
         lines.append(f"{(time.monotonic() - began) * 1e6:.0f}\n")
         same(found, wanted, "sstat is wrong")
     (node.folder / "microseconds").write_text("".join(lines))
+
+
+@case(stock=WORKS, on_request=True)
+def step_time(node):
+    """Leaves two lines for each step in `microseconds`: until its task runs, and after it ends."""
+    node.environment["GPU_SAMPLER_REPORT_DIR"] = "/tmp"
+    node.start()
+    # Long enough for Slurm to poll in between.
+    task = "echo $EPOCHREALTIME; sleep 1.7; echo $EPOCHREALTIME"
+    step = f"echo $EPOCHREALTIME; srun --quiet bash -c '{task}'; echo $EPOCHREALTIME"
+    job = ["salloc", "--quiet", "--gres=gpu:1", "--nodelist", node.name, "bash", "-c"]
+    text = run(*job, f"for _ in $(seq {2 * ROUNDS + 1}); do {step}; done", timeout=300, **USER)
+    times = [int(line.replace(".", "")) for line in text.split()]
+    spans = [later - earlier for earlier, later in zip(times[::2], times[1::2])]
+    (node.folder / "microseconds").write_text("".join(f"{span}\n" for span in spans))

@@ -6,7 +6,6 @@ use std::io::{BufRead, stdin};
 use std::ptr::null_mut;
 
 use gpu_sampler_nvml_abi::{NVML_ERROR_INSUFFICIENT_SIZE, NVML_ERROR_NOT_FOUND};
-use gpu_sampler_tests::Bystander;
 use libloading::Library;
 use serde_json::{Value, json};
 
@@ -14,7 +13,6 @@ struct Nvml {
     library: Library,
     /// The handle that `handle` last fetched.
     device: usize,
-    task: Option<Bystander>,
 }
 
 impl Nvml {
@@ -81,12 +79,24 @@ impl Nvml {
         Ok([memory, sm])
     }
 
+    /// The memory that Slurm 23.02 would book on `device`, which it skips if it has no rows.
+    fn poll_as_23_02(&self, pid: u32) -> Result<u64, u32> {
+        let name = "nvmlDeviceGetProcessUtilization";
+        let rows = self.list(4, |count, out| {
+            self.call(name, &[self.device, out as usize, count as usize, 0])
+        })?;
+        let listed = self.processes("nvmlDeviceGetComputeRunningProcesses_v3", self.device, 3)?;
+        let own = listed.iter().find(|record| record[0] as u32 == pid && !rows.is_empty());
+        Ok(own.map_or(0, |record| record[1]))
+    }
+
     fn obey(&mut self, words: &[&str]) -> Value {
         let number = |word: &str| word.parse::<usize>().unwrap();
         match *words {
             ["poll", first, last] => json!(
                 (number(first)..=number(last)).map(|pid| self.poll(pid as u32)).collect::<Vec<_>>()
             ),
+            ["poll-23.02", pid] => json!(self.poll_as_23_02(number(pid) as u32)),
             ["list", name, bytes] => json!(self.processes(name, self.device, number(bytes) / 8)),
             ["handle", index] => {
                 let mut device = 0;
@@ -102,8 +112,6 @@ impl Nvml {
                 let answer = self.obey(command);
                 json!((began.elapsed(), answer))
             }
-            ["launch"] => json!(self.task = Some(Bystander::start())),
-            ["reap"] => json!(self.task = None),
             ["audit"] => json!(gpu_sampler_tests::host::Audit::of_this_process()),
             // Any function. `device` is the handle, `out` a buffer, and `count` its capacity.
             [name, ref arguments @ ..] => {
@@ -128,7 +136,7 @@ impl Nvml {
 fn main() {
     // SAFETY: the test names one of our own libraries.
     let library = unsafe { Library::new(std::env::args_os().nth(1).unwrap()) }.unwrap();
-    let mut nvml = Nvml { library, device: 0, task: None };
+    let mut nvml = Nvml { library, device: 0 };
     for line in stdin().lock().lines().map(Result::unwrap) {
         println!("{}", nvml.obey(&line.split(' ').collect::<Vec<_>>()));
     }

@@ -1,0 +1,155 @@
+//! What a crowd of recorded steps costs a node.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
+
+use gpu_sampler_tests::host::Host;
+use gpu_sampler_tests::truth::fault;
+use gpu_sampler_tests::{Bystander, Node, built, until};
+use serde_json::Value;
+
+use crate::memory::kib;
+use crate::poll::{launch, poll, slurmstepd};
+use crate::table::{Figure, later_by, less_by, side_by_side, time, within};
+
+pub const STEP_DELAY: Duration = Duration::from_millis(20);
+const SECONDS: u32 = 10;
+const RELEASED: &str = "../bench-0.1.0/target/release/";
+
+/// Recorded steps on a node with 8 GPUs. Each is its own task, and uses one GPU.
+struct Crowd {
+    steps: Vec<Host>,
+    node: Node,
+}
+
+impl Crowd {
+    /// `build` leads from this build's folder to the one to measure. The driver lists at least
+    /// `listed` processes.
+    fn start(build: &str, count: usize, listed: usize, journal: &str) -> Self {
+        let node = crate::node(8, 0, "");
+        fs::remove_file(node.sampler()).unwrap();
+        symlink(built(&format!("{build}stage/bin/gpu-sampler")), node.sampler()).unwrap();
+        let proxy = built(&format!("{build}{}", crate::PROXY));
+        let mut steps: Vec<_> = (0..count).map(|_| launch(&node, &proxy, true)).collect();
+        let pids: Vec<_> =
+            steps.iter().map(|step| step.process.id()).chain(1..).take(listed).collect();
+        let gpu = |index| {
+            let processes = pids.iter().skip(index).step_by(8);
+            let listed = processes
+                .map(|pid| format!("{{ pid = {pid}, memory_bytes = 4096, sm_percent = 1 }},"));
+            format!("[[gpu]]\nprocess = [{}]\n", listed.collect::<String>())
+        };
+        node.rewrite(&(journal.to_owned() + &(0..8).map(gpu).collect::<String>()));
+        for step in &mut steps {
+            step.ask::<Value>("nvmlInit_v2");
+            let command = format!("poll {0} {0}", step.process.id());
+            until("a right poll", || {
+                (step.ask::<Value>(&command)[0]["Ok"][0] == 4096).then_some(())
+            });
+        }
+        Self { steps, node }
+    }
+
+    /// Each step polls once a second, and all at different moments.
+    fn run(&mut self) {
+        let pause = Duration::from_secs(1) / self.steps.len() as u32;
+        for _ in 0..SECONDS {
+            for step in &mut self.steps {
+                let took = time(|| drop(step.ask::<Value>("poll 1 1")));
+                thread::sleep(pause.saturating_sub(took));
+            }
+        }
+    }
+
+    fn calls(mut self) -> Figure {
+        let before = self.node.calls().len();
+        self.run();
+        Figure::of((self.node.calls().len() - before) as u64, "calls")
+    }
+
+    /// Shared pages count once.
+    fn memory(mut self) -> Figure {
+        self.run();
+        Figure::of(self.node.processes().iter().map(|pid| kib(*pid, &["Pss:"])).sum(), "KiB")
+    }
+
+    fn processor_time(mut self) -> Figure {
+        let nanoseconds = |node: &Node| -> u64 {
+            let folders = node.processes().into_iter().map(|pid| format!("/proc/{pid}/task"));
+            let threads = folders.flat_map(|folder| fs::read_dir(folder).unwrap().flatten());
+            let texts =
+                threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
+            texts.map(|text| text.split(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        };
+        let before = nanoseconds(&self.node);
+        self.run();
+        Figure::of((nanoseconds(&self.node) - before) / 1000 / u64::from(SECONDS), "µs/s")
+    }
+}
+
+pub fn all() {
+    let calls = |steps| Crowd::start("", steps, 64, "").calls();
+    within(1.2, "Driver calls in 10 s with 64 recorded steps, against 1", (calls(64), calls(1)));
+
+    let crowd = |build, steps| Crowd::start(build, steps, steps, "# no journal\n");
+    let memory = (crowd("", 64).memory(), crowd(RELEASED, 64).memory());
+    less_by(10.0, "Memory of all our processes with 64 steps, against version 0.1.0", memory);
+
+    let usual = || crowd("", 16).processor_time();
+    let times = (crowd("", 160).processor_time(), usual());
+    within(11.0, "160 recorded steps, against 16: processor time of all our processes", times);
+    first_poll();
+
+    let quiet = (usual(), rested_poll());
+    let _others = idle_processes(20_000);
+    within(
+        1.5,
+        "20,000 other processes on the node, against none: the same time",
+        (usual(), quiet.0),
+    );
+    within(1.5, "The same: Slurm's poll, 64 pids, 8 GPUs", (rested_poll(), quiet.1));
+}
+
+/// With cgroups, Slurm polls before a step's tasks are released.
+fn first_poll() {
+    let slow = fault("nvmlDevice*", "{ delay-us = 500 }", "");
+    let timed = |node: &Node, library: &Path| {
+        let mut step = launch(node, library, true);
+        time(|| drop((step.ask::<Value>("nvmlInit_v2"), step.ask::<Value>("poll 1 1"))))
+    };
+    let (proxy, node) = (built(crate::PROXY), || crate::node(1, 1, &slow));
+    let direct = || {
+        let node = node();
+        timed(&node, &node.library())
+    };
+    let times = side_by_side(21, || timed(&node(), &proxy), direct);
+    later_by(
+        STEP_DELAY,
+        "A step's first poll, if it has to start the agent, against direct",
+        times,
+    );
+}
+
+fn rested_poll() -> Figure {
+    let node = crate::node(8, 8, "");
+    let mut step = slurmstepd(&node, &built(crate::PROXY), false);
+    let rested = |_| {
+        thread::sleep(Duration::from_millis(550));
+        poll(&mut step, 64).expect("a wrong figure")
+    };
+    Figure::of_times((0..21).map(rested).collect())
+}
+
+/// They read until the shell's input ends.
+fn idle_processes(count: usize) -> Bystander {
+    let before = gpu_sampler_node::procfs::pids().count();
+    let script = format!("exec 3<&0; for _ in $(seq {count}); do read -r _ <&3 & done; wait");
+    let shell = Bystander::of(Command::new("sh").args(["-c", &script]).stderr(Stdio::null()));
+    until("the processes", || {
+        (gpu_sampler_node::procfs::pids().count() + 200 > before + count).then_some(())
+    });
+    shell
+}
