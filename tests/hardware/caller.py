@@ -13,6 +13,7 @@ from ctypes import byref, c_uint, c_ulonglong, c_void_p, create_string_buffer
 from pathlib import Path
 from typing import Any, Dict, List, Tuple
 
+PR_SET_CHILD_SUBREAPER = 36
 SUCCESS, NOT_FOUND, INSUFFICIENT_SIZE, FUNCTION_NOT_FOUND = 0, 6, 7, 13
 PROCESS = struct.Struct("I4xQ8x")
 UTILIZATION = struct.Struct("I4xQI12x")
@@ -153,6 +154,8 @@ class Nvml:
 
 
 if __name__ == "__main__":
+    # So that the proxy's agents stay our children, and the check can tell them from a job's.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     nvml = Nvml(sys.argv[1])
     for request in sys.stdin:
         print(json.dumps(getattr(nvml, request.strip())()), flush=True)

@@ -102,10 +102,13 @@ def kill_samplers(host: Child) -> List[int]:
     """Kills the worker of each sampler that this child has started, and returns their pids."""
     parents = _parents()
 
-    def samplers_of(parent: int) -> List[int]:
-        return [pid for pid in parents if parents[pid] == parent and _is_sampler(pid)]
+    def children_of(parents_meant: List[int]) -> List[int]:
+        return [pid for pid in parents if parents[pid] in parents_meant]
 
-    workers = [worker for keeper in samplers_of(host.pid) for worker in samplers_of(keeper)]
+    # The proxy's keepers are the children of its agents.
+    hosts = [host.pid, *(pid for pid in children_of([host.pid]) if not _is_sampler(pid))]
+    keepers = list(filter(_is_sampler, children_of(hosts)))
+    workers = list(filter(_is_sampler, children_of(keepers)))
     for worker in workers:
         with contextlib.suppress(ProcessLookupError):
             os.kill(worker, signal.SIGKILL)

@@ -48,7 +48,7 @@ def job_cgroups():
         return []
     folders = (Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup"))
     # Slurm 26.05 names a job's cgroup by a random id.
-    of_job = re.compile(r"/job_|slurmstepd\.scope/(?!system$)")
+    of_job = re.compile(r"/job_|slurmstepd\.scope/(?!system$|slurmd$)")
     return [folder for folder in folders if of_job.search(str(folder))]
 
 
