@@ -9,8 +9,8 @@ use gpu_sampler_tests::{Node, Ran, built};
 fn check(node: &Node) -> (Option<i32>, String) {
     let name = node.path("gpu-sampler-health-check");
     let _ = symlink(built("gpu-sampler-twin"), &name);
-    let ran = Ran::of(node.command(name).arg("--no-drain"));
-    (ran.code, ran.stdout + &ran.stderr)
+    let ran = Ran::of(node.command(name).arg("--no-drain").env("GPU_SAMPLER_TIMEOUT", "a typo"));
+    (ran.code, ran.stdout + ran.stderr.split_once("ignoring it\n").unwrap().1)
 }
 
 #[test]
@@ -34,11 +34,14 @@ fn it_fails_a_dead_driver_and_says_why() {
 fn it_passes_a_driver_that_we_cope_with_or_that_is_switched_off() {
     let crashes_twice =
         Node::new(&(truth::scenario(1) + &fault("nvmlInit*", r#""segfault""#, "times = 2")));
+    // More than the three strikes of one look.
+    let crashes_briefly =
+        Node::new(&(truth::scenario(1) + &fault("nvmlInit*", r#""segfault""#, "times = 4")));
     let off = Node::builtin("crash-in-init");
     off.run("off");
     let builtins =
         ["healthy", "535.54.03", "535.86.10", "flaky", "bad-gpu", "lost-gpu"].map(Node::builtin);
-    for node in builtins.iter().chain([&crashes_twice, &off]) {
+    for node in builtins.iter().chain([&crashes_twice, &crashes_briefly, &off]) {
         assert_eq!(check(node), (Some(0), String::new()));
     }
 }

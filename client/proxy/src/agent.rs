@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use gpu_sampler_node::budget::Budget;
 use gpu_sampler_node::locate::REMEDY;
@@ -22,8 +22,8 @@ use crate::link::{Broken, Link};
 /// How often to look for the socket of an agent that is starting.
 const GLANCE: Duration = Duration::from_millis(1);
 
-/// Connects to the node's agent. Of a crowd that finds none, only one starts it.
-pub fn shared(host: &'static Host, budget: &mut Budget) -> Result<Link, Broken> {
+/// Connects to the node's agent. Of a crowd that finds none and `may_start` it, only one does.
+pub fn shared(host: &'static Host, may_start: bool, budget: &mut Budget) -> Result<Link, Broken> {
     let folder = RunDir::claim(&host.run_dir).map_err(|_| Broken::Refused)?;
     let mut has_started_one = false;
     loop {
@@ -32,7 +32,9 @@ pub fn shared(host: &'static Host, budget: &mut Budget) -> Result<Link, Broken> 
         if let Ok(socket) = folder.connect() {
             return Link::open(socket, host, budget);
         }
-        match right_to_start {
+        // A folder that is full or read-only can hold no agent.
+        match right_to_start.map_err(|_| Broken::Refused)? {
+            _ if !may_start => return Err(Broken::NoAgent),
             Some(_) if has_started_one => return Err(Broken::NoAgent),
             Some(lock) => {
                 launch(host, "guard", lock.into(), budget)?;
@@ -45,7 +47,7 @@ pub fn shared(host: &'static Host, budget: &mut Budget) -> Result<Link, Broken> 
 
 /// Starts a successor to an agent that does not answer. It wakes that one, or takes its place.
 pub fn revive(host: &'static Host, budget: &mut Budget) {
-    if let Some(lock) = RunDir::open(&host.run_dir).ok().as_ref().and_then(right_to_start) {
+    if let Ok(Some(lock)) = RunDir::open(&host.run_dir).and_then(|folder| right_to_start(&folder)) {
         let _ = launch(host, "guard", lock.into(), budget);
     }
 }
@@ -62,9 +64,10 @@ pub fn private(
     Link::open(ours, host, budget)
 }
 
-fn right_to_start(folder: &RunDir) -> Option<File> {
-    let lock = folder.file("agent-start.lock", 0o600).ok()?;
-    flock(&lock, FlockOperation::NonBlockingLockExclusive).ok().map(|()| lock)
+/// `None` while another proxy has it.
+fn right_to_start(folder: &RunDir) -> io::Result<Option<File>> {
+    let lock = folder.file("agent-start.lock", 0o600)?;
+    Ok(flock(&lock, FlockOperation::NonBlockingLockExclusive).is_ok().then_some(lock))
 }
 
 /// Runs the program with `input` as descriptor 0. It forks and exits at once, so the host keeps no
@@ -84,7 +87,7 @@ fn launch(
         let cannot_run = |error| format!("cannot run {}: {error}. {REMEDY}", program.display());
         match command.spawn().map_err(cannot_run)?.wait() {
             Ok(status) if !status.success() => {
-                Err(cannot_run(std::io::Error::other(status.to_string())))
+                Err(cannot_run(io::Error::other(status.to_string())))
             }
             // The host may have reaped it first.
             _ => Ok(()),

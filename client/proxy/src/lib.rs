@@ -17,6 +17,7 @@
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod agent;
+mod clocks;
 mod exports;
 mod host;
 mod link;

@@ -21,12 +21,16 @@ const FRESH: Duration = Duration::from_millis(500);
 const OLDEST: Duration = Duration::from_secs(1);
 /// For this long, the last snapshot stands in while no agent answers.
 const HOLD: Duration = Duration::from_secs(15);
+/// The pause after an agent could not be started doubles up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Polls {
     /// slurmstepd never closes it, so the step ends when the process does.
     link: Option<Link>,
     is_private: bool,
+    /// When starting an agent last failed, and how long not to try again.
+    failed_start: Option<(Instant, Duration)>,
     /// The last request has no answer yet.
     is_owed: bool,
     pub snapshot: Snapshot,
@@ -87,9 +91,10 @@ impl Polls {
         let can_wait = !host.is_slurmstepd() && self.link.is_none();
         let mut budget = Budget::new(if can_wait { FIRST_DEADLINE } else { POLL_WAIT }, None);
         self.snapshot.is_current = false;
+        let may_start = self.failed_start.is_none_or(|(at, pause)| at.elapsed() >= pause);
         // Enough to find the old agent gone, be refused by the new, and start a private one.
         for _ in 0..3 {
-            match self.ask(host, &mut budget, can_wait) {
+            match self.ask(host, &mut budget, can_wait, may_start) {
                 Ok(()) | Err(Broken::NoAgent) => break,
                 Err(Broken::Late) => {
                     if self.is_owed && host.daemon.is_some() && !self.is_private {
@@ -102,6 +107,12 @@ impl Polls {
                     (self.link, self.is_owed) = (None, false);
                 }
             }
+        }
+        if self.link.is_some() {
+            self.failed_start = None;
+        } else if may_start {
+            let pause = self.failed_start.map_or(OLDEST, |(_, pause)| LONGEST_PAUSE.min(2 * pause));
+            self.failed_start = Some((Instant::now(), pause));
         }
         if self.answered.is_some_and(|answered| answered.elapsed() > HOLD) {
             for gpu in &mut self.snapshot.gpus {
@@ -117,12 +128,14 @@ impl Polls {
         host: &'static Host,
         budget: &mut Budget,
         can_wait: bool,
+        may_start: bool,
     ) -> Result<(), Broken> {
         // Another program may be confined to fewer GPUs than the node's agent sees.
         let is_shared = host.daemon.is_some() && !self.is_private;
         let link = match &mut self.link {
             Some(link) => link,
-            none if is_shared => none.insert(agent::shared(host, budget)?),
+            none if is_shared => none.insert(agent::shared(host, may_start, budget)?),
+            _ if !may_start => return Err(Broken::NoAgent),
             none => none.insert(agent::private(host, "private-agent", budget)?),
         };
         // An agent that still owes an earlier poll its answer is not waited for again.

@@ -28,6 +28,8 @@ pub struct Proxy {
     devices: Mutex<Vec<Device>>,
     polls: Mutex<Polls>,
     relay: Mutex<Relay>,
+    /// The GPUs whose clocks this step has set, with their UUIDs.
+    pub reclocked: Mutex<Vec<Device>>,
 }
 
 impl Proxy {
@@ -51,8 +53,8 @@ impl Proxy {
     }
 
     fn new(host: &'static Host, pid: u32) -> Self {
-        let (of_child, users, devices, polls, relay) = Default::default();
-        Self { pid, of_child, host, users, devices, polls, relay }
+        let (of_child, users, devices, polls, relay, reclocked) = Default::default();
+        Self { pid, of_child, host, users, devices, polls, relay, reclocked }
     }
 
     /// In slurmstepd this comes before the job's tasks are released, so there it starts nothing.

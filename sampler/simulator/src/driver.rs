@@ -59,8 +59,10 @@ impl Driver {
 
     /// Takes up a changed scenario file. A broken one leaves the old scenario in force.
     pub fn refresh(&mut self) {
+        // A driver finds its GPUs as it starts, and the process may have been confined since it loaded.
+        let looks_again = self.scenario.device_files && self.initialised.0 == 0;
         if let Some(file) = &self.scenario.file
-            && stamp(file) != self.stamp
+            && (looks_again || stamp(file) != self.stamp)
             && let Ok(fresh) = Self::open(file)
         {
             *self = Self { initialised: self.initialised, ..fresh };

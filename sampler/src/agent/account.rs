@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{self, Entry, ProcessTable, StatusFile};
+use gpu_sampler_client::internals::{self, Entry, ProcessTable, StatusFile, Step};
 use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
 
 use super::caller::{Caller, Id};
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::sampling::Attempt;
-use crate::slurm::record;
+use crate::slurm::{self, record};
 
 /// What a sample may take before its step counts as unmeasured.
 const LATENESS: Duration = Duration::from_secs(1);
@@ -50,6 +50,9 @@ impl Account {
             account.entry = Entry::new(status, &outcome);
         }
         account.update_step();
+        if let (Some(of_slurm), None) = (&account.caller.identity.step, &account.totals) {
+            account.entry.step = Some(unmeasured(of_slurm, id.age()));
+        }
         account
     }
 
@@ -80,7 +83,7 @@ impl Account {
         }
         status.starts = own.starts + status.starts.saturating_sub(starts);
         status.faults = own.faults + status.faults.saturating_sub(faults);
-        self.entry = Entry::new(status, &attempt.outcome);
+        self.entry = Entry { step: self.entry.step.take(), ..Entry::new(status, &attempt.outcome) };
         self.update_step();
     }
 
@@ -142,4 +145,15 @@ impl Account {
             ledger: totals.checkpoint(),
         });
     }
+}
+
+/// For a step that was gone before its account could be opened.
+fn unmeasured(of_slurm: &slurm::Step, elapsed: Duration) -> Step {
+    let mut step = Step::default();
+    step.end(Duration::MAX);
+    (step.ids, step.totals.elapsed_seconds) = (of_slurm.ids.clone(), elapsed.as_secs_f64());
+    step.totals
+        .problems
+        .push(Problem::new(ProblemKind::Gap, "the step ended before it was sampled"));
+    step
 }

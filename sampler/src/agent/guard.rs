@@ -17,6 +17,7 @@ use crate::os;
 
 /// The agent's flag for running under a guard.
 pub const ON_DEMAND: &str = "--on-demand";
+const CANNOT_RUN: i32 = 2;
 /// After this many agents in a row that did not last, the next poll has to start a new guard.
 const MOST_FAILURES: u32 = 10;
 const LASTING: Duration = Duration::from_secs(10);
@@ -39,6 +40,8 @@ pub fn main() -> ! {
         detach::close_input();
         match agent.and_then(|agent| await_exit(Pid::from_child(&agent))) {
             Ok(status) if status.exit_status() == Some(0) => os::leave(0),
+            // It cannot run here. Polls will try again, so guards would pile up.
+            Ok(status) if status.exit_status() == Some(CANNOT_RUN) => break,
             _ if began.elapsed() >= LASTING => failures = 0,
             _ => failures += 1,
         }

@@ -14,7 +14,7 @@ use gpu_sampler_protocol::relay::{Call, Returned};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::caller::{Caller, Identity};
-use super::view::View;
+use super::view::{self, View};
 use super::{detach, wire};
 use crate::os;
 use crate::slurm::cgroups;
@@ -52,7 +52,7 @@ fn serve(mut socket: UnixStream) -> io::Result<()> {
     // in there, and leave before the first answer.
     let mut view = None;
     if caller.identity.step.is_some() && cgroups::is_in_job() {
-        view = Some(View::take(|call| relay.call(call)));
+        view = view::is_narrowed().then(|| View::take(|call| relay.insist(call)));
         let _ = cgroups::leave_job(&relay.sessions);
     }
     loop {
@@ -97,18 +97,24 @@ impl Relay {
             let mut ask = || self.ask(true, |client| client.relay(call));
             return ask().or_else(|_| ask());
         }
+        // Or the next job inherits the clocks.
+        if call.function.contains("Reset") {
+            return self.insist(call);
+        }
         if self.fallback.is_some() {
             return Err(NVML_ERROR_NOT_SUPPORTED);
         }
-        if !call.function.contains("Reset") {
-            return self.ask(false, |client| client.relay(call));
-        }
-        // Or the next job inherits the clocks.
-        let mut reset = || {
+        self.ask(false, |client| client.relay(call))
+    }
+
+    /// Asks the driver itself, whatever it has done before, and once more unless it hangs.
+    fn insist(&mut self, call: &Call) -> Answer<Returned> {
+        self.fallback = None;
+        let mut ask = || {
             self.driver.rearm();
             self.ask(false, |client| client.relay(call))
         };
-        reset().or_else(|code| if code == NVML_ERROR_TIMEOUT { Err(code) } else { reset() })
+        ask().or_else(|code| if code == NVML_ERROR_TIMEOUT { Err(code) } else { ask() })
     }
 
     fn ask<T>(

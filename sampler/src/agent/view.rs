@@ -4,14 +4,26 @@
 //! step, it names each GPU by the UUID that it had in there, and so never reaches another job's.
 
 use std::ffi::CStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::relay::Answer;
 
 const COUNT: &str = "nvmlDeviceGetCount_v2";
+
+/// Whether a cgroup keeps this process from some GPU or slice. Nothing is opened to find out.
+pub fn is_narrowed() -> bool {
+    let files = ["/dev", "/dev/nvidia-caps"].iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut of_driver = files.filter(|file| file.file_name().as_bytes().starts_with(b"nvidia"));
+    of_driver
+        .any(|file| access(file.path(), Access::READ_OK | Access::WRITE_OK) == Err(Errno::PERM))
+}
 
 /// Each GPU's UUID, or the error that stood in its way.
 pub struct View(Answer<Vec<Answer<String>>>);

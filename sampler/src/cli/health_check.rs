@@ -20,7 +20,8 @@ use crate::slurm::drain;
 /// Slurm kills the check after 60 s, and its commands need 6 s of those.
 const LIMIT: Duration = Duration::from_secs(53);
 const LONGEST_START: Duration = Duration::from_secs(51);
-const TRIES: u32 = 3;
+/// A fault that has passed after this long was no dead driver.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// The default. A site that has raised it knows that its driver is slow to start.
 const USUAL_START_TIMEOUT: Duration = Duration::from_secs(60);
 const NVIDIA: &str = "0x10de";
@@ -34,11 +35,11 @@ enum Verdict {
 }
 
 pub fn main(settings: Settings, options: &HealthCheck) -> ExitCode {
+    if has_only_other_vendors_gpus() {
+        return ExitCode::SUCCESS;
+    }
     let problem = match examine_in_time(settings) {
         Verdict::Fit => return ExitCode::SUCCESS,
-        Verdict::Dead(_) | Verdict::Unknown(_) if has_only_other_vendors_gpus() => {
-            return ExitCode::SUCCESS;
-        }
         Verdict::Unknown(problem) => {
             complain(format!("could not check the driver: {}: {problem}", problem.kind.name()));
             return ExitCode::from(2);
@@ -71,11 +72,24 @@ fn examine_in_time(mut settings: Settings) -> Verdict {
         settings.start_timeout = settings.start_timeout.min(LONGEST_START);
     }
     let (sender, receiver) = crossbeam_channel::bounded(1);
-    let _ = thread::Builder::new().spawn(move || sender.send(examine(settings)));
+    let _ = thread::Builder::new().spawn(move || sender.send(examine_twice(settings)));
     receiver.recv_timeout(LIMIT).unwrap_or_else(|_| {
         let why = "it neither answered nor failed for good in the time that Slurm allows";
         Verdict::Unknown(Problem::new(ProblemKind::Gap, why))
     })
+}
+
+/// Crashes and errors come quickly, so one look sees only a moment. A hang has had its time.
+fn examine_twice(settings: Settings) -> Verdict {
+    match examine(settings.clone()) {
+        Verdict::Dead(problem)
+            if !matches!(problem.kind, ProblemKind::Hang | ProblemKind::Stuck) =>
+        {
+            thread::sleep(SECOND_LOOK);
+            examine(settings)
+        }
+        verdict => verdict,
+    }
 }
 
 /// One crash is no dead driver, and neither is one bad GPU, so it tries again.
@@ -83,7 +97,7 @@ fn examine(settings: Settings) -> Verdict {
     use ProblemKind::*;
     let start_hang = FaultKind::Hang(settings.start_timeout);
     let mut client = Client::unlisted(settings);
-    let (mut hung_gpus, mut errors) = (BTreeSet::new(), 0);
+    let mut hung_gpus = BTreeSet::new();
     loop {
         match client.sample() {
             Ok(sample) => return judge(sample, client.status().stuck),
@@ -105,10 +119,6 @@ fn examine(settings: Settings) -> Verdict {
                 // Its calls are slow, and return.
                 Gap => return Verdict::Fit,
                 Crash | Hang | BadFrame => thread::sleep(retry_in),
-                DriverNotLoaded | VersionMismatch | DriverError if errors + 1 < TRIES => {
-                    errors += 1;
-                    client.rearm();
-                }
                 DriverNotLoaded | VersionMismatch | DriverError | Stuck => {
                     return Verdict::Dead(cause);
                 }

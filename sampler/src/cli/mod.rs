@@ -85,6 +85,7 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
                 | Command::Off(_)
                 | Command::On
                 | Command::Agent(_)
+                | Command::HealthCheck(_)
         )
     );
     let (environment, (from_file, complaint)) =

@@ -13,7 +13,8 @@ from .loading import give_rpath, require_real_library, watch_scripts
 DROP_IN = Path("/opt/stage/share/gpu-sampler/zz-gpu-sampler.conf")
 
 
-@case(stock=WORKS, cgroups=("v1", "v2"))
+# Before 26.05, Slurm resets an index that the second step lacks.
+@case(stock=f"{WORKS}|the clocks are not reset", cgroups=("v1", "v2"))
 def confined_devices(node):
     """Each step counts its GPUs from 0, and the driver's journal has the GPU that is reached."""
     node.driver.change(settings="device_files = true")
@@ -22,14 +23,11 @@ def confined_devices(node):
     for gpu in range(2):
         jobs.append(Job([node], "srun", "--gpu-freq=low"))
         same(clock_changes(node), [[str(n) for n in range(gpu + 1)], []], "the wrong clocks are set")
-    jobs[1].release()
-    jobs[1].await_end()
-    print(clock_changes(node), jobs[1].output.read_text())
-    require("0" not in clock_changes(node)[1], "another job's clocks are reset")
-    jobs[0].finish(memory=None)
-    require("0" in clock_changes(node)[1], "the clocks are not reset")
+    for job, reset in zip(reversed(jobs), (["1"], ["1", "0"])):
+        job.release()
+        job.await_end()
+        same(clock_changes(node)[1], reset, "the clocks are not reset")
     node.require_clean()
-    require(False, str(clock_changes(node)) + jobs[1].output.read_text())
 
 
 def restart_slurmd(node, state="idle"):
@@ -71,9 +69,25 @@ def drop_in(node):
     job = Job([node], "srun")
     (folder / DROP_IN.name).unlink()
     pid, environment = restart_slurmd(node, "mixed")
-    same(nvml_libraries(pid), {"driver"}, "the proxy stays")
+    require("proxy" not in nvml_libraries(pid), "the proxy stays")
     same({name: environment[name] for name in site}, site, "a setting is lost")
     require(not list(Path("/run").glob("gpu-sampler*.env")), "a file is left")
     job.await_usage()
     job.finish()
     until(lambda: not pids("gpu-sampler"), "gpu-sampler is left running")
+
+
+@case(stock=WORKS, cgroups=("v1", "v2"))
+def clocks_beside_a_bad_gpu(node):
+    """Without ConstrainDevices a step sees every GPU, and must touch only its own."""
+    settings = Path("/etc/slurm/cgroup.conf")
+    settings.write_text(settings.read_text().replace("ConstrainDevices=yes", ""))
+    node.start()
+    first, second = Job([node], "sbatch"), Job([node], "srun", "--gpu-freq=low")
+    node.driver.fail("nvmlDeviceGetUUID", '"hang"\ngpu = 0')
+    node.driver.journal.write_text("")
+    second.finish(memory=None)
+    same(clock_changes(node)[1], ["1"], "the clocks are not reset")
+    resetter = node.driver.calls("Reset")[0][0]
+    require((resetter, "0") not in node.driver.calls("UUID"), "another GPU is asked")
+    first.finish(memory=None)

@@ -23,6 +23,11 @@ def measured_job(node, *options):
     return job
 
 
+def resets_within_step():
+    """Before 26.05, Slurm sets clocks by the step's count of GPUs, and resets by the node's."""
+    return run("sinfo", "--version").split()[-1] >= "26.05"
+
+
 def clock_changes(node):
     """Slurm 26.05 sets and resets two clocks of a GPU, of which this counts one."""
 
@@ -43,7 +48,7 @@ def gpu_freq(node):
     index = "0" if CGROUP else "1"
     same(clock_changes(node), [[index], []], "the wrong clocks are set")
     second.finish()
-    same(clock_changes(node), [[index], ["1"]], "the wrong clocks are reset")
+    same(clock_changes(node), [[index], [index if resets_within_step() else "1"]], "the wrong clocks are reset")
     first.finish(memory=None)
     node.require_clean()
 

@@ -10,8 +10,8 @@ use gpu_sampler_protocol::relay::Argument::{self, Number};
 use gpu_sampler_protocol::relay::Returned;
 
 use super::{checked, export, put, put_bytes};
-use crate::Answer;
 use crate::proxy::{Proxy, buffer, word};
+use crate::{Answer, clocks};
 
 /// The struct of the older PCI calls ends in four reserved words, not in the long address.
 const OLD_PCI_BYTES: usize = 52;
@@ -93,25 +93,16 @@ unsafe fn clocks(
     }
 }
 
-/// Functions of a device and some numbers, that fill in one value or none.
+/// Functions of a device and some numbers, that fill in one value.
 macro_rules! plain {
-    ($($function:ident($($number:ident),*) $(-> $type:ty)?;)*) => {$(
-        plain! { @one $function($($number),*) $(-> $type)? }
-    )*};
-    (@one $function:ident($($number:ident),*)) => {
-        export! {
-            $function(device: nvmlDevice_t $(, $number: c_uint)*) |proxy|
-                fetch(proxy, stringify!($function), device, &[$(Number($number)),*]).map(drop);
-        }
-    };
-    (@one $function:ident($($number:ident),*) -> $type:ty) => {
+    ($($function:ident($($number:ident),*) -> $type:ty;)*) => {$(
         export! {
             $function(device: nvmlDevice_t $(, $number: c_uint)*, out: *mut $type) |proxy| {
                 let arguments = [$(Number($number),)* buffer(size_of::<$type>())];
                 put_bytes(out, &fetch(proxy, stringify!($function), device, &arguments)?)
             };
         }
-    };
+    )*};
 }
 
 plain! {
@@ -128,12 +119,23 @@ plain! {
     nvmlDeviceGetNvLinkRemoteDeviceType(link) -> c_uint;
     nvmlDeviceGetClockInfo(clock) -> c_uint;
     nvmlDeviceGetApplicationsClock(clock) -> c_uint;
-    nvmlDeviceSetApplicationsClocks(memory_mhz, graphics_mhz);
-    nvmlDeviceSetGpuLockedClocks(least_mhz, most_mhz);
-    nvmlDeviceSetMemoryLockedClocks(least_mhz, most_mhz);
-    nvmlDeviceResetApplicationsClocks();
-    nvmlDeviceResetGpuLockedClocks();
-    nvmlDeviceResetMemoryLockedClocks();
+}
+
+macro_rules! clock_controls {
+    ($($set:ident $reset:ident;)*) => {$(
+        export! {
+            $set(device: nvmlDevice_t, first_mhz: c_uint, second_mhz: c_uint) |proxy|
+                clocks::set(proxy, stringify!($set), proxy.device(device)?, [first_mhz, second_mhz]);
+            $reset(device: nvmlDevice_t) |proxy|
+                clocks::reset(proxy, stringify!($reset), proxy.device(device)?);
+        }
+    )*};
+}
+
+clock_controls! {
+    nvmlDeviceSetApplicationsClocks nvmlDeviceResetApplicationsClocks;
+    nvmlDeviceSetGpuLockedClocks nvmlDeviceResetGpuLockedClocks;
+    nvmlDeviceSetMemoryLockedClocks nvmlDeviceResetMemoryLockedClocks;
 }
 
 export! {
