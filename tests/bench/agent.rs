@@ -2,13 +2,13 @@
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
 use gpu_sampler_tests::host::Host;
 use gpu_sampler_tests::truth::fault;
-use gpu_sampler_tests::{Bystander, Node, built, until};
+use gpu_sampler_tests::{Node, built, signal, until};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use serde_json::Value;
 
 use crate::memory::kib;
@@ -28,7 +28,7 @@ struct Crowd {
 impl Crowd {
     /// `build` leads from this build's folder to the one to measure. The driver lists at least
     /// `listed` processes.
-    fn start(build: &str, count: usize, listed: usize, journal: &str) -> Self {
+    fn start(build: &str, count: usize, listed: usize, more: &str) -> Self {
         let node = crate::node(8, 0, "");
         fs::remove_file(node.sampler()).unwrap();
         symlink(built(&format!("{build}stage/bin/gpu-sampler")), node.sampler()).unwrap();
@@ -42,7 +42,7 @@ impl Crowd {
                 .map(|pid| format!("{{ pid = {pid}, memory_bytes = 4096, sm_percent = 1 }},"));
             format!("[[gpu]]\nprocess = [{}]\n", listed.collect::<String>())
         };
-        node.rewrite(&(journal.to_owned() + &(0..8).map(gpu).collect::<String>()));
+        node.rewrite(&((0..8).map(gpu).collect::<String>() + more));
         for step in &mut steps {
             step.ask::<Value>("nvmlInit_v2");
             let command = format!("poll {0} {0}", step.process.id());
@@ -97,6 +97,10 @@ pub fn all() {
     let crowd = |build, steps| Crowd::start(build, steps, steps, "# no journal\n");
     let memory = (crowd("", 64).memory(), crowd(RELEASED, 64).memory());
     less_by(10.0, "Memory of all our processes with 64 steps, against version 0.1.0", memory);
+    // The least that a real library adds to the process that loads it.
+    let large = format!("# no journal\n{}", fault("nvmlInit*", "{ leak-memory = 5242880 }", ""));
+    let memory = ["", RELEASED].map(|build| Crowd::start(build, 64, 64, &large).memory());
+    less_by(10.0, "The same with a driver that holds 5 MiB", memory.into());
 
     let usual = || crowd("", 16).processor_time();
     let times = (crowd("", 160).processor_time(), usual());
@@ -104,7 +108,7 @@ pub fn all() {
     first_poll();
 
     let quiet = (usual(), rested_poll());
-    let _others = idle_processes(20_000);
+    let _others = IdleProcesses::start(20_000);
     within(
         1.5,
         "20,000 other processes on the node, against none: the same time",
@@ -143,13 +147,31 @@ fn rested_poll() -> Figure {
     Figure::of_times((0..21).map(rested).collect())
 }
 
-/// They read until the shell's input ends.
-fn idle_processes(count: usize) -> Bystander {
-    let before = gpu_sampler_node::procfs::pids().count();
-    let script = format!("exec 3<&0; for _ in $(seq {count}); do read -r _ <&3 & done; wait");
-    let shell = Bystander::of(Command::new("sh").args(["-c", &script]).stderr(Stdio::null()));
-    until("the processes", || {
-        (gpu_sampler_node::procfs::pids().count() + 200 > before + count).then_some(())
-    });
-    shell
+/// Forked copies of this process that wait, until they are dropped.
+struct IdleProcesses(Vec<u32>);
+
+impl IdleProcesses {
+    #[allow(unsafe_code)]
+    fn start(count: usize) -> Self {
+        // SAFETY: the child makes only system calls, and dies with this process.
+        let fork = |_| unsafe {
+            let pid = libc::fork();
+            if pid == 0 {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                libc::pause();
+                libc::_exit(0);
+            }
+            u32::try_from(pid).expect("this takes a higher limit on processes")
+        };
+        Self((0..count).map(fork).collect())
+    }
+}
+
+impl Drop for IdleProcesses {
+    fn drop(&mut self) {
+        for pid in &self.0 {
+            signal(*pid, Signal::KILL);
+            let _ = waitpid(Pid::from_raw(*pid as i32), WaitOptions::empty());
+        }
+    }
 }
