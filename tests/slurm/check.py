@@ -58,7 +58,8 @@ def until(probe, otherwise, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         require(time.monotonic() < deadline, otherwise)
-        time.sleep(0.2 * SLOWNESS)
+        # Under emulation, each look costs most of a second.
+        time.sleep(1.5 if CGROUP else 0.2)
     return found
 
 

@@ -49,7 +49,7 @@ BOOT
 unshare --mount --net sh -c 'mount --bind "$1" "$2/mnt" && shift && exec chroot "$@"' - "$work" \
     "$guest" qemu-system-x86_64 -accel tcg -smp 2 -m 4G -nodefaults -nic none -display none \
     -no-reboot -kernel /vmlinuz -initrd /mnt/initrd.cpio \
-    -append "console=ttyS0 quiet panic=-1 $unused mitigations=off init_on_alloc=0" \
+    -append "console=ttyS0 quiet panic=-1 $unused mitigations=off norandmaps init_on_alloc=0" \
     -drive "file=/$suite.img,format=raw,if=virtio,snapshot=on" \
     -serial file:/mnt/console -serial stdio -serial file:/mnt/status </dev/null
 status=$(tr -dc 0-9 <"$work/status")

@@ -76,7 +76,8 @@ fn trusted_text() -> io::Result<String> {
 
 fn parse(text: &str) -> (Variables, Option<String>) {
     let (mut variables, mut bad_lines) = (Variables::new(), Vec::new());
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    for (index, line) in text.split(['\n', '\r']).map(str::trim).enumerate() {
         match setting(line) {
             Some((name, "")) => _ = variables.remove(name),
             Some((name, value)) => _ = variables.insert(name.into(), value.into()),
@@ -116,7 +117,7 @@ mod tests {
             "\u{feff}GPU_SAMPLER_REPORT_DIR = /a b \r\n\r\n; note\r\n",
             "# note\nexport GPU_SAMPLER_REPORT_DIR=\"/a b\" # note\n",
             "GPU_SAMPLER_REPORT_DIR=/old\n  GPU_SAMPLER_REPORT_DIR='/a b'\nGPU_SAMPLER_DISABLE=",
-            "GPU_SAMPLER_REPORT_DIR=/a b\t# note",
+            "# note\rGPU_SAMPLER_REPORT_DIR=/a b\t# note",
         ] {
             let wanted = Variables::from([("GPU_SAMPLER_REPORT_DIR".into(), "/a b".into())]);
             assert_eq!(parse(text), (wanted, None), "{text:?}");

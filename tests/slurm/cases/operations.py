@@ -72,7 +72,8 @@ def operations(node):
     same(status()["clients"], [], "an entry is stale")
 
     name = f"{job.step}.{node.name}.json"
-    same(os.listdir(folder), [name], "there is no record")
+    # From 25.05, Slurm polls for the extern step too.
+    same([it for it in os.listdir(folder) if ".extern." not in it], [name], "there is no record")
     record = json.loads((folder / name).read_text())
     print(record)
     same(record["memory_peak_bytes"], 2 * MEMORY, "the peak is wrong")
