@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use gpu_sampler_protocol::agent::{Reply, Request, Version};
-use gpu_sampler_protocol::frame;
+use gpu_sampler_protocol::{frame, limits};
 use gpu_sampler_tests::host::{Audit, Host};
 use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Bystander, Node, built, signal, state_and_parent, until};
@@ -164,7 +164,8 @@ fn a_peer_that_sends_junk_half_a_frame_or_nothing_costs_the_others_nothing() {
     let first = agent(&node);
     let connect = |bytes: &[u8]| {
         let mut socket = UnixStream::connect(node.path("agent.socket")).unwrap();
-        socket.write_all(bytes).unwrap();
+        // The agent may hang up before the end.
+        let _ = socket.write_all(bytes);
         socket
     };
     let heard = |bytes: &[u8]| {
@@ -176,7 +177,9 @@ fn a_peer_that_sends_junk_half_a_frame_or_nothing_costs_the_others_nothing() {
     let _idle =
         [connect(b""), connect(&version[..3]), connect(&[&version[..], &[9, 0, 0, 0, 0]].concat())];
     let out_of_turn = [version.clone(), frame::encode(&Request::Poll { meters: true }).unwrap()];
-    for junk in [&[0xee; 64][..], &[0, 0, 5, 0], &[0; 4], &out_of_turn.concat()] {
+    let huge = Request::Hello(vec![(Vec::new(), vec![0; limits::REQUEST_BYTES])]);
+    let oversized = [version.clone(), frame::encode(&huge).unwrap()];
+    for junk in [&[0xee; 64][..], &[0; 4], &out_of_turn.concat(), &oversized.concat()] {
         assert!(heard(junk).is_empty());
     }
     assert_eq!(
