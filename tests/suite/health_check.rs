@@ -61,7 +61,7 @@ fn its_own_trouble_is_not_blamed_on_the_driver() {
 #[test]
 fn it_passes_a_slow_driver_and_one_gpu_that_hangs_and_fails_a_driver_that_hangs() {
     for (faults, wanted) in [
-        (fault("nvmlDevice*", "{ delay-ms = 200 }", ""), 0),
+        (fault("nvmlDevice*", "{ delay-ms = 400 }", ""), 0),
         (fault("*Processes*", r#""hang""#, "gpu = 0"), 0),
         (fault("*Processes*", r#""hang""#, ""), 1),
     ] {
