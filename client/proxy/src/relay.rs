@@ -13,6 +13,8 @@ use crate::{Answer, agent};
 #[derive(Default)]
 pub struct Relay {
     link: Option<Link>,
+    /// The caller's cgroups at its last call. An agent from other ones sees other GPUs.
+    cgroups: Option<Vec<u8>>,
     /// The GPU whose MIG mode was just asked in vain. Slurm reads that as off, and would hand out
     /// a GPU that is in slices. It asks for the minor number next, and leaves out a GPU without.
     unknown_mig: Option<Argument>,
@@ -49,6 +51,10 @@ impl Relay {
 
     /// A request that an agent may have acted on is sent to another only if it `may_repeat`.
     fn ask(&mut self, host: &'static Host, request: &Request, may_repeat: bool) -> Answer<Reply> {
+        let cgroups = std::fs::read("/proc/self/cgroup").ok();
+        if cgroups != self.cgroups {
+            (self.link, self.cgroups) = (None, cgroups);
+        }
         for _ in 0..3 {
             let mut link = match self.link.take() {
                 Some(link) => link,

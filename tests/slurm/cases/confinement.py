@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from check import WORKS, attempt, case, require, run, same, until
+from driver import LIBRARY
 from job import Job
-from node import CONFINED, nvml_libraries, pids, read_proc
+from node import CONFINED, PROXY, cgroup, nvml_libraries, pids, read_proc
 
 from .accounting import account
 from .control import clock_changes
@@ -91,3 +92,27 @@ def clocks_beside_a_bad_gpu(node):
     resetter = node.driver.calls("Reset")[0][0]
     require((resetter, "0") not in node.driver.calls("UUID"), "another GPU is asked")
     first.finish(memory=None)
+
+
+# As slurmstepd does when hwloc lists the GPUs before the step has its cgroup.
+LATE_CONFINEMENT = """\
+import ctypes, pathlib, sys
+pathlib.Path("/proc/self/comm").write_text("slurmstepd")
+nvml, device = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+assert nvml.nvmlInit_v2() == nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(device)) == 0
+assert nvml.nvmlDeviceGetMinorNumber(device, ctypes.byref(ctypes.c_uint())) == 0
+pathlib.Path(sys.argv[2], "cgroup.procs").write_text("0")
+assert nvml.nvmlDeviceSetApplicationsClocks(device, 1593, 1005) == 0
+"""
+
+
+@case(stock=None, cgroups=("v1", "v2"))
+def confined_after_a_call(node):
+    node.driver.change(settings="device_files = true")
+    node.start()
+    jobs = [Job([node], "sbatch"), Job([node], "srun")]
+    confined = cgroup(*jobs[1].shepherds(), "devices")
+    run("python3", "-c", LATE_CONFINEMENT, f"{PROXY}/{LIBRARY.name}", confined)
+    same(clock_changes(node)[0], ["1"], "another job's clocks are set")
+    for job in jobs:
+        job.finish(memory=None)

@@ -204,7 +204,7 @@ impl Planner {
     fn release_at(&self) -> Option<Duration> {
         let lingered = self.idle_since + LINGER;
         match self.sampler {
-            _ if !self.callers.is_empty() => None,
+            _ if self.period().is_some() => None,
             Sampler::Ready => Some(lingered),
             Sampler::Busy(attempt) => Some(lingered.max(attempt.began + LAST_ATTEMPT)),
             Sampler::Releasing | Sampler::Released => None,

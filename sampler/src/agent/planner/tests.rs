@@ -169,6 +169,13 @@ fn a_caller_that_is_switched_off_costs_no_sample() {
     assert_eq!(node.poll(0, true, Patience::Full), ms(0));
     node.run(ms(60_000));
     assert_eq!(node.samples(), 0);
+
+    // Nor does it keep the driver for which another has come.
+    node.planner.join(id(1), STEP);
+    node.run(ms(1000));
+    node.planner.leave(id(1), node.now);
+    node.run(LINGER);
+    assert_eq!(node.actions.last(), Some(&(node.now, Action::Release)));
 }
 
 proptest! {
