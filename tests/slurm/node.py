@@ -48,7 +48,7 @@ def job_cgroups():
         return []
     folders = (Path(folder) for folder, _, _ in os.walk("/sys/fs/cgroup"))
     # Slurm 26.05 names a job's cgroup by a random id.
-    of_job = re.compile(r"/job_|slurmstepd\.scope/(?!system$|slurmd$)")
+    of_job = re.compile(r"/job_|slurmstepd\.scope/s\w{13}$")
     return [folder for folder in folders if of_job.search(str(folder))]
 
 
@@ -167,7 +167,11 @@ class Node:
                 return all("infinity" in read_proc(pid, "cmdline") for pid in pids(name))
 
             until(gone, f"{name} is left running")
-        until(lambda: not job_cgroups(), "a job's cgroup is left behind", 10 * SLOWNESS)
+        try:
+            until(lambda: not job_cgroups(), "a job's cgroup is left behind", 10 * SLOWNESS)
+        except Broken as broken:
+            broken.add_note(str(job_cgroups()))
+            raise
 
 
 if __name__ == "__main__":

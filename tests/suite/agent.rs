@@ -26,6 +26,15 @@ fn measured_step(node: &Node) -> Host {
     step
 }
 
+/// The path of a program that runs `first`, and then the node's own.
+fn wrapped(node: &Node, first: &str) -> String {
+    let script = format!("#!/bin/sh\n{first}\nexec {} \"$@\"\n", node.sampler().display());
+    fs::write(node.path("script"), script).unwrap();
+    // A file that this process has had open for writing may be busy in a child of another test.
+    Command::new("install").arg(node.path("script")).arg(node.path("wrapped")).status().unwrap();
+    node.path("wrapped").display().to_string()
+}
+
 #[track_caller]
 fn agent(node: &Node) -> u32 {
     until("just one agent", || Some(node.running("agent")).filter(|all| all.len() == 1))[0]
@@ -34,16 +43,7 @@ fn agent(node: &Node) -> u32 {
 #[test]
 fn a_crowd_starts_one_agent_and_one_sampler_and_keeps_no_thread_or_child() {
     let node = Node::new(&holding(4096));
-    // The program counts its starts on its way.
-    let script = format!(
-        "#!/bin/sh\necho $1 >>{0}/starts\nexec {0}/{1} \"$@\"\n",
-        node.path("").display(),
-        node.sampler().file_name().unwrap().display()
-    );
-    fs::write(node.path("script"), script).unwrap();
-    // A file that this process has had open for writing may be busy in a child of another test.
-    Command::new("install").arg(node.path("script")).arg(node.path("counting")).status().unwrap();
-    let program = node.path("counting").display().to_string();
+    let program = wrapped(&node, &format!("echo $1 >>{}", node.path("starts").display()));
     let mut steps: Vec<_> =
         (0..50).map(|_| caller(&node, "slurmstepd", &[("GPU_SAMPLER_BINARY", &program)])).collect();
     steps.iter_mut().for_each(|step| step.send("poll 100 100"));
@@ -275,4 +275,15 @@ fn polls_go_on_without_the_program_and_while_another_is_starting_it() {
     for step in [&mut step, &mut second] {
         until_booked(step, 100, [4096, 0]);
     }
+}
+
+#[test]
+fn a_program_that_starts_slowly_interrupts_none_of_the_hosts_system_calls() {
+    let node = Node::new(&holding(4096));
+    let program = wrapped(&node, "sleep 2");
+    let mut step = caller(&node, "slurmstepd", &[("GPU_SAMPLER_BINARY", &program)]);
+    assert_eq!(step.ask::<Polled>("poll 100 100"), [Ok([0, 0])]);
+    // Any signal ends this wait with -1, even one that is then ignored.
+    let set = code(&mut step, "epoll_create1 0");
+    assert_eq!(code(&mut step, &format!("epoll_wait {set} out 1 3000")), 0);
 }

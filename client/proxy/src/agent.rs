@@ -11,7 +11,7 @@ use std::{io, thread};
 
 use gpu_sampler_node::budget::Budget;
 use gpu_sampler_node::locate::REMEDY;
-use gpu_sampler_node::os::{above_stdio, spawn_thread};
+use gpu_sampler_node::os::{above_stdio, spawn_parent_thread};
 use gpu_sampler_node::run_dir::RunDir;
 use rustix::fs::{FlockOperation, flock};
 
@@ -94,7 +94,8 @@ fn launch(
         }
     };
     let (sender, receiver) = mpsc::sync_channel(1);
-    let thread = spawn_thread(move || _ = sender.send(run())).map_err(|_| Broken::NoAgent)?;
+    let thread =
+        spawn_parent_thread(move || _ = sender.send(run())).map_err(|_| Broken::NoAgent)?;
     loop {
         match receiver.recv_timeout(budget.next_slice().ok_or(Broken::Late)?) {
             Ok(outcome) => {

@@ -38,12 +38,31 @@ pub fn own_library() -> Option<PathBuf> {
 
 /// Starts a thread on which none of the host's signals is ever delivered.
 pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> io::Result<thread::JoinHandle<()>> {
+    spawn(work, false)
+}
+
+/// The same for a thread whose child will exit. The kernel drops a SIGCHLD that the host ignores
+/// only if the parent thread does not block it. Otherwise it interrupts another of the host's
+/// threads, and slurmstepd then fails to load its device filter.
+pub fn spawn_parent_thread(
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
+    spawn(work, true)
+}
+
+fn spawn(
+    work: impl FnOnce() + Send + 'static,
+    keeps_sigchld: bool,
+) -> io::Result<thread::JoinHandle<()>> {
     let builder = thread::Builder::new().name("gpu-sampler".into()).stack_size(512 << 10);
     // SAFETY: both sets are initialised before use. A thread inherits its creator's mask, which
     // is put back at once.
     unsafe {
         let (mut all, mut callers) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&mut all);
+        if keeps_sigchld {
+            libc::sigdelset(&mut all, libc::SIGCHLD);
+        }
         libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut callers);
         let thread = builder.spawn(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, &callers, ptr::null_mut());
