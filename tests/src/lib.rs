@@ -36,6 +36,13 @@ pub fn until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// For a test that lacks what it `takes` here. In CI that is a failure.
+#[track_caller]
+pub fn cannot_run(takes: &str) {
+    assert!(env::var_os("EVERY_TEST_MUST_RUN").is_none(), "this test takes {takes}");
+    eprintln!("not run: it takes {takes}");
+}
+
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
         .unwrap();

@@ -121,7 +121,7 @@ impl Node {
             Ran::of(command.args(["sh", "-c", script]).arg(built("gpu-sampler-twin")))
         };
         if run("true").code != Some(0) {
-            eprintln!("not run: it takes a user namespace");
+            crate::cannot_run("a user namespace");
             return None;
         }
         Some(run(script))

@@ -198,7 +198,7 @@ fn gives_the_samplers_pid_to_another_child() {
             .status()
             .is_ok_and(|s| s.success())
         {
-            return eprintln!("not run: it takes a user namespace");
+            return gpu_sampler_tests::cannot_run("a user namespace");
         }
         let mut host = Host::of(node.command("unshare").args(private).arg(built("host")));
         host.adopt(kernel);

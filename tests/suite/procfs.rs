@@ -38,7 +38,7 @@ fn node(action: &str, model: &str) -> Option<Node> {
     if inside(&node).arg("true").output().unwrap().status.success() {
         return Some(node);
     }
-    eprintln!("not run: it takes a user namespace");
+    gpu_sampler_tests::cannot_run("a user namespace");
     None
 }
 

@@ -374,7 +374,7 @@ fn in_a_pid_namespace_a_recycled_pid_is_not_charged_and_host_pids_are_not_idlene
     };
 
     let Some(report) = in_namespace(645_400, &run("settle")) else {
-        return eprintln!("not run: it takes a user namespace");
+        return gpu_sampler_tests::cannot_run("a user namespace");
     };
     assert_eq!(
         json!(["coverage", "memory_peak_bytes", "idle_seconds"].map(|key| &report[key])),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::time::{Duration, Instant};
 
 use gpu_sampler_client::ProblemKind;
 use gpu_sampler_tests::host::Host;
@@ -191,7 +192,7 @@ impl Drop for Freezer {
 fn a_sampler_that_sigkill_cannot_end_is_not_waited_for_and_at_most_two_exist() {
     let folder = format!("/sys/fs/cgroup/freezer/gpu-sampler-test-{}", std::process::id());
     if fs::create_dir(&folder).is_err() {
-        return eprintln!("not run: it takes root and a v1 freezer");
+        return gpu_sampler_tests::cannot_run("root and a v1 freezer");
     }
     let freezer = Freezer(folder.into());
     let node = Node::new(&truth::scenario(1));
@@ -211,4 +212,19 @@ fn a_sampler_that_sigkill_cannot_end_is_not_waited_for_and_at_most_two_exist() {
     drop(freezer);
     until("sampling to resume", || host.sample().outcome.ok());
     host.finish(&node);
+}
+
+#[test]
+fn a_hang_costs_the_timeout_and_at_most_a_second_more() {
+    // A deadline stretches while the host is starved, so one attempt on time is enough.
+    let is_on_time = |_| {
+        let node =
+            Node::new(&(truth::scenario(1) + &fault("*GetCount*", r#""hang""#, "after = 1")));
+        let mut client = node.builder().timeout(Duration::from_secs(1)).build().unwrap();
+        let _ = client.sample();
+        let began = Instant::now();
+        let is_hang = client.sample().is_err_and(|error| error.problem().kind == ProblemKind::Hang);
+        is_hang && (1000..2000).contains(&began.elapsed().as_millis())
+    };
+    assert!((0..10).any(is_on_time));
 }

@@ -137,7 +137,7 @@ fn another_users_files_neither_switch_off_nor_speak_for_a_client() {
         .iter()
         .any(|name| chown(node.path(name), Some(4242), None).is_err())
     {
-        return eprintln!("not run: it takes root");
+        return gpu_sampler_tests::cannot_run("root");
     }
     assert!(host.sample().outcome.is_ok() && clients(&node).is_empty());
     node.run("off");

@@ -36,12 +36,16 @@ fn lack(calls: &[c_long]) {
 }
 
 fn repeat(work: impl Fn() + Send + 'static) {
+    let (running, is_running) = std::sync::mpsc::channel();
     thread::spawn(move || {
+        let _ = running.send(());
         loop {
             work();
             thread::sleep(Duration::from_micros(500));
         }
     });
+    // glibc opens a file as it gives a new thread its heap, which an audit must not count.
+    is_running.recv().unwrap();
 }
 
 pub fn in_forked_copy(work: impl FnOnce() -> bool) -> bool {
