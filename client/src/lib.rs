@@ -57,9 +57,10 @@ pub use status::{State, Status};
 /// For this project's agent, commands and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::job::{Account, ProcessTable, Step};
+    pub use crate::job::{Account, Census, Fate, Host, Linux, Step};
+    pub use crate::monitor::Schedule;
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
-    pub use crate::settings::{LONGEST_PERIOD, Settings, parse_duration};
+    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings, parse_duration};
     pub use crate::status_file::{Entry, StatusFile, read_all};
 }

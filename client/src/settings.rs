@@ -16,6 +16,8 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// The longest time between samples: well inside the 12 s of utilisation that a driver keeps.
 pub const LONGEST_PERIOD: Duration = Duration::from_secs(8);
+/// While there is a job, samples are at most this far apart, whatever the interval.
+pub const ACCOUNTING_PERIOD: Duration = Duration::from_secs(1);
 
 /// A setting that cannot be used. The message names it, and says what would do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

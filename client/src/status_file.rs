@@ -100,7 +100,9 @@ impl StatusFile {
                 // Only now, so that a client which outlives the package does not bring it back.
                 let _ = RunDir::claim(&self.folder);
                 sweep(&self.folder);
-                let started = procfs::stat(self.owner).map_or(0, |stat| stat.started);
+                let Ok(Some(procfs::Stat { started, .. })) = procfs::stat(self.owner) else {
+                    return;
+                };
                 format!(
                     "{PREFIX}{}-{started}-{}",
                     self.owner,
@@ -145,7 +147,7 @@ fn sweep(folder: &Path) -> Vec<(u32, u32, String)> {
         let name = file.file_name().into_string().ok()?;
         let mut numbers = name.strip_prefix(PREFIX)?.split('-');
         let (pid, started) = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
-        if procfs::stat(pid).is_none_or(|stat| stat.started != started || stat.has_exited) {
+        if procfs::has_ended(pid, started) {
             let _ = RunDir::open(folder).and_then(|folder| folder.remove(&name));
             return None;
         }

@@ -81,20 +81,26 @@ pub struct PolledGpu {
     pub power_milliwatts: Option<u32>,
     /// Its energy counter.
     pub energy_millijoules: Option<u64>,
+    /// Whether its list of processes is known.
+    pub has_list: bool,
+    /// Whether its driver tells who has used it.
+    pub has_rows: bool,
     /// Sorted by pid. A pid repeats for each of its slices.
     #[serde(deserialize_with = "capped::list::<_, _, { limits::PROCESSES }>")]
     pub processes: Vec<PolledProcess>,
 }
 
-/// One process on a GPU or slice. A poll has no way to say "unknown", so that is 0.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// One process on a GPU or slice. For a step, a task stands for all its descendants.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PolledProcess {
     /// As the driver reports it.
     pub pid: u32,
-    /// What it holds.
-    pub memory_bytes: u64,
-    /// Its SM use since the caller's previous snapshot.
-    pub sm_percent: u8,
+    /// Whether it belongs in a list of processes. If not, it only has a utilisation row.
+    pub is_listed: bool,
+    /// What it holds. For a step, that is at its peak since the previous snapshot.
+    pub memory_bytes: Option<u64>,
+    /// [`Process::percents`](crate::Process::percents) since the caller's previous snapshot.
+    pub percents: Option<[u8; 4]>,
     /// It has a compute context, or is an MPS client.
     pub computes: bool,
     /// It is an MPS client.
@@ -118,7 +124,8 @@ impl Validate for Request {
 impl Validate for Reply {
     fn validate(&self) -> Result<(), Error> {
         let is_plausible = |process: &PolledProcess| {
-            process.memory_bytes <= limits::MEMORY_BYTES && process.sm_percent <= 100
+            process.memory_bytes <= Some(limits::MEMORY_BYTES)
+                && process.percents.iter().flatten().all(|percent| *percent <= 100)
         };
         match self {
             Self::Failed(0) => Err(Error::Implausible("failure")),

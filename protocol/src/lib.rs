@@ -7,6 +7,7 @@
 
 pub mod agent;
 mod capped;
+pub mod extras;
 pub mod frame;
 pub mod handshake;
 pub mod limits;

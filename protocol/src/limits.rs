@@ -12,6 +12,8 @@ pub const GPUS: usize = 64;
 pub const SLICES: usize = 64;
 /// Processes on one GPU, its slices included.
 pub const PROCESSES: usize = 4096;
+/// Extra figures in one sample.
+pub const EXTRAS: usize = 4 * GPUS * PROCESSES;
 /// Problems in one sample.
 pub const PROBLEMS: usize = 1024;
 /// Bytes in a UUID, name, version, address or call name.

@@ -1,9 +1,10 @@
-//! What the client and the sampler say to each other in protocol version 1.
+//! What the client and the sampler say to each other.
 //!
 //! The order of fields and variants is the wire format.
 
 use serde::{Deserialize, Serialize};
 
+use crate::extras::Extra;
 use crate::probe::{Library, Listing, Timing};
 use crate::relay::{Call, Returned};
 use crate::{GpuId, Problem, Sample, Source, capped, limits};
@@ -109,6 +110,16 @@ pub enum Answer {
     Probed(Listing),
     /// Each function called so far, in the order of their first calls.
     Timings(#[serde(deserialize_with = "capped::list::<_, _, { limits::TIMINGS }>")] Vec<Timing>),
+    /// From version 2 on, this is sent in place of [`Self::Sample`].
+    SampleWithExtras {
+        /// The figures that version 1 has.
+        sample: Sample,
+        /// As in [`Self::Sample`].
+        worn_out: bool,
+        /// The other figures.
+        #[serde(deserialize_with = "capped::list::<_, _, { limits::EXTRAS }>")]
+        extras: Vec<Extra>,
+    },
 }
 
 /// From the keeper, when the client has sent it a `u32` of milliseconds and a driver call has

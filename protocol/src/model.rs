@@ -1,6 +1,7 @@
 //! What a sample holds. `None` always means unknown, never zero.
 //!
-//! The order of fields and variants is the wire format.
+//! The order of fields and variants is the wire format. Fields that it skips travel as
+//! [extras](crate::extras).
 
 use std::fmt;
 
@@ -94,6 +95,13 @@ pub struct Gpu {
     /// Its processes and those of its slices, sorted by pid and then slice.
     #[serde(deserialize_with = "capped::optional::<_, _, { limits::PROCESSES }>")]
     pub processes: Option<Vec<Process>>,
+    /// The pids that used it in the window and are not among `processes`, mostly because they have
+    /// exited. They are sorted, and have no kind and no memory.
+    #[serde(skip)]
+    pub unlisted_processes: Option<Vec<Process>>,
+    /// Whether it has slices that this process may not look at.
+    #[serde(skip)]
+    pub has_hidden_slices: bool,
 }
 
 impl Gpu {
@@ -193,6 +201,32 @@ pub struct Process {
     pub sm_percent: Option<u8>,
     /// The slice that it runs on.
     pub mig_uuid: Option<String>,
+    /// The share of the same window in which it read or wrote GPU memory.
+    #[serde(skip)]
+    pub memory_bandwidth_percent: Option<u8>,
+    /// Its use of the video encoders over that window.
+    #[serde(skip)]
+    pub encoder_percent: Option<u8>,
+    /// Its use of the video decoders over that window.
+    #[serde(skip)]
+    pub decoder_percent: Option<u8>,
+}
+
+impl Process {
+    /// Its use of the SMs, the memory's bandwidth, the encoders and the decoders.
+    pub fn percents(&self) -> [Option<u8>; 4] {
+        [self.sm_percent, self.memory_bandwidth_percent, self.encoder_percent, self.decoder_percent]
+    }
+
+    /// Sets the figures of [`Self::percents`].
+    pub fn set_percents(&mut self, percents: [Option<u8>; 4]) {
+        [
+            self.sm_percent,
+            self.memory_bandwidth_percent,
+            self.encoder_percent,
+            self.decoder_percent,
+        ] = percents;
+    }
 }
 
 /// The ways in which a process uses a GPU.

@@ -85,7 +85,9 @@ impl Validate for Reply {
             Answer::Timings(timings) => {
                 timings.iter().try_for_each(|timing| line(Some(&timing.call), NAME_BYTES))
             }
-            Answer::Sample { sample, .. } => sample.validate(),
+            Answer::Sample { sample, .. } | Answer::SampleWithExtras { sample, .. } => {
+                sample.validate()
+            }
             Answer::Unavailable { problem, .. } => problem.validate(),
         }
     }

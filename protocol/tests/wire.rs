@@ -1,4 +1,4 @@
-//! The bytes of protocol version 1. If a test here fails, released clients will break: add a
+//! The bytes of protocol versions 1 and 2. If a test here fails, released clients will break: add a
 //! version instead of changing these.
 
 use gpu_sampler_protocol::handshake::Greeting;
@@ -54,14 +54,15 @@ fn pin<T: Serialize + DeserializeOwned + Validate + PartialEq + std::fmt::Debug>
 
 #[test]
 fn the_greeting_never_changes() {
-    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x01\x00\x01\x00");
+    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x01\x00\x02\x00");
     assert_eq!(
         Greeting::decode(b"GPUSMPLR\x02\x00\x03\x01"),
         Ok(Greeting { oldest: 2, newest: 259 })
     );
     assert_eq!(Greeting::decode(b"hello world\n"), Err(Error::NotAHandshake));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 9 }), Some(1));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 2, newest: 9 }), None);
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 1 }), Some(1));
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 9 }), Some(2));
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 3, newest: 9 }), None);
 }
 
 #[test]
@@ -113,6 +114,40 @@ fn replies_keep_their_bytes() {
          0101 8e1a 01000000 010b 010c 01014d \
          01 01 0101010147 010163 016d 01",
     );
+}
+
+#[test]
+fn extras_keep_their_bytes_and_an_unknown_one_is_skipped() {
+    let (mut rich, mut exited) = (sample(), Process::default());
+    exited.pid = 9;
+    exited.set_percents([Some(1), Some(2), None, Some(4)]);
+    let gpu = &mut rich.gpus[0];
+    (gpu.unlisted_processes, gpu.has_hidden_slices) = (Some(vec![exited]), true);
+    gpu.processes.as_mut().unwrap()[0].encoder_percent = Some(3);
+    assert_eq!(frame::encode(&reply(rich.clone())), frame::encode(&reply(sample())));
+
+    let bytes = frame::encode(&reply(rich.clone()).answer.with_extras_apart()).unwrap();
+    let (old, new) = (hex(&frame::encode(&reply(sample()).answer).unwrap()), hex(&bytes));
+    let golden = "06 01000001 01000101 01090201 018e1a0403 01090302 01090504";
+    assert_eq!(new[8..], format!("08{}{}", &old[10..], golden.replace(' ', "")));
+
+    let joined_with = |gpu, pid, figure, value| {
+        let mut answer: Answer = postcard::from_bytes(&bytes[4..]).unwrap();
+        let Answer::SampleWithExtras { extras, .. } = &mut answer else { panic!() };
+        extras.push(extras::Extra { gpu, pid, figure, value });
+        answer.with_extras_joined()
+    };
+    assert_eq!(joined_with(7, 7, 777, u64::MAX), Ok(reply(rich).answer));
+    for (gpu, pid, figure, value) in [
+        (0, 9, 3, 1),
+        (1, 8, 3, 1),
+        (1, 9, 3, 101),
+        (1, 9, 2, 1),
+        (1, 3342, 2, 1),
+        (1, 1 << 23, 2, 1),
+    ] {
+        assert_eq!(joined_with(gpu, pid, figure, value), Err(Error::Implausible("extra figure")));
+    }
 }
 
 #[test]

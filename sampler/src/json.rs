@@ -57,6 +57,7 @@ pub fn gpu(gpu: &Gpu) -> Value {
         "window_milliseconds": Some(gpu.window_milliseconds).filter(|window| *window > 0),
         "mig": list(gpu.mig.as_ref(), slice),
         "processes": list(gpu.processes.as_ref(), process),
+        "unlisted_processes": list(gpu.unlisted_processes.as_ref(), process),
     })
 }
 
@@ -76,6 +77,9 @@ fn process(process: &Process) -> Value {
         "memory_bytes": process.memory_bytes,
         "sm_percent": process.sm_percent,
         "mig_uuid": process.mig_uuid,
+        "memory_bandwidth_percent": process.memory_bandwidth_percent,
+        "encoder_percent": process.encoder_percent,
+        "decoder_percent": process.decoder_percent,
     })
 }
 

@@ -12,7 +12,9 @@ mod serve;
 mod slurm;
 
 #[doc(hidden)]
-pub use {agent::wire, backend::nvml::records, cli::definition, serve::session};
+pub use {
+    agent::wire, backend::attribution, backend::nvml::records, cli::definition, serve::session,
+};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use gpu_sampler_client::{Client, Members, Monitor};
-use gpu_sampler_tests::{Node, PATIENCE};
+use gpu_sampler_tests::{Bystander, Node, PATIENCE};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::memory::kib;
 use crate::table::{Figure, side_by_side, time, within};
@@ -20,6 +21,31 @@ fn clients(node: &Node, count: usize) -> Vec<Client> {
 
 fn sample_all(clients: &mut [Client]) -> Duration {
     time(|| clients.iter_mut().for_each(|client| drop(client.sample().unwrap())))
+}
+
+/// For each sample, with one process for each job, spread over 8 GPUs.
+fn monitor_cpu(jobs: usize) -> Figure {
+    let processes: Vec<_> = (0..jobs).map(|_| Bystander::start()).collect();
+    let gpu = |index| {
+        let listed =
+            |it: &Bystander| format!("{{ pid = {}, memory_bytes = 1, sm_percent = 1 }},", it.pid());
+        format!(
+            "[[gpu]]\nprocess = [{}]\n",
+            processes.iter().skip(index).step_by(8).map(listed).collect::<String>()
+        )
+    };
+    let node = Node::new(&(0..8).map(gpu).collect::<String>());
+    let monitor =
+        Monitor::start(node.builder().interval(Duration::from_millis(100)).build().unwrap())
+            .unwrap();
+    let _jobs: Vec<_> =
+        processes.iter().map(|it| monitor.attach(Members::Tree(it.pid())).unwrap()).collect();
+    let after_next_sample = || {
+        monitor.wait(monitor.latest().number(), PATIENCE);
+        Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap()
+    };
+    let moments: Vec<_> = (0..62).map(|_| after_next_sample()).collect();
+    Figure::of_times(moments.windows(2).skip(10).map(|pair| pair[1] - pair[0]).collect())
 }
 
 pub fn all() {
@@ -43,6 +69,12 @@ pub fn all() {
             (private(nodes[0].processes()), private(nodes[1].processes())),
         );
     }
+
+    within(
+        12.0,
+        "200 jobs on one monitor, against 20: its CPU time",
+        (monitor_cpu(200), monitor_cpu(20)),
+    );
 
     let node = crate::node(8, 8, "");
     let monitor =

@@ -20,6 +20,7 @@ alternatives() {
     case $1 in
     *RunningProcesses*) echo "${1%_v?}(_v2|_v3)?" ;;
     nvmlDeviceGetMemoryInfo*) echo "nvmlDeviceGetMemoryInfo(_v2)?" ;;
+    *UtilizationInfo) echo nvmlDeviceGetProcessUtilization ;;
     nvmlInit*) echo "nvmlInit(_v2|WithFlags)" ;;
     *) echo "$1" ;;
     esac

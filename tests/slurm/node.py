@@ -131,6 +131,10 @@ class Node:
     def await_state(self, state):
         def reached():
             require(not self.slurmd or self.slurmd.poll() is None, "slurmd exits")
+            # As it starts, slurmd moves its neighbours out of its cgroup, and exits if one has just ended.
+            is_starting = self.slurmd and CGROUP == "v2" and state == "idle"
+            if is_starting and "slurmd started on" not in (self.folder / "slurmd.stderr").read_text():
+                return False
             return self.state() == state
 
         try:

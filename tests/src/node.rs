@@ -141,6 +141,13 @@ impl Node {
         self.calls().iter().filter(|seen| seen.name == call).count()
     }
 
+    /// Changes the driver, and waits until a whole sample of it has been taken.
+    pub fn show(&self, scenario: &str) {
+        self.rewrite(scenario);
+        let before = self.count("nvmlDeviceGetCount_v2");
+        until("a sample", || (self.count("nvmlDeviceGetCount_v2") >= before + 2).then_some(()));
+    }
+
     /// The worker that called the driver last, and its keeper.
     pub fn worker_and_keeper(&self) -> (u32, u32) {
         let worker = self.calls().last().unwrap().pid;

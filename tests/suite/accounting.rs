@@ -10,31 +10,31 @@ use gpu_sampler_tests::{Bystander, Node, PATIENCE, until};
 
 const GIB: u64 = 1 << 30;
 
-/// A GPU with a fixed energy counter. Each process is a pid, its GiB and its SM use.
-fn gpu(joules: u64, processes: &[(u32, u64, u32)]) -> String {
+/// A GPU whose only energy is what its counter is set to. Each process is a pid, its GiB and its SM use.
+pub fn gpu(joules: u64, processes: &[(u32, u64, u32)]) -> String {
     let process = |(pid, gib, sm): &(u32, u64, u32)| {
         format!("{{ pid = {pid}, memory_bytes = {}, sm_percent = {sm} }},", gib * GIB)
     };
     format!(
-        "[[gpu]]\nenergy_millijoules = {}\nprocess = [{}]\n",
+        "[[gpu]]\npower_milliwatts = 0\nenergy_millijoules = {}\nprocess = [{}]\n",
         joules * 1000,
         processes.iter().map(process).collect::<String>()
     )
 }
 
-struct Bench {
-    monitor: Monitor,
-    node: Node,
+pub struct Bench {
+    pub monitor: Monitor,
+    pub node: Node,
 }
 
 impl Bench {
-    fn start(scenario: &str) -> Self {
+    pub fn start(scenario: &str) -> Self {
         let node = Node::new(scenario);
         let client = node.builder().interval(Duration::from_millis(100)).build().unwrap();
         Self { monitor: Monitor::start(client).unwrap(), node }
     }
 
-    fn attach(&self, members: Members) -> Job {
+    pub fn attach(&self, members: Members) -> Job {
         let job = self.monitor.attach(members).unwrap();
         self.settle();
         job
@@ -51,18 +51,18 @@ impl Bench {
         job
     }
 
-    fn change(&self, scenario: &str) {
+    pub fn change(&self, scenario: &str) {
         self.node.rewrite(scenario);
         self.settle();
     }
 
     /// Until a sample has both begun and been booked.
-    fn settle(&self) {
+    pub fn settle(&self) {
         self.monitor.wait(self.monitor.latest().number() + 1, PATIENCE);
     }
 }
 
-fn pids(processes: &[&Bystander]) -> Members {
+pub fn pids(processes: &[&Bystander]) -> Members {
     Members::Pids(processes.iter().map(|process| process.pid()).collect())
 }
 
@@ -70,8 +70,13 @@ fn peaks(totals: &Totals) -> Vec<u64> {
     totals.gpus.iter().map(|gpu| gpu.usage.memory_peak_bytes.unwrap() / GIB).collect()
 }
 
-fn sm(totals: &Totals) -> Option<u32> {
+pub fn sm(totals: &Totals) -> Option<u32> {
     totals.usage.sm_mean_percent.map(|percent| percent.round() as u32)
+}
+
+/// Over the time that was measured.
+pub fn watts(totals: &Totals) -> f64 {
+    (totals.usage.energy_joules.unwrap() / (totals.elapsed_seconds * totals.usage.coverage)).round()
 }
 
 /// Slurm ticket 20113
@@ -178,15 +183,14 @@ fn totals_survive_a_respawn_lost_access_and_gpus_that_come_and_go() {
 fn without_a_counter_energy_comes_from_power() {
     let process = Bystander::start();
     let bench = Bench::start(
-        &(gpu(0, &[(process.pid(), 1, 1)]) + &fault("*Energy*", "{ return = 3 }", "")),
+        &(gpu(0, &[(process.pid(), 1, 1)]).replace("watts = 0", "watts = 70000")
+            + &fault("*Energy*", "{ return = 3 }", "")),
     );
     let job = bench.attach(pids(&[&process]));
     bench.settle();
     let totals = job.finish();
     assert_eq!(totals.gpus[0].energy_method, Some(EnergyMethod::Power));
-    assert!(
-        (1.0..70.0 * (totals.elapsed_seconds + 1.0)).contains(&totals.usage.energy_joules.unwrap())
-    );
+    assert_eq!(watts(&totals), 70.0);
 }
 
 /// Syllo/nvtop#256
@@ -196,7 +200,7 @@ fn mig_with_holes_gives_memory_energy_once_and_no_idleness() {
     let layout = |joules: u64| {
         let (ours, theirs, energy) = (ours.pid(), theirs.pid(), joules * 1000);
         format!(
-            "[[gpu]]\nenergy_millijoules = {energy}\nslice = [{{ index = 1, uuid = \"MIG-a\" }}, {{ index = 3 }}, {{ index = 6 }}]
+            "[[gpu]]\npower_milliwatts = 0\nenergy_millijoules = {energy}\nslice = [{{ index = 1, uuid = \"MIG-a\" }}, {{ index = 3 }}, {{ index = 6 }}]
              process = [{{ pid = {ours}, slice = 1, memory_bytes = {GIB} }}, {{ pid = {ours}, slice = 6, memory_bytes = {GIB} }},
                         {{ pid = {theirs}, slice = 3, memory_bytes = {GIB} }}]"
         )

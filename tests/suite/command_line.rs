@@ -15,7 +15,10 @@ fn the_json_is_the_contract() {
     let mut sample = ran.json();
     let time = sample["time"].take();
     assert!(time.as_str().is_some_and(|time| time.len() == 24 && time.ends_with('Z')));
-    let process = |(pid, bytes, sm)| json!({"pid": pid, "kinds": ["compute"], "memory_bytes": bytes, "sm_percent": sm, "mig_uuid": null});
+    let process = |(pid, bytes, sm)| {
+        json!({"pid": pid, "kinds": ["compute"], "memory_bytes": bytes, "sm_percent": sm, "mig_uuid": null,
+               "memory_bandwidth_percent": 0, "encoder_percent": 0, "decoder_percent": 0})
+    };
     let expected = json!({
         "schema": 1, "time": null, "source": "simulated",
         "driver": {"version": "535.54.03", "library": node.library(), "process_record_bytes": 32},
@@ -24,7 +27,7 @@ fn the_json_is_the_contract() {
             "pci_address": "00000000:01:00.0", "status": "ok", "memory_total_bytes": 80_u64 << 30,
             "memory_used_bytes": 359_350_272, "memory_unattributed_bytes": 0, "utilization_percent": 64,
             "power_milliwatts": 100_000, "energy_millijoules": 5000, "window_milliseconds": 1000,
-            "mig": [], "processes": truth::TICKET.map(process),
+            "mig": [], "processes": truth::TICKET.map(process), "unlisted_processes": [],
         }],
         "sampler": {"starts": 1, "state": "running", "strikes": 0, "stuck": 0, "confined": true},
         "problems": [],

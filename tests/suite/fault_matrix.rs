@@ -22,11 +22,11 @@ const QUERIES: [&str; 14] = [
     "nvmlDeviceGetMemoryInfo_v2",
     "nvmlDeviceGetPowerUsage",
     "nvmlDeviceGetTotalEnergyConsumption",
-    "nvmlDeviceGetUtilizationRates",
     "nvmlDeviceGetComputeRunningProcesses_v2",
     "nvmlDeviceGetGraphicsRunningProcesses_v2",
     "nvmlDeviceGetMPSComputeRunningProcesses_v2",
     "nvmlDeviceGetProcessUtilization",
+    "nvmlDeviceGetUtilizationRates",
 ];
 
 /// What the host should notice of a fault.

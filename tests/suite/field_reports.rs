@@ -187,8 +187,9 @@ fn junk_utilisation_rows_are_dropped_not_clamped() {
             [(100, None, Some(40)), (101, None, None), (102, None, None)]
         );
     }
-    let failed = once(&(scenario.to_owned() + &fault("*ProcessUtilization", "{ return = 6 }", "")));
-    assert!(processes(&failed, 0).iter().all(|(_, _, sm)| *sm == Some(0)));
+    let failed =
+        once(&(scenario.to_owned() + &fault("*Process*Utilization*", "{ return = 6 }", "")));
+    assert!(processes(&failed, 0).iter().all(|(_, _, sm)| sm.is_none()));
 }
 
 /// rust-nvml/nvml-wrapper#56 and NVIDIA/go-nvml#11
@@ -377,4 +378,41 @@ fn text_from_the_driver_stays_text() {
     };
     assert_eq!(name("{ text = [65, 255, 27, 91, 10, 34] }").as_deref(), Some(r#"A\xff\u{1b}[\n""#));
     assert_eq!(name(&format!("{{ text = {:?} }}", [65; 200])), None);
+}
+
+/// Project-HAMi/HAMi#2015
+#[test]
+fn a_busy_gpu_without_rows_is_not_idle_and_doctor_warns() {
+    let busy = "[[gpu]]\nutilization_percent = 100\nprocess = [{ pid = 100, memory_bytes = 4096 }]";
+    assert_eq!(processes(&once(busy), 0), [(100, Some(4096), None)]);
+    let findings = Node::new(busy).run("doctor --json").json()["findings"].take();
+    let is_it = |it: &&serde_json::Value| it.to_string().contains("while the GPU was busy");
+    assert_eq!(findings.as_array().unwrap().iter().find(is_it).unwrap()["level"], "warning");
+}
+
+/// Project-HAMi/HAMi-core#218
+#[test]
+fn the_newer_call_gives_the_rows_that_the_older_does_not() {
+    let three = "[[gpu]]\nprocess = [{ pid = 1, sm_percent = 30 }, { pid = 2, sm_percent = 12 }, { pid = 3, sm_percent = 7 }]\n";
+    for code in [3, 6] {
+        let sample = once(
+            &(three.to_owned()
+                + &fault("*ProcessUtilization", &format!("{{ return = {code} }}"), "")),
+        );
+        assert_eq!(
+            (processes(&sample, 0), sample.problems),
+            (vec![(1, None, Some(30)), (2, None, Some(12)), (3, None, Some(7))], vec![])
+        );
+    }
+}
+
+/// flightlessmango/MangoHud#2144
+#[test]
+fn a_power_draw_far_above_the_boards_limit_is_unknown() {
+    let power = |watts: u32, more: &str| {
+        once(&format!("[[gpu]]\npower_milliwatts = {watts}000\n{more}")).gpus[0].power_milliwatts
+    };
+    let no_limit = fault("*PowerLimit", "{ return = 3 }", "");
+    assert_eq!([power(3700, ""), power(1500, ""), power(3700, &no_limit)], [None; 3]);
+    assert_eq!([power(760, ""), power(1500, &no_limit)], [Some(760_000), Some(1_500_000)]);
 }

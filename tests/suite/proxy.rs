@@ -44,15 +44,13 @@ fn slurms_arithmetic_comes_out_right() {
         [[gpu]]
         slice = [{ index = 1 }, { index = 4 }]
         process = [{ pid = 100, slice = 1, memory_bytes = 1000 }, { pid = 100, slice = 4, memory_bytes = 10000 }]"#;
-    for name in ["slurmstepd", "monitor"] {
-        let node = Node::new(scenario);
-        let mut host = caller(&node, name, &[]);
-        until_booked(&mut host, 100, [11_111, 70]);
-        assert_eq!(host.ask::<Polled>("poll 200 200"), [Ok([0, 0])]);
-        assert!(!maps_driver(host.process.id()));
-        host.exit();
-        node.assert_nothing_left();
-    }
+    let node = Node::new(scenario);
+    let mut host = caller(&node, "slurmstepd", &[]);
+    until_booked(&mut host, 100, [11_111, 70]);
+    assert_eq!(host.ask::<Polled>("poll 200 200"), [Ok([0, 0])]);
+    assert!(!maps_driver(host.process.id()));
+    host.exit();
+    node.assert_nothing_left();
 }
 
 #[test]

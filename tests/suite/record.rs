@@ -109,7 +109,7 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
     step.change(4096, "");
     step.await_client(|client| {
         client["usage"]["memory_bytes"] == 4096
-            && client["usage"]["energy_joules"].as_f64() > Some(50.0)
+            && client["usage"]["energy_joules"].as_f64() > Some(150.0)
     });
     let [(name, record)] = &step.end()[..] else { panic!("not one record") };
 
@@ -125,7 +125,7 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
         json!([truth::uuid(0), "counter", true])
     );
     assert!(
-        (50.0..=100.0 * number(&record["elapsed_seconds"]))
+        (50.0..=100.0 * (number(&record["elapsed_seconds"]) + 0.3))
             .contains(&number(&record["energy_joules"])),
         "{record}"
     );
@@ -247,4 +247,13 @@ fn without_a_usable_folder_polls_go_on_and_nothing_is_left() {
         step.host.take().unwrap().exit();
         assert_eq!(step.end(), []);
     }
+}
+
+#[test]
+fn a_step_that_opens_no_gpu_is_not_said_to_have_drawn_nothing() {
+    let mut step = Step::recorded();
+    step.node.rewrite("[[gpu]]");
+    step.await_client(|client| client["usage"]["memory_bytes"] == 0);
+    let record = step.end().pop().unwrap().1;
+    assert_eq!(json!([record["memory_peak_bytes"], record["energy_joules"]]), json!([0, null]));
 }

@@ -14,16 +14,16 @@ use serde_json::{Value, json};
 const GIB: u64 = 1 << 30;
 
 /// A shell script under `run`, which ends when its input does.
-struct Job<'a> {
+pub struct Job<'a> {
     node: &'a Node,
-    run: Child,
+    pub run: Child,
     output: Lines<BufReader<ChildStdout>>,
 }
 
 impl<'a> Job<'a> {
-    fn start(node: &'a Node, script: &str, environment: &[(&str, &str)]) -> Self {
-        let mut command = node.cli("run --interval 100ms --report report.json -- sh -c");
-        command.arg(script).envs(environment.iter().copied());
+    pub fn start(node: &'a Node, script: &str, environment: &[(&str, &str)]) -> Self {
+        let mut command = node.cli("run --report report.json -- sh -c");
+        command.arg(script).env("GPU_SAMPLER_INTERVAL", "100ms").envs(environment.iter().copied());
         let mut run = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -33,30 +33,30 @@ impl<'a> Job<'a> {
         Self { node, output: BufReader::new(run.stdout.take().unwrap()).lines(), run }
     }
 
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         self.output.next().unwrap().unwrap()
     }
 
     /// Changes the driver, and waits until a whole sample of it has been booked.
-    fn see(&self, scenario: &str) {
-        self.node.rewrite(scenario);
-        let polls = || self.node.count("nvmlDeviceGetCount_v2");
-        let before = polls();
-        until("a sample", || (polls() >= before + 2).then_some(()));
+    pub fn see(&self, scenario: &str) {
+        self.node.show(scenario);
     }
 
-    fn finish(self) -> (Value, Ran) {
+    pub fn finish(self) -> (Value, Ran) {
         let ran = self.run.wait_with_output().unwrap().into();
         self.node.assert_nothing_left();
         (serde_json::from_slice(&fs::read(self.node.path("report.json")).unwrap()).unwrap(), ran)
     }
 }
 
-fn gpu(joules: u64, processes: &str) -> String {
-    format!("[[gpu]]\nenergy_millijoules = {}\nprocess = [{processes}]\n", joules * 1000)
+pub fn gpu(joules: u64, processes: &str) -> String {
+    format!(
+        "[[gpu]]\npower_milliwatts = 0\nenergy_millijoules = {}\nprocess = [{processes}]\n",
+        joules * 1000
+    )
 }
 
-fn holds(pid: impl std::fmt::Display, gib: u64, more: &str) -> String {
+pub fn holds(pid: impl std::fmt::Display, gib: u64, more: &str) -> String {
     format!("{{ pid = {pid}, memory_bytes = {}, {more} }},", gib * GIB)
 }
 
@@ -157,13 +157,14 @@ fn mig_with_holes_and_mps_on_two_gpus() {
 
 #[test]
 fn given_gpus_are_listed_as_idle_where_they_can_be_told() {
-    let cases: [(&str, &str, &[usize], bool); 7] = [
+    let cases: [(&str, &str, &[usize], bool); 8] = [
         ("GPU-00000001", "", &[1], false),
         ("1, 0", "", &[0, 1], false),
         ("1", "PCI_BUS_ID", &[1], false),
         ("1", "", &[], true),
         ("GPU-0000000", "", &[], true),
         ("0,7", "PCI_BUS_ID", &[0], true),
+        ("7,0", "PCI_BUS_ID", &[], true),
         ("-1", "", &[], false),
     ];
     for (list, order, expected, doubted) in cases {

@@ -210,6 +210,8 @@ typedef struct gpu_sampler_job_usage {
   uint64_t gpu_count;
   // Why coverage is below 1 or a figure is unknown.
   uint64_t problem_count;
+  // The time in which SM use was measured.
+  double sm_measured_seconds;
 } gpu_sampler_job_usage;
 
 // What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
@@ -229,6 +231,7 @@ typedef struct gpu_sampler_gpu_usage {
   struct gpu_sampler_f64 energy_joules;
   // "counter", or "power" if some of the energy is estimated from the power draw.
   const char *energy_method;
+  double sm_measured_seconds;
 } gpu_sampler_gpu_usage;
 
 #ifdef __cplusplus

@@ -41,6 +41,8 @@ pub struct JobUsage {
     gpu_count: u64,
     /// Why coverage is below 1 or a figure is unknown.
     problem_count: u64,
+    /// The time in which SM use was measured.
+    sm_measured_seconds: f64,
 }
 
 /// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
@@ -62,6 +64,7 @@ pub struct GpuUsage {
     energy_joules: MaybeF64,
     /// "counter", or "power" if some of the energy is estimated from the power draw.
     energy_method: *const c_char,
+    sm_measured_seconds: f64,
 }
 
 impl Totals {
@@ -81,6 +84,7 @@ impl Totals {
                 energy_joules: real(usage.energy_joules),
                 gpu_count: totals.gpus.len() as u64,
                 problem_count: totals.problems.len() as u64,
+                sm_measured_seconds: usage.sm_measured_seconds,
             },
             gpus: totals.gpus.iter().map(|gpu| GpuUsage::new(gpu, &mut strings)).collect(),
             problems: totals.problems.iter().map(|p| Problem::new(p, &mut strings)).collect(),
@@ -104,6 +108,7 @@ impl GpuUsage {
             idle_seconds: real(usage.idle_seconds),
             energy_joules: real(usage.energy_joules),
             energy_method: strings.keep(gpu.energy_method.map(client::EnergyMethod::name)),
+            sm_measured_seconds: usage.sm_measured_seconds,
         }
     }
 }

@@ -117,6 +117,7 @@ impl Polls {
         if self.answered.is_some_and(|answered| answered.elapsed() > HOLD) {
             for gpu in &mut self.snapshot.gpus {
                 (gpu.processes, gpu.power_milliwatts, gpu.energy_millijoules) = Default::default();
+                (gpu.has_list, gpu.has_rows) = (false, false);
             }
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::energy::Energy;
-use super::members::{Owner, Owners};
-use super::tally::{Holding, Tally};
+use super::census::Census;
+use super::energy::{Energy, Metered};
+use super::holding::{Finding, Holding};
+use super::members::Claim;
+use super::notes::{self, Notes};
+use super::tally::{COARSE, Tally};
 use super::timeline::Timeline;
-use super::{GpuTotals, Totals};
+use super::{GpuTotals, Totals, Usage};
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
 
-const MOST_PROBLEMS: usize = 32;
 const MOST_GPUS: usize = 256;
 /// The sampler's clock and ours are read at slightly different moments.
 const JITTER: Duration = Duration::from_millis(250);
@@ -31,8 +33,10 @@ pub struct Ledger {
     job: Tally,
     /// Every GPU seen, so that one which the job uses later has its idle start on record.
     gpus: BTreeMap<String, GpuLedger>,
+    /// Whether some GPU was ever lost. A job that is never seen may have been meant for that one.
+    saw_lost_gpu: bool,
     timeline: Timeline,
-    problems: Vec<Problem>,
+    notes: Notes,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -56,48 +60,44 @@ impl Ledger {
     /// Books an attempt that gave no sample.
     pub fn miss(&mut self, now: Duration, why: Problem) {
         if self.ended.is_none() {
+            self.tallies().for_each(Tally::skip);
             self.book(now, Duration::ZERO, None);
-            self.note(why);
+            self.notes.add_for_all(why);
         }
     }
 
     /// Books a sample for the time that leads up to it. The next is due after `pace`.
-    pub fn add(&mut self, now: Duration, sample: &Sample, owners: &Owners, pace: Duration) {
+    pub fn add(&mut self, now: Duration, sample: &Sample, who: (&Census, &Claim), pace: Duration) {
         if self.sealed {
             return;
         }
-        let visible = || sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission);
-        visible().for_each(|gpu| self.meter(now, gpu));
+        visible(sample).for_each(|gpu| self.meter(now, gpu));
         // That the job's processes are gone by now says nothing about its last moments.
         if self.ended.is_some() {
             return;
         }
-        if let (None, Some(forbidden)) = (visible().next(), sample.problems.first()) {
+        if let (None, Some(forbidden)) = (visible(sample).next(), sample.problems.first()) {
             return self.miss(now, forbidden.clone());
         }
         self.resolve_slices();
         for problem in &sample.problems {
-            if problem.gpu.as_ref().is_none_or(|id| visible().any(|gpu| gpu.index == id.index)) {
-                self.note(problem.clone());
+            if problem
+                .gpu
+                .as_ref()
+                .is_none_or(|id| visible(sample).any(|gpu| gpu.index == id.index))
+            {
+                self.notes.add(problem.clone());
             }
         }
         let span = now.saturating_sub(self.booked);
-        let mut seconds = span;
-        let mut holdings = BTreeMap::new();
-        self.gpus.values_mut().for_each(|ledger| ledger.tally.last = None);
-        for gpu in visible() {
-            let holding = self.holding(gpu, owners, &sample.problems);
-            let reach = if span <= reach(gpu) { span } else { window(gpu) };
-            let entry = gpu.uuid.as_ref().and_then(|uuid| Some((uuid, self.gpus.get_mut(uuid)?)));
-            if let Some((holding, (uuid, ledger))) = holding.zip(entry) {
-                ledger.tally.add(holding, 1.0, reach.as_secs_f64());
-                holdings.insert(uuid, holding);
-                seconds = seconds.min(reach);
-            }
-        }
+        let (holdings, seconds) = self.add_each_gpu(span, sample, who);
         if seconds < span {
-            self.note(unsampled());
+            self.job.skip();
+            self.notes.add(notes::unsampled());
+        } else if span > COARSE {
+            self.notes.add(notes::coarse(span));
         }
+        self.saw_lost_gpu |= visible(sample).any(|gpu| gpu.status == GpuStatus::Lost);
         let (holding, share) = self.combine(sample, &holdings);
         self.job.add(holding, share, seconds.as_secs_f64());
         self.book(now, seconds, holding.sm_percent);
@@ -110,13 +110,9 @@ impl Ledger {
             return false;
         }
         let (now, pending) = (now.max(self.booked), self.pending(now));
-        let tallies = self.gpus.values_mut().map(|ledger| &mut ledger.tally).chain([&mut self.job]);
-        tallies.for_each(|tally| tally.extend(pending.as_secs_f64()));
-        self.book(
-            self.booked + pending,
-            pending,
-            self.job.last.and_then(|(held, _)| held.sm_percent),
-        );
+        self.tallies().for_each(|tally| tally.extend(pending.as_secs_f64()));
+        let sm_percent = self.job.last.and_then(|(holding, _)| holding.sm_percent);
+        self.book(self.booked + pending, pending, sm_percent);
         self.book(now, Duration::ZERO, None);
         self.ended = Some(now);
         true
@@ -131,6 +127,11 @@ impl Ledger {
         self.job.last.is_some()
     }
 
+    /// When the last attempt ended, if it gave a sample.
+    pub fn sampled_at(&self) -> Option<Duration> {
+        self.current().map(|_| self.booked)
+    }
+
     /// What the job holds, and how long that stands, if the last attempt gave a sample.
     pub fn current(&self) -> Option<(Holding, Duration)> {
         self.job.last.filter(|_| !self.stands.is_zero()).map(|(holding, _)| (holding, self.stands))
@@ -143,33 +144,48 @@ impl Ledger {
     pub fn totals(&self, now: Duration) -> Totals {
         let elapsed = self.ended.unwrap_or(now.max(self.booked)).as_secs_f64();
         let pending = self.pending(now).as_secs_f64();
-        let of_gpu = |uuid: &String| {
-            let unseen = GpuLedger::default();
+        let reach = self.stands.max(Duration::from_secs(1) + JITTER).as_secs_f64();
+        let (own, unseen) = (self.own(), GpuLedger::default());
+
+        // With no GPU, it is 0 only for a job that is known to have been given none.
+        let mut job_energy = (!own.is_empty() || self.given_is_all).then(Metered::default);
+        let mut gpus = Vec::new();
+        for &uuid in &own {
             let GpuLedger { tally, energy, shared, .. } = self.gpus.get(uuid).unwrap_or(&unseen);
-            let usage = tally.usage(elapsed, pending, energy.joules());
-            GpuTotals {
+            let metered = energy.until(elapsed, reach, self.sealed);
+            job_energy = job_energy.zip(metered).map(|(sum, one)| Metered {
+                joules: sum.joules + one.joules,
+                missing_seconds: sum.missing_seconds.max(one.missing_seconds),
+            });
+            gpus.push(GpuTotals {
                 uuid: uuid.clone(),
-                usage,
+                usage: tally.usage(elapsed, pending, metered),
                 energy_method: energy.method(),
                 used: tally.used,
                 shared: *shared,
-            }
-        };
-        let gpus: Vec<_> = self.own().into_iter().map(of_gpu).collect();
-        let energy = gpus.iter().try_fold(0.0, |sum, gpu| Some(sum + gpu.usage.energy_joules?));
-        let mut usage = self.job.usage(elapsed, pending, energy);
-        usage.energy_joules.take_if(|_| gpus.is_empty() && usage.memory_peak_bytes.is_none());
-
-        let mut problems = self.problems.clone();
-        if usage.coverage < 1.0 && problems.is_empty() {
-            problems.push(unsampled());
+            });
         }
+        let mut usage = self.job.usage(elapsed, pending, job_energy);
+        let may_be_on_lost_gpu = own.is_empty() && !self.given_is_all && self.saw_lost_gpu;
+        if may_be_on_lost_gpu {
+            usage = Usage::default();
+        }
+
+        let is_relevant = |gpu: &GpuId| {
+            may_be_on_lost_gpu || gpu.uuid.as_ref().is_some_and(|uuid| own.contains(uuid))
+        };
+        let mut problems = self.notes.about(is_relevant);
+        if usage.coverage < 1.0 && problems.is_empty() {
+            problems.push(notes::unsampled());
+        }
+        let sm_timeline =
+            self.timeline.means().into_iter().map(|mean| usage.sm_mean_percent.and(mean));
         Totals {
             source: Default::default(),
             elapsed_seconds: elapsed,
             usage,
             gpus,
-            sm_timeline: self.timeline.means(),
+            sm_timeline: sm_timeline.collect(),
             problems,
         }
     }
@@ -180,6 +196,47 @@ impl Ledger {
         self.given.iter().chain(used).collect()
     }
 
+    /// Returns what the job holds on each GPU where that can be told, and how much of `span` that
+    /// speaks for.
+    fn add_each_gpu<'a>(
+        &mut self,
+        span: Duration,
+        sample: &'a Sample,
+        (census, claim): (&Census, &Claim),
+    ) -> (BTreeMap<&'a String, Holding>, Duration) {
+        let (mut holdings, mut seconds) = (BTreeMap::new(), span);
+        for gpu in visible(sample) {
+            let Some(uuid) = &gpu.uuid else { continue };
+            let Some(ledger) = self.gpus.get_mut(uuid) else { continue };
+            let is_about_it =
+                |problem: &&Problem| problem.gpu.as_ref().is_some_and(|id| id.index == gpu.index);
+            let mut problems = sample.problems.iter().filter(is_about_it).peekable();
+            let is_explained = gpu.processes.is_none() && problems.peek().is_some();
+            let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
+            let was_present = ledger.tally.last.is_some_and(|(holding, _)| holding.present);
+
+            let finding = Finding::of(gpu, census.crowd(gpu), claim, was_present, has_stray_use);
+            ledger.shared |= finding.has_strangers;
+            if let (Some(doubt), false) = (finding.doubt, is_explained) {
+                let message = format!("GPU {} {doubt}", gpu.index);
+                self.notes.add(Problem::new(ProblemKind::Unattributed, message).on(gpu.id()));
+            }
+            if let Some(holding) = finding.holding {
+                let reach = if span <= reach(gpu) { span } else { window(gpu) };
+                if reach < span {
+                    ledger.tally.skip();
+                }
+                ledger.tally.add(holding, 1.0, reach.as_secs_f64());
+                holdings.insert(uuid, holding);
+                seconds = seconds.min(reach);
+            }
+        }
+        for (_, ledger) in self.gpus.iter_mut().filter(|(uuid, _)| !holdings.contains_key(uuid)) {
+            ledger.tally.add(Holding::UNKNOWN, 0.0, 0.0);
+        }
+        (holdings, seconds)
+    }
+
     /// The job's holding over all its GPUs, and the share of those that could be read.
     fn combine(
         &mut self,
@@ -187,78 +244,34 @@ impl Ledger {
         holdings: &BTreeMap<&String, Holding>,
     ) -> (Holding, f64) {
         let own = self.own();
-        let visible = || sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission);
-        let is_other = |gpu: &&Gpu| gpu.uuid.as_ref().is_none_or(|uuid| !own.contains(uuid));
-        let is_unread =
-            |gpu: &&Gpu| gpu.uuid.as_ref().is_none_or(|uuid| !holdings.contains_key(uuid));
-        // Unless we are told which GPUs are the job's, it may be on any that we cannot read.
-        let doubtful =
-            visible().filter(is_other).filter(is_unread).filter(|_| !self.given_is_all).count();
+        // Unless we are told which GPUs are the job's, it may be working on any that we cannot read.
+        // A lost one does no work.
+        let is_doubtful = |gpu: &&Gpu| {
+            let is_own = gpu.uuid.as_ref().is_some_and(|uuid| own.contains(uuid));
+            let sm_percent = gpu.uuid.as_ref().and_then(|uuid| holdings.get(uuid)?.sm_percent);
+            !self.given_is_all && !is_own && sm_percent.is_none() && gpu.status != GpuStatus::Lost
+        };
+        let doubtful: Vec<u32> = visible(sample).filter(is_doubtful).map(|gpu| gpu.index).collect();
 
         let each = own.iter().map(|uuid| holdings.get(uuid).copied().unwrap_or(Holding::UNKNOWN));
         let sum = each.fold(Holding::NOTHING, Holding::plus);
-        let (holding, read, wanted) =
-            match own.iter().filter(|uuid| holdings.contains_key(*uuid)).count() {
-                _ if own.is_empty() && doubtful > 0 => {
-                    (Holding::UNKNOWN, holdings.len(), holdings.len() + doubtful)
-                }
-                _ if own.is_empty() => (sum, 1, 1),
-                read => (sum, read, own.len() + doubtful),
-            };
-        let is_listed = |uuid: &String| visible().any(|gpu| gpu.uuid.as_ref() == Some(uuid));
+        let read = own.iter().filter(|uuid| holdings.contains_key(*uuid)).count();
+        let combined = match (own.len(), doubtful.len()) {
+            (0, 0) => (sum, 1.0),
+            (0, _) => (Holding::UNKNOWN, 0.0),
+            (own, doubtful) => (sum, read as f64 / (own + doubtful) as f64),
+        };
+
+        let is_listed = |uuid: &String| visible(sample).any(|gpu| gpu.uuid.as_ref() == Some(uuid));
         let gone = |uuid: &String| {
-            let id = self
-                .gpus
-                .get(uuid)
-                .map(|ledger| GpuId { index: ledger.index, uuid: Some(uuid.clone()) });
-            Problem::new(ProblemKind::GpuLost, format!("the driver does not list {uuid}")).on(id)
+            let id = |ledger: &GpuLedger| GpuId { index: ledger.index, uuid: Some(uuid.clone()) };
+            Problem::new(ProblemKind::GpuLost, format!("the driver does not list {uuid}"))
+                .on(self.gpus.get(uuid).map(id))
         };
         let gone: Vec<_> = own.into_iter().filter(|uuid| !is_listed(uuid)).map(gone).collect();
-        gone.into_iter().for_each(|problem| self.note(problem));
-        (holding, read as f64 / wanted as f64)
-    }
-
-    /// What the job holds on `gpu`, if that can be told.
-    fn holding(&mut self, gpu: &Gpu, owners: &Owners, problems: &[Problem]) -> Option<Holding> {
-        let mut problems = problems.iter().filter(|problem| problem.gpu == Some(gpu.id()));
-        if gpu.processes.is_none() && problems.clone().next().is_none() {
-            self.unattributed(gpu, "does not list its processes");
-        }
-        let mut holding = Holding::NOTHING;
-        // An MPS server's figures are those of all its clients, so they are nobody's.
-        for process in gpu.processes.as_ref()?.iter().filter(|process| !process.kinds.mps_server) {
-            match owners.get(&process.pid).unwrap_or(&Owner::Unknown) {
-                Owner::Job => {
-                    holding = holding.plus(Holding {
-                        present: true,
-                        memory_bytes: process.memory_bytes.unwrap_or(0),
-                        memory_complete: process.memory_bytes.is_some(),
-                        sm_percent: process.sm_percent.map(u32::from),
-                    });
-                }
-                Owner::Stranger => self.gpus.get_mut(gpu.uuid.as_ref()?)?.shared = true,
-                Owner::Nobody => {}
-                Owner::Unknown => {
-                    self.unattributed(
-                        gpu,
-                        "lists a process that cannot be looked up, so the job's \
-                        use of it is unknown. In a container, share the host's PID namespace",
-                    );
-                    return None;
-                }
-            }
-        }
-        if !holding.memory_complete || holding.sm_percent.is_none() {
-            let figure = if holding.memory_complete { "SM use" } else { "memory" };
-            self.unattributed(
-                gpu,
-                &format!("does not give the {figure} of each of the job's processes"),
-            );
-        }
-        // Use by a process that is in no list may be the job's.
-        let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
-        holding.sm_percent.take_if(|sum| *sum == 0 && has_stray_use);
-        Some(Holding { sm_percent: holding.sm_percent.map(|sum| sum.min(100)), ..holding })
+        gone.into_iter().for_each(|problem| self.notes.add(problem));
+        self.notes.doubted.extend(doubtful);
+        combined
     }
 
     /// Puts `gpu` on record, and reads its energy.
@@ -271,10 +284,13 @@ impl Ledger {
         if let Some(slices) = &gpu.mig {
             ledger.slices = slices.iter().map(|slice| slice.uuid.clone()).collect();
         }
-        let (now, reach) = (now.as_secs_f64(), reach(gpu).as_secs_f64());
-        if ledger.energy.add(now, reach, gpu.energy_millijoules, gpu.power_milliwatts) {
-            let message = format!("the energy counter of GPU {} was reset or jumped", gpu.index);
-            self.note(Problem::new(ProblemKind::Implausible, message).on(gpu.id()));
+        let times = (now.as_secs_f64(), self.ended.map(|end| end.as_secs_f64()));
+        let reach = reach(gpu).min(COARSE).as_secs_f64();
+        if let Some(fault) =
+            ledger.energy.add(times, reach, gpu.energy_millijoules, gpu.power_milliwatts)
+        {
+            let message = format!("the energy counter of GPU {} {fault}", gpu.index);
+            self.notes.add(Problem::new(ProblemKind::Implausible, message).on(gpu.id()));
         }
     }
 
@@ -288,6 +304,10 @@ impl Ledger {
         }
     }
 
+    fn tallies(&mut self) -> impl Iterator<Item = &mut Tally> {
+        self.gpus.values_mut().map(|ledger| &mut ledger.tally).chain([&mut self.job])
+    }
+
     fn pending(&self, now: Duration) -> Duration {
         now.saturating_sub(self.booked).min(self.stands)
     }
@@ -296,22 +316,11 @@ impl Ledger {
         (self.booked, self.stands) = (now.max(self.booked), Duration::ZERO);
         self.timeline.add(self.booked.as_secs_f64(), measured.as_secs_f64(), sm_percent);
     }
+}
 
-    fn unattributed(&mut self, gpu: &Gpu, what: &str) {
-        self.note(
-            Problem::new(ProblemKind::Unattributed, format!("GPU {} {what}", gpu.index))
-                .on(gpu.id()),
-        );
-    }
-
-    fn note(&mut self, problem: Problem) {
-        let is_same = |known: &Problem| {
-            (known.kind, &known.gpu, &known.call) == (problem.kind, &problem.gpu, &problem.call)
-        };
-        if self.problems.len() < MOST_PROBLEMS && !self.problems.iter().any(is_same) {
-            self.problems.push(problem);
-        }
-    }
+/// A GPU that the sampler may not open is another job's.
+fn visible(sample: &Sample) -> impl Iterator<Item = &Gpu> {
+    sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission)
 }
 
 fn window(gpu: &Gpu) -> Duration {
@@ -321,9 +330,4 @@ fn window(gpu: &Gpu) -> Duration {
 /// How far back a sample of `gpu` can speak.
 fn reach(gpu: &Gpu) -> Duration {
     window(gpu) + JITTER
-}
-
-pub fn unsampled() -> Problem {
-    let why = "part of the job was not sampled: it was very short, the driver was slow, or the host was stopped";
-    Problem::new(ProblemKind::Gap, why)
 }

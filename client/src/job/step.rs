@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Totals, ledger};
+use super::{Totals, notes};
 use crate::procfs;
 
 /// A scheduler's job step, at its last attempt to sample.
@@ -33,11 +33,8 @@ impl Step {
         }
     }
 
-    /// It ended so long `ago`, and no later time counts.
-    pub fn end(&mut self, ago: Duration) {
-        if !self.has_ended {
-            self.age_by(procfs::since_boot().saturating_sub(ago).saturating_sub(self.taken));
-        }
+    /// It ended at its last attempt, and no later time counts.
+    pub fn end(&mut self) {
         self.has_ended = true;
     }
 
@@ -55,7 +52,7 @@ impl Step {
             usage.coverage *= 1.0 - overdue.as_secs_f64() / *elapsed_seconds;
         }
         if problems.is_empty() {
-            problems.push(ledger::unsampled());
+            problems.push(notes::unsampled());
         }
     }
 }

@@ -1,34 +1,16 @@
 //! Peaks and time-weighted means, for a job or for one of its GPUs.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Usage;
+use super::energy::Metered;
+use super::holding::Holding;
+use super::idle::Idle;
 
-/// What a job holds at one moment, on one GPU or summed over several.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Holding {
-    /// Whether the job has a process there.
-    pub present: bool,
-    /// The memory that is known, which is all of it if `memory_complete`.
-    pub memory_bytes: u64,
-    pub memory_complete: bool,
-    pub sm_percent: Option<u32>,
-}
-
-impl Holding {
-    pub const NOTHING: Self =
-        Self { present: false, memory_bytes: 0, memory_complete: true, sm_percent: Some(0) };
-    pub const UNKNOWN: Self = Self { memory_complete: false, sm_percent: None, ..Self::NOTHING };
-
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            present: self.present || other.present,
-            memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
-            memory_complete: self.memory_complete && other.memory_complete,
-            sm_percent: self.sm_percent.zip(other.sm_percent).map(|(a, b)| a.saturating_add(b)),
-        }
-    }
-}
+/// The driver remembers SM use, and not memory or power. A reading of those speaks for this long.
+pub const COARSE: Duration = Duration::from_secs(3);
 
 /// A value summed over the seconds for which it held.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -51,15 +33,20 @@ impl Integral {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub used: bool,
-    covered_seconds: f64,
+    /// The time in which the job's processes could be listed.
+    listed_seconds: f64,
     peak: Option<u64>,
     memory: Integral,
     sm: Integral,
-    idle_seconds: f64,
+    idle: Idle,
     /// Whether each figure was ever known while the job was present. If not, all that was measured
     /// is the zeros before and after, and those say nothing about the job.
     saw_memory: bool,
     saw_sm: bool,
+    /// Whether its memory was ever unknown while it was present.
+    lacked_memory: bool,
+    /// The time in which the job was present and its SM use unknown.
+    obscure_seconds: f64,
     /// The last sample's holding and coverage, which stand until the next is due.
     pub last: Option<(Holding, f64)>,
 }
@@ -69,18 +56,22 @@ impl Tally {
     pub fn add(&mut self, holding: Holding, share: f64, seconds: f64) {
         self.last = Some((holding, share));
         self.used |= holding.present;
-        self.covered_seconds += share * seconds;
+        self.listed_seconds += share * seconds;
         if holding.memory_complete || holding.memory_bytes > 0 {
             self.peak = self.peak.max(Some(holding.memory_bytes));
         }
         if holding.memory_complete {
-            self.memory.add(holding.memory_bytes as f64, seconds);
-            self.saw_memory |= holding.present;
+            self.memory.add(holding.memory_bytes as f64, seconds.min(COARSE.as_secs_f64()));
+            self.saw_memory |= holding.memory_bytes > 0 || (holding.present && !self.lacked_memory);
+        } else {
+            self.lacked_memory |= holding.present;
         }
+        self.idle.add(holding.sm_percent, seconds);
         if let Some(percent) = holding.sm_percent {
             self.sm.add(percent.into(), seconds);
-            self.idle_seconds += if percent == 0 { seconds } else { 0.0 };
             self.saw_sm |= holding.present;
+        } else if holding.present {
+            self.obscure_seconds += seconds;
         }
     }
 
@@ -91,16 +82,36 @@ impl Tally {
         }
     }
 
+    /// Time passes that no sample speaks for.
+    pub fn skip(&mut self) {
+        self.idle.add(None, 0.0);
+    }
+
     /// `pending` is the time for which the last sample still stands.
-    pub fn usage(&self, elapsed: f64, pending: f64, energy_joules: Option<f64>) -> Usage {
-        let covered = self.covered_seconds + self.last.map_or(0.0, |(_, share)| share * pending);
+    pub fn usage(&self, elapsed: f64, pending: f64, energy: Option<Metered>) -> Usage {
         let memory_counts = self.saw_memory || !self.used;
-        let sm_mean_percent = self.sm.mean().filter(|_| self.saw_sm || !self.used);
+        // Where a driver hides work, the pauses between are all that is measured.
+        let is_only_pauses = self.sm.sum == 0.0 && self.obscure_seconds > self.sm.seconds / 10.0;
+        let sm_counts = (self.saw_sm || !self.used) && !is_only_pauses;
+        let sm_mean_percent = self.sm.mean().filter(|_| sm_counts);
+        let memory_peak_bytes = self.peak.filter(|peak| memory_counts || *peak > 0);
+
+        // Coverage holds for every figure that is given.
+        let (last, share) = self.last.unwrap_or((Holding::UNKNOWN, 0.0));
+        let with_pending =
+            |seconds: f64, is_known: bool| seconds + if is_known { pending } else { 0.0 };
+        let known = [
+            sm_mean_percent.map(|_| with_pending(self.sm.seconds, last.sm_percent.is_some())),
+            memory_peak_bytes.map(|_| with_pending(self.memory.seconds, last.memory_complete)),
+            energy.map(|energy| elapsed - energy.missing_seconds),
+        ];
+        let covered =
+            known.into_iter().flatten().fold(self.listed_seconds + share * pending, f64::min);
         // Summing seconds leaves rounding errors, which must not read as a gap.
         let coverage = if elapsed > 0.0 { (covered / elapsed * 1e6).round() / 1e6 } else { 0.0 };
         Usage {
             coverage: coverage.clamp(0.0, 1.0),
-            memory_peak_bytes: self.peak.filter(|peak| memory_counts || *peak > 0),
+            memory_peak_bytes,
             memory_mean_bytes: self
                 .memory
                 .mean()
@@ -109,8 +120,8 @@ impl Tally {
             sm_mean_percent,
             sm_seconds: sm_mean_percent.map(|_| self.sm.sum / 100.0),
             sm_measured_seconds: sm_mean_percent.map_or(0.0, |_| self.sm.seconds),
-            idle_seconds: sm_mean_percent.map(|_| self.idle_seconds),
-            energy_joules,
+            idle_seconds: sm_mean_percent.map(|_| self.idle.seconds),
+            energy_joules: energy.map(|energy| energy.joules),
         }
     }
 }

@@ -3,9 +3,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::members::{Owner, Owners};
+use super::ledger::Ledger;
+use super::members::Claim;
 use super::*;
-use crate::{Gpu, GpuStatus, Problem, ProblemKind, Process};
+use crate::{Gpu, GpuStatus, Problem, ProblemKind, Process, Sample};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -18,7 +19,9 @@ fn gpu(index: u32, processes: &[(u32, Option<u64>, Option<u8>)]) -> Gpu {
     };
     let mut gpu = Gpu::default();
     (gpu.index, gpu.uuid, gpu.window_milliseconds) = (index, Some(format!("GPU-{index}")), 1000);
-    gpu.processes = Some(processes.iter().map(process).collect());
+    let mut processes: Vec<Process> = processes.iter().map(process).collect();
+    processes.sort_by_key(|process| process.pid);
+    (gpu.processes, gpu.unlisted_processes) = (Some(processes), Some(Vec::new()));
     gpu
 }
 
@@ -29,6 +32,12 @@ fn busy(index: u32, memory: u64, sm: u8) -> Gpu {
 fn lost(index: u32) -> Gpu {
     let mut gpu = gpu(index, &[]);
     (gpu.status, gpu.processes, gpu.window_milliseconds) = (GpuStatus::Lost, None, 0);
+    gpu
+}
+
+fn hung(index: u32) -> Gpu {
+    let mut gpu = lost(index);
+    gpu.status = GpuStatus::Quarantined;
     gpu
 }
 
@@ -57,11 +66,11 @@ impl Run {
     fn sample(&mut self, after: Duration, gpus: Vec<Gpu>) {
         let pids =
             gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten()).map(|process| process.pid);
-        let owners: Owners =
-            pids.map(|pid| (pid, if pid < 100 { Owner::Job } else { Owner::Stranger })).collect();
+        let own = pids.filter(|pid| *pid < 100).map(|pid| (pid, Fate::Living)).collect();
+        let claim = Claim { own, ..Claim::default() };
         let mut sample = Sample::default();
         (sample.gpus, self.now) = (gpus, self.now + after);
-        self.ledger.add(self.now, &sample, &owners, SECOND);
+        self.ledger.add(self.now, &sample, (&Census::default(), &claim), SECOND);
     }
 
     fn crash(&mut self, after: Duration) {
@@ -131,16 +140,16 @@ fn a_sample_speaks_only_for_its_window_and_until_the_next_is_due() {
 }
 
 #[test]
-fn the_sample_after_the_end_adds_energy_and_no_idle_time() {
-    let mut run = Run::of([metered(Some(100), None)]);
+fn the_sample_after_the_end_adds_its_share_of_energy_and_no_idle_time() {
+    let mut run = Run::of([metered(Some(100), Some(30))]);
     run.ledger.end(2 * SECOND);
-    let mut gone = metered(Some(130), None);
+    let mut gone = metered(Some(160), Some(30));
     gone[0].processes = Some(vec![]);
-    run.sample(SECOND, gone);
+    run.sample(2 * SECOND, gone);
     let usage = run.totals().usage;
     assert_eq!(
         (usage.coverage, usage.idle_seconds, usage.energy_joules),
-        (1.0, Some(0.0), Some(30.0))
+        (1.0, Some(0.0), Some(60.0))
     );
 }
 
@@ -153,11 +162,11 @@ fn a_job_that_was_never_sampled_has_no_figures() {
 }
 
 #[test]
-fn a_lost_or_unlisted_gpu_keeps_its_totals_and_halves_later_coverage() {
+fn a_lost_or_unlisted_gpu_keeps_its_totals_and_the_jobs_later_time_is_not_covered() {
     for later in [vec![busy(0, 1, 40), lost(1)], vec![busy(0, 1, 40)]] {
         let totals = Run::of([vec![busy(0, 1, 40), busy(1, 2, 60)], later]).totals();
         let second = totals.gpus[1].usage;
-        assert_eq!((totals.usage.coverage, totals.usage.sm_mean_percent), (0.75, Some(100.0)));
+        assert_eq!((totals.usage.coverage, totals.usage.sm_mean_percent), (0.5, Some(100.0)));
         assert_eq!(
             (second.coverage, second.memory_peak_bytes, second.sm_mean_percent),
             (0.5, Some(2), Some(60.0))
@@ -168,15 +177,34 @@ fn a_lost_or_unlisted_gpu_keeps_its_totals_and_halves_later_coverage() {
 
 #[test]
 fn another_gpus_failure_counts_only_while_it_could_be_the_jobs() {
-    let mut run = Run::of([vec![busy(0, 1, 40), lost(1)]]);
+    let mut run = Run::of([vec![busy(0, 1, 40), hung(1)]]);
     assert_eq!(run.totals().usage.coverage, 0.5);
     run.ledger.give(vec![], false);
-    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
+    run.sample(SECOND, vec![busy(0, 1, 40), hung(1)]);
     assert_eq!(run.totals().usage.coverage, 0.5);
     run.ledger.give(vec!["GPU-0".into()], true);
-    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
-    run.sample(SECOND, vec![busy(0, 1, 40), lost(1)]);
+    run.sample(SECOND, vec![busy(0, 1, 40), hung(1)]);
+    run.sample(SECOND, vec![busy(0, 1, 40), hung(1)]);
     assert_eq!(run.totals().usage.coverage, 0.75);
+}
+
+#[test]
+fn a_lost_gpu_costs_its_own_job_everything_and_the_others_nothing() {
+    let beside = |first: Gpu| Run::of([vec![gpu(0, &[]), lost(1)], vec![first, lost(1)]]).totals();
+    let healthy = beside(busy(0, 1, 40));
+    assert_eq!((healthy.usage.coverage, healthy.problems), (1.0, vec![]));
+    assert_eq!(beside(gpu(0, &[])).usage, Usage::default());
+}
+
+#[test]
+fn idle_time_is_exact_wherever_samples_fall_in_a_burst() {
+    for blurred in [[0, 80], [20, 60], [70, 10]] {
+        let second_by_second = [0, 0, blurred[0], 80, 80, 80, blurred[1], 0, 0];
+        let usage = Run::of(second_by_second.map(|sm| vec![busy(0, 1, sm)])).totals().usage;
+        assert_eq!(usage.idle_seconds, Some(5.0), "{blurred:?}");
+    }
+    let uneven = Run::of([10, 90, 30, 60].map(|sm| vec![busy(0, 1, sm)]));
+    assert_eq!(uneven.totals().usage.idle_seconds, Some(0.0));
 }
 
 #[test]
@@ -198,12 +226,16 @@ fn energy_survives_resets_glitches_and_a_missing_counter() {
         let totals = Run::of(counters.iter().map(|joules| metered(*joules, Some(7)))).totals();
         totals.usage.energy_joules.zip(totals.gpus[0].energy_method)
     };
-    assert_eq!(energy(&[Some(500)]), None);
-    assert_eq!(energy(&[Some(500), Some(600), Some(30), Some(50)]), Some((150.0, Counter)));
-    assert_eq!(energy(&[Some(500), None, Some(600)]), Some((100.0, Counter)));
-    assert_eq!(energy(&[Some(9000), Some(8999), Some(9006)]), Some((14.0, Power)));
-    assert_eq!(energy(&[None, None, None]), Some((14.0, Power)));
-    assert_eq!(energy(&[Some(9_000_000), Some(0), Some(9_000_020)]), Some((7.0, Power)));
+    // The first second has no earlier reading, so it comes from the 7 W.
+    assert_eq!(energy(&[Some(500)]), Some((7.0, Power)));
+    assert_eq!(energy(&[Some(500), Some(600), Some(30), Some(50)]), Some((157.0, Counter)));
+    assert_eq!(energy(&[Some(500), None, Some(600)]), Some((107.0, Counter)));
+    assert_eq!(energy(&[Some(9000), Some(8999), Some(9006)]), Some((21.0, Power)));
+    assert_eq!(energy(&[None, None, None]), Some((21.0, Power)));
+    assert_eq!(energy(&[Some(9_000_000), Some(0), Some(9_000_020)]), Some((21.0, Power)));
+    // It stands still, and then goes on from there or catches up.
+    assert_eq!(energy(&[Some(5), Some(5), Some(5), Some(12), Some(19)]), Some((35.0, Power)));
+    assert_eq!(energy(&[Some(5), Some(5), Some(5), Some(26), Some(33)]), Some((35.0, Power)));
 }
 
 fn any_gpu() -> impl Strategy<Value = Gpu> {
@@ -276,7 +308,9 @@ fn a_longer_job_takes_no_more_memory() {
     let mut run = Run::default();
     let mut entries_after = |samples: std::ops::Range<u32>| {
         for n in samples {
-            run.sample(SECOND, vec![gpu(n, &[(n % 100, Some(1), None), (100 + n, None, None)])]);
+            let mut gpu = gpu(n, &[(n % 100, Some(1), None), (100 + n, None, None)]);
+            gpu.index = n % 64;
+            run.sample(SECOND, vec![gpu]);
         }
         format!("{:?}", run.ledger).matches(',').count()
     };

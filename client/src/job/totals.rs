@@ -42,7 +42,7 @@ pub struct GpuTotals {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The share of the elapsed time, from 0 to 1, in which the job's processes could be listed.
+    /// The share of the elapsed time, from 0 to 1, in which every figure that is given was measured.
     pub coverage: f64,
     /// The most memory held at one moment.
     pub memory_peak_bytes: Option<u64>,
@@ -64,7 +64,7 @@ pub struct Usage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum EnergyMethod {
-    /// All of it from the GPU's energy counter.
+    /// From the GPU's energy counter, but for the job's first and last moments.
     Counter,
     /// Some or all of it from the power draw at each sample.
     Power,

@@ -8,10 +8,10 @@ use std::{io, mem};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::Reading;
-use super::blend::blend;
+use super::blend::Blend;
 use super::schedule::Schedule;
 use crate::guarded::Guarded;
-use crate::job::{Account, ProcessTable};
+use crate::job::{Account, Census, Linux};
 use crate::{Client, Error, Sample, os};
 
 pub struct Shared {
@@ -85,26 +85,22 @@ impl Shared {
         // Multiples of the golden ratio spread neighbouring pids evenly.
         let skew = (f64::from(std::process::id()) * 0.618_033_988_75).fract();
         let mut schedule = Schedule::new(self.interval, skew);
-        let mut unpublished: Option<Sample> = None;
+        let (mut blend, mut census) = (Blend::default(), Census::default());
         while self.sleep(&mut schedule, &mut client) {
-            let began = Instant::now();
-            let publish = schedule.begin(began);
+            let publish = schedule.begin(Instant::now());
             let mut outcome = client.sample_patiently();
             if self.cancel.load(Ordering::Relaxed) {
                 break;
             }
             let is_final = client.settings.disable || matches!(outcome, Err(Error::Disabled(_)));
-            self.charge_jobs(&outcome, began, schedule.pace);
-            if let (Some(earlier), Ok(sample)) = (unpublished.take(), &mut outcome) {
-                for gpu in &mut sample.gpus {
-                    if let Some(was) = earlier.gpus.iter().find(|was| was.uuid == gpu.uuid) {
-                        blend(was, gpu);
-                    }
-                }
+            let now = Instant::now();
+            self.charge_jobs(&outcome, now, schedule.pace, &mut census);
+            if let Ok(sample) = &mut outcome {
+                blend.add(sample, now);
             }
-            match outcome {
-                Ok(sample) if !publish => unpublished = Some(sample),
-                outcome => self.publish(outcome, &client),
+            if publish || outcome.is_err() {
+                blend = Blend::default();
+                self.publish(outcome, &client);
             }
             if is_final {
                 // Checked under the lock, so that a re-arm finds either the thread or the client.
@@ -125,6 +121,7 @@ impl Shared {
             let wishes =
                 self.board.lock().map(|mut b| (mem::take(&mut b.rearm), mem::take(&mut b.hurry)));
             let (rearm, hurry) = wishes.unwrap_or_default();
+            schedule.serve_jobs(!self.jobs().is_empty());
             if rearm {
                 client.rearm();
             }
@@ -138,14 +135,30 @@ impl Shared {
         false
     }
 
-    fn charge_jobs(&self, outcome: &Result<Sample, Error>, began: Instant, pace: Duration) {
+    /// Those that still take samples.
+    fn jobs(&self) -> Vec<Arc<Account>> {
         let jobs = self.board.lock().map(|mut board| {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.clone()
         });
-        let mut processes = ProcessTable::default();
-        for job in jobs.iter().flatten().filter_map(Weak::upgrade) {
-            job.charge(outcome, began, pace, &mut processes);
+        jobs.iter().flatten().filter_map(Weak::upgrade).filter(|job| !job.is_sealed()).collect()
+    }
+
+    fn charge_jobs(
+        &self,
+        outcome: &Result<Sample, Error>,
+        now: Instant,
+        pace: Duration,
+        census: &mut Census,
+    ) {
+        let jobs = self.jobs();
+        match outcome {
+            Ok(_) if jobs.is_empty() => *census = Census::default(),
+            Ok(sample) => {
+                *census = census.next(sample, now, &Linux::PLAIN);
+                jobs.iter().for_each(|job| job.charge((sample, census), now, pace, &Linux::PLAIN));
+            }
+            Err(error) => jobs.iter().for_each(|job| job.miss(now, error.problem())),
         }
     }
 

@@ -1,45 +1,85 @@
-//! Joins samples, so that SM use covers an interval that is longer than the driver's memory.
+//! Joins the samples of one interval, so that a reading's use covers all of it.
 
-use crate::Gpu;
+use std::collections::BTreeMap;
+use std::time::Instant;
 
-/// Extends the window of `later` back over that of `earlier`, the same GPU one sample before.
-pub fn blend(earlier: &Gpu, later: &mut Gpu) {
-    let (Some(listed), Some(processes)) = (&earlier.processes, &mut later.processes) else {
-        return;
-    };
-    let [old, new] = [earlier.window_milliseconds, later.window_milliseconds].map(f64::from);
-    for process in processes {
-        let was = listed.binary_search_by_key(&process.pid, |process| process.pid).ok();
-        let was = was.and_then(|at| listed.get(at)).map_or(Some(0), |process| process.sm_percent);
-        let mean = |(was, is): (u8, u8)| (f64::from(was) * old + f64::from(is) * new) / (old + new);
-        process.sm_percent = was.zip(process.sm_percent).map(|pair| mean(pair).round() as u8);
+use crate::Sample;
+
+/// The samples since the last reading, by GPU.
+#[derive(Default)]
+pub struct Blend {
+    gpus: BTreeMap<Option<String>, Sums>,
+    last: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Sums {
+    milliseconds: u64,
+    /// Each of a pid's percentages times its milliseconds, unless it was ever unknown.
+    uses: BTreeMap<u32, [Option<u64>; 4]>,
+}
+
+impl Blend {
+    /// Takes a sample that was complete `now`, and gives it the means since the first one.
+    pub fn add(&mut self, sample: &mut Sample, now: Instant) {
+        // The windows of samples that come quickly overlap.
+        let since_last =
+            self.last.replace(now).map_or(u64::MAX, |last| (now - last).as_millis() as u64);
+        let mut earlier = std::mem::take(&mut self.gpus);
+        for gpu in sample.gpus.iter_mut().filter(|gpu| gpu.processes.is_some()) {
+            let mut sums = earlier.remove(&gpu.uuid).unwrap_or_default();
+            let window = u64::from(gpu.window_milliseconds);
+            let span = if sums.milliseconds == 0 { window } else { window.min(since_last) };
+            sums.milliseconds += span;
+            let mut uses = BTreeMap::new();
+            for process in
+                [&mut gpu.processes, &mut gpu.unlisted_processes].into_iter().flatten().flatten()
+            {
+                let mut own = sums.uses.get(&process.pid).copied().unwrap_or([Some(0); 4]);
+                for (sum, percent) in own.iter_mut().zip(process.percents()) {
+                    *sum = sum.zip(percent).map(|(sum, percent)| sum + u64::from(percent) * span);
+                }
+                let mean = |sum: Option<u64>| {
+                    (sum? + sums.milliseconds / 2).checked_div(sums.milliseconds)
+                };
+                process.set_percents(own.map(|sum| mean(sum).map(|mean| mean as u8)));
+                uses.insert(process.pid, own);
+            }
+            gpu.window_milliseconds = sums.milliseconds.try_into().unwrap_or(u32::MAX);
+            self.gpus.insert(gpu.uuid.clone(), Sums { uses, ..sums });
+        }
     }
-    later.window_milliseconds =
-        later.window_milliseconds.saturating_add(earlier.window_milliseconds);
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::Process;
+    use std::time::Duration;
 
-    fn sample(window_milliseconds: u32, uses: &[(u32, Option<u8>)]) -> Gpu {
+    use super::*;
+    use crate::{Gpu, Process};
+
+    fn sample(window_milliseconds: u32, uses: &[(u32, Option<u8>)]) -> Sample {
         let process = |&(pid, sm_percent): &(u32, Option<u8>)| {
             let mut process = Process::default();
             (process.pid, process.sm_percent) = (pid, sm_percent);
             process
         };
-        let mut gpu = Gpu::default();
+        let (mut sample, mut gpu) = (Sample::default(), Gpu::default());
         (gpu.window_milliseconds, gpu.processes) =
             (window_milliseconds, Some(uses.iter().map(process).collect()));
-        gpu
+        sample.gpus.push(gpu);
+        sample
     }
 
     #[test]
-    fn sm_use_is_weighted_by_time_and_unknown_stays_unknown() {
-        let earlier = sample(22_500, &[(1, Some(100)), (2, None), (4, Some(50))]);
-        let mut later = sample(7_500, &[(1, Some(0)), (2, Some(10)), (3, Some(40))]);
-        blend(&earlier, &mut later);
-        assert_eq!(later, sample(30_000, &[(1, Some(75)), (2, None), (3, Some(10))]));
+    fn the_mean_is_exact_over_many_samples_and_unknown_stays_unknown() {
+        let (mut blend, start, mut last) = (Blend::default(), Instant::now(), Sample::default());
+        for second in 0..300 {
+            let busy = Some(if second < 70 { 100 } else { 0 });
+            let uses = [(1, busy), (2, (second != 5).then_some(10)), (3, Some(40))];
+            last = sample(1000, &uses[..if second < 225 { 2 } else { 3 }]);
+            blend.add(&mut last, start + Duration::from_secs(second));
+        }
+        assert_eq!(last, sample(300_000, &[(1, Some(23)), (2, None), (3, Some(10))]));
     }
 }

@@ -11,6 +11,7 @@ use std::{fmt, io, time::Duration};
 
 pub(crate) use background::Shared;
 pub use reading::Reading;
+pub use schedule::Schedule;
 
 use crate::{Client, Job, Members};
 

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::settings::{LONGEST_PERIOD, SHORTEST_INTERVAL};
+use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD, SHORTEST_INTERVAL};
 
+/// The times of one monitor's samples.
 pub struct Schedule {
+    interval: Duration,
+    skew: f64,
     /// The interval is this many periods.
     steps: u32,
     period: Duration,
@@ -18,9 +21,22 @@ impl Schedule {
     /// `skew`, from 0 to 1, shortens the period by up to 1%. Monitors that start together on one
     /// node then drift apart, instead of queueing for the driver's lock for ever.
     pub fn new(interval: Duration, skew: f64) -> Self {
-        let steps = interval.as_nanos().div_ceil(LONGEST_PERIOD.as_nanos()).max(1) as u32;
-        let period = (interval / steps).mul_f64(1.0 - skew / 100.0).max(SHORTEST_INTERVAL);
-        Self { steps, period, pace: period, last_start: None, last_published: None }
+        let (period, pace, last_start, last_published) = (interval, interval, None, None);
+        let mut schedule =
+            Self { interval, skew, steps: 1, period, pace, last_start, last_published };
+        schedule.serve_jobs(false);
+        schedule
+    }
+
+    /// A job's totals must not depend on the interval, so jobs get samples between the readings.
+    pub fn serve_jobs(&mut self, has_jobs: bool) {
+        let longest = if has_jobs { ACCOUNTING_PERIOD } else { LONGEST_PERIOD };
+        self.steps = self.interval.as_nanos().div_ceil(longest.as_nanos()).max(1) as u32;
+        let period =
+            (self.interval / self.steps).mul_f64(1.0 - self.skew / 100.0).max(SHORTEST_INTERVAL);
+        let is_hurried = self.pace < self.period;
+        self.pace = if is_hurried { self.pace.min(period) } else { period };
+        self.period = period;
     }
 
     /// `None` means at once.
@@ -77,6 +93,16 @@ mod tests {
             (37500, false),
         ];
         assert_eq!(samples, expected);
+    }
+
+    #[test]
+    fn jobs_get_a_sample_each_second_and_readings_keep_to_the_interval() {
+        let mut schedule = Schedule::new(Duration::from_secs(3), 0.0);
+        schedule.serve_jobs(true);
+        assert_eq!(
+            first(4, &mut schedule),
+            [(0, true), (1000, false), (2000, false), (3000, true)]
+        );
     }
 
     #[test]

@@ -30,7 +30,7 @@ enum Identity {
 }
 
 fn start_time(pid: Pid) -> Option<u64> {
-    procfs::stat(pid.as_raw_nonzero().get().unsigned_abs()).map(|stat| stat.started)
+    procfs::stat(pid.as_raw_nonzero().get().unsigned_abs()).ok()?.map(|stat| stat.started)
 }
 
 impl Child {
@@ -55,7 +55,7 @@ impl Child {
     }
 
     pub fn is_stopped(&self) -> bool {
-        procfs::stat(self.pid).is_some_and(|stat| stat.is_stopped) && !self.wait(PEEK)
+        matches!(procfs::stat(self.pid), Ok(Some(stat)) if stat.is_stopped) && !self.wait(PEEK)
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -75,6 +75,7 @@ impl Conversation {
         }
         let (request, bytes) = self.outstanding.take().ok_or(Broken::Ended)?;
         let Reply { number, answer } = frame::decode(&bytes)?;
+        let answer = answer.with_extras_joined()?;
         if number != request.number {
             Err(Broken::BadFrame(format!("reply {number} to request {}", request.number)))
         } else if !answers(&request.command, &answer) {

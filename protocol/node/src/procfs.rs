@@ -1,8 +1,10 @@
 //! What `/proc` says about a process.
 
 use std::os::unix::fs::MetadataExt;
-use std::{fs, time::Duration};
+use std::{fs, io, time::Duration};
 
+use rustix::io::Errno;
+use rustix::process::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The whole command line of a keeper or worker.
@@ -68,9 +70,28 @@ pub struct Stat {
     pub started: u64,
 }
 
-/// `None` if there is no such process.
-pub fn stat(pid: u32) -> Option<Stat> {
-    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+/// `None` if there is no such process. One that exists and is hidden from us, as by `hidepid`, is
+/// `PermissionDenied`.
+pub fn stat(pid: u32) -> io::Result<Option<Stat>> {
+    match fs::read(format!("/proc/{pid}/stat")) {
+        Ok(line) => parse_stat(&line).map(Some).ok_or(io::ErrorKind::InvalidData.into()),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+            let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
+            match pid.map(rustix::process::test_kill_process) {
+                Some(Err(Errno::PERM)) => Err(io::ErrorKind::PermissionDenied.into()),
+                _ => Ok(None),
+            }
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether the process with this pid and start time is known to have ended.
+pub fn has_ended(pid: u32, started: u64) -> bool {
+    stat(pid).is_ok_and(|stat| stat.is_none_or(|stat| stat.started != started || stat.has_exited))
+}
+
+fn parse_stat(line: &[u8]) -> Option<Stat> {
     // The name before it can hold any byte, parentheses included.
     let after_name = line.rsplit(|byte| *byte == b')').next()?;
     let mut fields = std::str::from_utf8(after_name).ok()?.split_ascii_whitespace();

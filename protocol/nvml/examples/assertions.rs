@@ -60,5 +60,11 @@ fn require_type(expression: &str, wanted: &str) {
 }
 
 fn require(condition: String) {
-    println!("_Static_assert({condition}, \"{condition}\");");
+    let assertion = format!("_Static_assert({condition}, \"{condition}\");");
+    if condition.contains("UtilizationInfo") {
+        // Headers have it from CUDA 12.4 on.
+        println!("#ifdef nvmlProcessesUtilizationInfo_v1\n{assertion}\n#endif");
+    } else {
+        println!("{assertion}");
+    }
 }

@@ -45,6 +45,7 @@ constants! {
     NVML_GPM_METRICS_GET_VERSION = 1,
     NVML_GPM_SUPPORT_VERSION = 1,
     nvmlMemory_v2 = 0x0200_0028,
+    nvmlProcessesUtilizationInfo_v1 = 0x0100_0018,
 }
 
 structs! {
@@ -55,6 +56,14 @@ structs! {
     nvmlProcessUtilizationSample_t {
         pid: c_uint, timeStamp: c_ulonglong, smUtil: c_uint, memUtil: c_uint, encUtil: c_uint,
         decUtil: c_uint
+    }
+    nvmlProcessUtilizationInfo_v1_t {
+        timeStamp: c_ulonglong, pid: c_uint, smUtil: c_uint, memUtil: c_uint, encUtil: c_uint,
+        decUtil: c_uint, jpgUtil: c_uint, ofaUtil: c_uint
+    }
+    nvmlProcessesUtilizationInfo_v1_t {
+        version: c_uint, processSamplesCount: c_uint, lastSeenTimeStamp: c_ulonglong,
+        procUtilArray: *mut nvmlProcessUtilizationInfo_v1_t
     }
     nvmlMemory_t { total: c_ulonglong, free: c_ulonglong, used: c_ulonglong }
     nvmlMemory_v2_t {
@@ -105,6 +114,7 @@ macro_rules! functions {
             nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t);
             nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t);
             nvmlDeviceGetPowerUsage(device: nvmlDevice_t, power: *mut c_uint);
+            nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, limit: *mut c_uint);
             nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, energy: *mut c_ulonglong);
             nvmlDeviceGetComputeRunningProcesses(
                 device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v1_t);
@@ -127,6 +137,8 @@ macro_rules! functions {
             nvmlDeviceGetProcessUtilization(
                 device: nvmlDevice_t, rows: *mut nvmlProcessUtilizationSample_t,
                 count: *mut c_uint, since: c_ulonglong);
+            nvmlDeviceGetProcessesUtilizationInfo(
+                device: nvmlDevice_t, request: *mut nvmlProcessesUtilizationInfo_v1_t);
             nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint);
             nvmlDeviceGetMaxMigDeviceCount(device: nvmlDevice_t, count: *mut c_uint);
             nvmlDeviceGetMigDeviceHandleByIndex(

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use gpu_sampler_nvml_abi::*;
 
+use crate::history::{self, Work};
 use crate::job;
 use crate::records::Record;
 use crate::scenario::{Gpu, Kind, Named, Pid, Process, Scenario, Slice};
@@ -24,6 +25,22 @@ const SLICE_BITS: usize = 0x1ff;
 
 pub fn microseconds_now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+}
+
+/// The energy counter and the history count from here, in milliseconds of Unix time.
+const START_OF_2026: u64 = 1_767_225_600_000;
+
+fn since_2026(microseconds: u64) -> u64 {
+    (microseconds / 1000).saturating_sub(START_OF_2026)
+}
+
+impl Process {
+    /// When it is on its GPU. `None` for always.
+    fn time(&self) -> Option<std::ops::Range<u64>> {
+        let [from, until] = [self.from_ms.unwrap_or(0), self.until_ms.unwrap_or(u64::MAX)]
+            .map(|time| time.saturating_sub(START_OF_2026));
+        self.from_ms.or(self.until_ms).map(|_| from..until)
+    }
 }
 
 impl<'a> Device<'a> {
@@ -55,7 +72,10 @@ impl<'a> Device<'a> {
 
     pub fn slice(self, index: u32) -> Answer<Self> {
         let slice = self.gpu.slices.iter().find(|slice| u32::from(slice.index) == index);
-        Ok(Self { slice: Some(slice.ok_or(NVML_ERROR_NOT_FOUND)?), ..self })
+        match slice.ok_or(NVML_ERROR_NOT_FOUND)? {
+            slice if slice.forbidden => Err(NVML_ERROR_NO_PERMISSION),
+            slice => Ok(Self { slice: Some(slice), ..self }),
+        }
     }
 
     pub fn has_mig(self) -> bool {
@@ -117,19 +137,25 @@ impl<'a> Device<'a> {
 
     pub fn utilization(self) -> Answer<nvmlUtilization_t> {
         self.without_mig()?;
-        let sum = self.processes().map(|(_, p)| p.sm_percent).fold(0, u32::saturating_add);
+        let timed = history::utilization(&self.work(), since_2026(microseconds_now()));
+        let steady = self.processes().filter(|(_, process)| process.time().is_none());
+        let sum = steady.map(|(_, process)| process.sm_percent).fold(timed, u32::saturating_add);
         Ok(nvmlUtilization_t {
             gpu: self.gpu.utilization_percent.unwrap_or(sum.min(100)),
             memory: 0,
         })
     }
 
+    pub fn power(self) -> u32 {
+        history::power(&self.work(), self.draw(), since_2026(microseconds_now()))
+    }
+
     /// Unless the scenario fixes it, the counter rises with the power draw.
     pub fn energy(self) -> u64 {
-        const START_OF_2026_MILLISECONDS: u64 = 1_767_225_600_000;
-        let elapsed = (microseconds_now() / 1000).saturating_sub(START_OF_2026_MILLISECONDS);
-        let used = elapsed.saturating_mul(self.gpu.power_milliwatts.into()) / 1000;
-        self.gpu.energy_millijoules.unwrap_or(used)
+        let (step, now) = (self.gpu.energy_step_ms, since_2026(microseconds_now()));
+        self.gpu
+            .energy_millijoules
+            .unwrap_or_else(|| history::energy(&self.work(), self.draw(), step, now))
     }
 
     pub fn records(self, kind: Kind) -> Answer<Vec<Record>> {
@@ -157,8 +183,20 @@ impl<'a> Device<'a> {
         let extra = self.gpu.extra_rows.iter();
         let extra =
             extra.map(|extra| row(extra.pid, extra.sm_percent, extra.timestamp.unwrap_or(now)));
-        let busy = self.processes().filter(|(_, process)| process.sm_percent > 0 && now > since);
-        let rows: Vec<_> = extra.chain(busy.map(|(pid, p)| row(pid, p.sm_percent, now))).collect();
+        let mut rows: Vec<_> = extra.collect();
+        for (pid, process) in self.processes().filter(|(_, it)| it.time().is_none() && now > since)
+        {
+            let (mut row, Process { encoder_percent, decoder_percent, .. }) =
+                (row(pid, process.sm_percent, now), process);
+            (row.memUtil, row.encUtil, row.decUtil) =
+                (process.memory_bandwidth_percent, *encoder_percent, *decoder_percent);
+            if [row.smUtil, row.memUtil, row.encUtil, row.decUtil] != [0; 4] {
+                rows.push(row);
+            }
+        }
+        for (pid, sm, last) in history::rows(&self.work(), since_2026(since), since_2026(now)) {
+            rows.push(row(pid, sm, (START_OF_2026 + last) * 1000));
+        }
         if rows.is_empty() { Err(NVML_ERROR_NOT_FOUND) } else { Ok(rows) }
     }
 
@@ -174,7 +212,24 @@ impl<'a> Device<'a> {
         if self.has_mig() { Err(NVML_ERROR_NOT_SUPPORTED) } else { Ok(()) }
     }
 
+    fn draw(self) -> [u32; 2] {
+        [self.gpu.power_milliwatts, self.gpu.busy_milliwatts]
+    }
+
+    fn work(self) -> Vec<Work> {
+        let work = |(pid, process): (u32, &Process)| {
+            Some(Work { pid, time: process.time()?, percent: process.sm_percent.min(100) })
+        };
+        self.processes_ever().filter_map(work).collect()
+    }
+
     fn processes(self) -> impl Iterator<Item = (u32, &'a Process)> {
+        let now = since_2026(microseconds_now());
+        self.processes_ever()
+            .filter(move |(_, it)| it.time().is_none_or(|time| time.contains(&now)))
+    }
+
+    fn processes_ever(self) -> impl Iterator<Item = (u32, &'a Process)> {
         let here = move |p: &&Process| self.slice.is_none_or(|slice| p.slice == Some(slice.index));
         self.gpu.processes.iter().filter(here).filter_map(|process| match process.pid {
             Pid::Number(pid) => Some((pid, process)),

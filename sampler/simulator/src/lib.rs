@@ -8,6 +8,7 @@ mod answers;
 mod builtin;
 mod driver;
 mod exports;
+pub mod history;
 mod job;
 mod mischief;
 mod records;

@@ -116,7 +116,10 @@ pub struct Gpu {
     pub memory_used_bytes: Option<u64>,
     pub utilization_percent: Option<u32>,
     pub power_milliwatts: u32,
+    pub busy_milliwatts: u32,
+    pub power_limit_milliwatts: u32,
     pub energy_millijoules: Option<u64>,
+    pub energy_step_ms: u64,
     pub gpm: bool,
     pub extra_rows: Vec<Row>,
     pub pad_rows: bool,
@@ -136,7 +139,10 @@ impl Default for Gpu {
             memory_used_bytes: None,
             utilization_percent: None,
             power_milliwatts: 70_000,
+            busy_milliwatts: 0,
+            power_limit_milliwatts: 700_000,
             energy_millijoules: None,
+            energy_step_ms: 100,
             gpm: false,
             extra_rows: Vec::new(),
             pad_rows: false,
@@ -164,6 +170,8 @@ pub struct Slice {
     pub memory_total_bytes: Option<u64>,
     #[serde(default)]
     pub utilization_percent: u32,
+    #[serde(default)]
+    pub forbidden: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -175,7 +183,16 @@ pub struct Process {
     pub memory_bytes: Option<u64>,
     #[serde(default)]
     pub sm_percent: u32,
+    #[serde(default)]
+    pub memory_bandwidth_percent: u32,
+    #[serde(default)]
+    pub encoder_percent: u32,
+    #[serde(default)]
+    pub decoder_percent: u32,
     pub slice: Option<u8>,
+    /// In milliseconds of Unix time. With either, its work goes through the driver's history.
+    pub from_ms: Option<u64>,
+    pub until_ms: Option<u64>,
 }
 
 fn compute() -> Vec<Kind> {

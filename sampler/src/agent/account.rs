@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{self, Entry, ProcessTable, StatusFile, Step};
+use gpu_sampler_client::internals::{self, Entry, StatusFile, Step};
 use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
 
 use super::caller::{Caller, Id};
 use super::checkpoint::{Checkpoint, Checkpoints};
 use super::sampling::Attempt;
-use crate::slurm::{self, record};
+use crate::slurm::{self, NODE, record};
 
 /// What a sample may take before its step counts as unmeasured.
 const LATENESS: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ impl Account {
         let began = Instant::now().checked_sub(id.age()).unwrap_or_else(Instant::now);
         let totals = caller.identity.step.as_ref().and_then(|step| {
             let members = step.cgroup.clone().map_or(Members::Tree(id.pid), Members::Cgroup);
-            internals::Account::open(members, began).ok()
+            internals::Account::open(members, began, &NODE).ok()
         });
         let mut entry = Entry::starting(Status::default());
         entry.status.source = client.source;
@@ -43,11 +43,10 @@ impl Account {
         if let Some(off) = account.caller.settings.switched_off() {
             let mut status = account.entry.status.clone();
             status.state = State::Off;
-            let outcome = Err(off);
             if let Some(totals) = &account.totals {
-                totals.charge(&outcome, began, Duration::ZERO, &mut ProcessTable::default());
+                totals.miss(Instant::now(), off.problem());
             }
-            account.entry = Entry::new(status, &outcome);
+            account.entry = Entry::new(status, &Err(off));
         }
         account.update_step();
         if let (Some(of_slurm), None) = (&account.caller.identity.step, &account.totals) {
@@ -71,10 +70,14 @@ impl Account {
         self.caller.identity.id
     }
 
-    pub fn charge(&mut self, attempt: &Attempt, processes: &mut ProcessTable) {
+    pub fn charge(&mut self, attempt: &Attempt) {
         let Some(period) = self.caller.needs().period else { return };
-        if let Some(totals) = &self.totals {
-            totals.charge(&attempt.outcome, attempt.began, period + LATENESS, processes);
+        match (&self.totals, &attempt.outcome) {
+            (Some(totals), Ok(sample)) => {
+                totals.charge((sample, &attempt.census), attempt.ended, period + LATENESS, &NODE)
+            }
+            (Some(totals), Err(error)) => totals.miss(attempt.ended, error.problem()),
+            (None, _) => {}
         }
         let (own, mut status) = (&self.entry.status, attempt.status.clone());
         let (starts, faults) = std::mem::replace(&mut self.counted, (status.starts, status.faults));
@@ -105,9 +108,15 @@ impl Account {
 
     /// Its connection ended `at` that time.
     pub fn close(mut self, at: Instant, checkpoints: &Checkpoints) {
-        if let Some(step) = &mut self.entry.step {
-            step.end(at.elapsed());
+        if let Some(totals) = &self.totals {
+            totals.end(at);
+            totals.seal();
         }
+        self.update_step();
+        self.record(checkpoints);
+    }
+
+    fn record(self, checkpoints: &Checkpoints) {
         if self.caller.is_recorded() {
             record::write(&self.entry, &self.caller.settings);
         }
@@ -117,11 +126,11 @@ impl Account {
     /// It ended while no agent was running, so nobody knows when.
     pub fn close_unseen(mut self, checkpoints: &Checkpoints) {
         if let Some(step) = &mut self.entry.step {
-            step.end(Duration::MAX);
+            step.end();
             let why = "the step ended while no agent was running, so its last moments are missing";
             step.totals.problems.push(Problem::new(ProblemKind::Gap, why));
         }
-        self.close(Instant::now(), checkpoints);
+        self.record(checkpoints);
     }
 
     fn update_step(&mut self) {
@@ -150,7 +159,7 @@ impl Account {
 /// For a step that was gone before its account could be opened.
 fn unmeasured(of_slurm: &slurm::Step, elapsed: Duration) -> Step {
     let mut step = Step::default();
-    step.end(Duration::MAX);
+    step.end();
     (step.ids, step.totals.elapsed_seconds) = (of_slurm.ids.clone(), elapsed.as_secs_f64());
     step.totals
         .problems

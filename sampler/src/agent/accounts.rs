@@ -1,4 +1,4 @@
-//! The thread that keeps each caller's account. It is the only one that reads the processes of
+//! The thread that keeps each caller's account. It is the only one that reads the cgroups of
 //! jobs or writes files, so neither sampling nor a poll waits for those.
 
 use std::collections::BTreeMap;
@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_client::internals::ProcessTable;
 use gpu_sampler_client::{GpuStatus, Status};
 
 use super::account::Account;
@@ -86,9 +85,8 @@ impl Thread {
                 self.accounts.entry(id).or_insert_with(open).publish(&self.checkpoints);
             }
             Work::Charge(attempt) => {
-                let mut processes = ProcessTable::default();
                 for account in self.accounts.values_mut() {
-                    account.charge(&attempt, &mut processes);
+                    account.charge(&attempt);
                     account.publish(&self.checkpoints);
                 }
                 if let Ok(sample) = &attempt.outcome {

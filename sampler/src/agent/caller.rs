@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use gpu_sampler_client::Client;
-use gpu_sampler_client::internals::{LONGEST_PERIOD, Settings};
+use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings};
 use gpu_sampler_node::daemon::Daemon;
 use gpu_sampler_node::procfs;
 use gpu_sampler_node::settings_file::{self, Variables};
@@ -29,7 +29,7 @@ pub struct Id {
 
 impl Id {
     pub fn of(pid: u32) -> Option<Self> {
-        let stat = procfs::stat(pid).filter(|stat| !stat.has_exited)?;
+        let stat = procfs::stat(pid).ok()?.filter(|stat| !stat.has_exited)?;
         Some(Self { pid, started: stat.started })
     }
 
@@ -92,11 +92,15 @@ impl Caller {
         self.identity.step.is_some() && self.settings.report_dir.is_some()
     }
 
-    /// A record needs energy, and the peaks that come and go between Slurm's polls.
+    /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs
+    /// energy too.
     pub fn needs(&self) -> Needs {
         let meters = self.is_recorded();
-        let period =
-            if meters { self.settings.interval.min(LONGEST_PERIOD) } else { LONGEST_PERIOD };
+        let period = match self.identity.step {
+            Some(_) if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
+            Some(_) => ACCOUNTING_PERIOD,
+            None => LONGEST_PERIOD,
+        };
         Needs { period: (!self.settings.disable).then_some(period), meters }
     }
 

@@ -4,14 +4,13 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use gpu_sampler_protocol::agent::{Reply, Request};
 
 use super::caller::{Caller, Identity};
 use super::events::{Event, Order};
-use super::figures::Figures;
 use super::planner::Patience;
 use super::{spawn, wire};
 
@@ -24,7 +23,7 @@ const ABANDONED: Duration = Duration::from_secs(65);
 const YOUNG: Duration = Duration::from_millis(900);
 
 /// Never returns.
-pub fn accept_all(listener: &UnixListener, events: &Sender<Event>, epoch: Instant) {
+pub fn accept_all(listener: &UnixListener, events: &Sender<Event>) {
     let open = Arc::new(());
     for socket in listener.incoming() {
         let Ok(socket) = socket else {
@@ -35,7 +34,7 @@ pub fn accept_all(listener: &UnixListener, events: &Sender<Event>, epoch: Instan
         if Arc::strong_count(&open) <= MOST_CONNECTIONS {
             let (events, counted) = (events.clone(), open.clone());
             let _ = spawn(move || {
-                let _ = serve(socket, &events, epoch);
+                let _ = serve(socket, &events);
                 drop(counted);
             });
         }
@@ -43,7 +42,7 @@ pub fn accept_all(listener: &UnixListener, events: &Sender<Event>, epoch: Instan
 }
 
 /// Returns when the connection ends, for whatever reason.
-pub fn serve(mut socket: UnixStream, events: &Sender<Event>, epoch: Instant) -> io::Result<()> {
+pub fn serve(mut socket: UnixStream, events: &Sender<Event>) -> io::Result<()> {
     let identity = Identity::of_peer(&socket).ok_or(io::ErrorKind::PermissionDenied)?;
     socket.set_read_timeout(Some(PEER_WAIT))?;
     socket.set_write_timeout(Some(PEER_WAIT))?;
@@ -64,7 +63,7 @@ pub fn serve(mut socket: UnixStream, events: &Sender<Event>, epoch: Instant) -> 
     if let Order::Refuse = ask(Event::Joined(caller.clone(), Some(answer)))? {
         return wire::reply(&mut socket, &[Reply::Refused]);
     }
-    let outcome = answer_polls(&mut socket, &caller, ask, epoch);
+    let outcome = answer_polls(&mut socket, &caller, ask);
     let _ = events.send(Event::Left(caller));
     outcome
 }
@@ -73,25 +72,23 @@ fn answer_polls(
     socket: &mut UnixStream,
     caller: &Arc<Caller>,
     ask: impl Fn(Event) -> io::Result<Order>,
-    epoch: Instant,
 ) -> io::Result<()> {
     let Identity { id, step } = &caller.identity;
     wire::reply(socket, &caller.welcome())?;
     socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
-    let mut previous: Option<Arc<Figures>> = None;
+    let mut is_first = true;
     while let Request::Poll { meters } = wire::read(socket)? {
         let patience = match step {
             Some(_) if id.age() < YOUNG => Patience::None,
-            None if previous.is_none() => Patience::Full,
+            None if is_first => Patience::Full,
             _ => Patience::Brief,
         };
-        let Order::Answer(figures) =
-            ask(Event::Polled { caller: caller.clone(), meters, patience })?
+        let Order::Answer(reply) = ask(Event::Polled { caller: caller.clone(), meters, patience })?
         else {
             break;
         };
-        let since = previous.replace(figures.clone()).unwrap_or_default();
-        wire::reply(socket, &[figures.reply(&since, epoch.elapsed())])?;
+        is_first = false;
+        wire::reply(socket, &[reply])?;
     }
     Ok(())
 }

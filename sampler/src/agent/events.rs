@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Error;
+use gpu_sampler_protocol::agent::Reply;
 
 use super::accounts::Accounts;
-use super::caller::{Caller, Id};
+use super::caller::{Caller, Id, Identity};
 use super::figures::Figures;
 use super::planner::{Action, Outcome, Patience, Planner};
+use super::relay::code_of;
 use super::sampling::{Attempt, Sampling};
+use super::since_poll::SincePoll;
 
 pub enum Event {
     /// Without a way to answer, it is a step that an earlier agent served.
@@ -38,7 +41,7 @@ pub enum Event {
 pub enum Order {
     Proceed,
     Refuse,
-    Answer(Arc<Figures>),
+    Answer(Reply),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,14 +54,20 @@ pub enum Lifetime {
     Private,
 }
 
+struct Served {
+    caller: Arc<Caller>,
+    answer: Option<Sender<Order>>,
+    since_poll: SincePoll,
+}
+
 pub struct Agent {
     lifetime: Lifetime,
     epoch: Instant,
     planner: Planner,
-    callers: BTreeMap<Id, (Arc<Caller>, Option<Sender<Order>>)>,
+    callers: BTreeMap<Id, Served>,
     /// The latest to join since the driver was free. The sampler has its settings.
     leader: Option<Arc<Caller>>,
-    figures: Arc<Figures>,
+    figures: Figures,
     sampling: Sampling,
     accounts: Accounts,
 }
@@ -85,18 +94,22 @@ impl Agent {
                 break;
             }
         }
+        let leaves_steps = !self.steps().is_empty();
         self.sampling.finish();
         self.accounts.finish();
-        self.callers.values().any(|(caller, _)| caller.identity.step.is_some())
+        leaves_steps
     }
 
     fn begin(&mut self, work: Action) {
         match (work, &self.leader) {
             (Action::Answer(id), _) => {
-                if let Some((caller, Some(answer))) = self.callers.get(&id) {
-                    let is_off = caller.settings.disable;
-                    let figures = if is_off { Arc::default() } else { self.figures.clone() };
-                    let _ = answer.try_send(Order::Answer(figures));
+                if let Some(Served { caller, answer: Some(answer), since_poll }) =
+                    self.callers.get_mut(&id)
+                {
+                    let figures =
+                        if caller.settings.disable { &Figures::default() } else { &self.figures };
+                    let _ = answer
+                        .try_send(Order::Answer(since_poll.reply(figures, self.epoch.elapsed())));
                 }
             }
             (Action::Sample { meters, rearm }, Some(leader)) => {
@@ -131,13 +144,13 @@ impl Agent {
                 let _ = answer.try_send(Order::Proceed);
             }
             Event::Attempted(attempt) => {
-                self.figures = self.figures.after(&attempt.outcome, now).into();
+                self.take_figures(&attempt);
                 self.planner.attempted(outcome_of(&attempt), now);
                 self.accounts.charge(attempt);
             }
             Event::Released { is_clear } => {
                 self.planner.released(is_clear, now);
-                self.figures = Arc::default();
+                self.figures = Figures::default();
                 if self.callers.is_empty() {
                     self.leader = None;
                 }
@@ -159,12 +172,39 @@ impl Agent {
             self.planner.join(caller.identity.id, caller.needs());
             self.accounts.open(caller.clone());
             self.leader = Some(caller.clone());
-            self.callers.insert(caller.identity.id, (caller, answer));
+            let Identity { id, step } = &caller.identity;
+            let earlier = self.callers.remove(id).map(|served| served.since_poll);
+            let since_poll = earlier.unwrap_or_else(|| SincePoll::new(step.as_ref().map(|_| *id)));
+            self.callers.insert(*id, Served { caller, answer, since_poll });
         }
     }
 
+    fn take_figures(&mut self, attempt: &Attempt) {
+        match &attempt.outcome {
+            Ok(sample) => {
+                self.figures.add(
+                    sample,
+                    &attempt.census,
+                    &self.steps(),
+                    attempt.ended - self.epoch,
+                );
+                for served in self.callers.values_mut() {
+                    served.since_poll.add(&self.figures);
+                }
+            }
+            Err(error) => self.figures.failure = Some(code_of(&error.problem())),
+        }
+    }
+
+    fn steps(&self) -> Vec<Id> {
+        let steps = self.callers.iter().filter(|(_, served)| served.caller.identity.step.is_some());
+        steps.map(|(id, _)| *id).collect()
+    }
+
     fn is_present(&self, caller: &Arc<Caller>) -> bool {
-        self.callers.get(&caller.identity.id).is_some_and(|(known, _)| Arc::ptr_eq(known, caller))
+        self.callers
+            .get(&caller.identity.id)
+            .is_some_and(|known| Arc::ptr_eq(&known.caller, caller))
     }
 }
 

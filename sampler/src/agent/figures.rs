@@ -1,175 +1,165 @@
-//! The last good figures of each GPU, from which every poll is answered.
-//!
-//! Each caller wants SM use since its own previous poll. So SM use is kept as running sums, and a
-//! caller's mean is the difference between the figures of two polls.
+//! The last good figures of each GPU, and which step's each process is.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpu_sampler_client::{Error, Gpu, Process, Sample};
-use gpu_sampler_protocol::agent::{PolledGpu, PolledProcess, Reply, Snapshot};
+use gpu_sampler_client::internals::{Census, Fate};
+use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample};
+use gpu_sampler_protocol::agent::PolledProcess;
 
-use super::relay::code_of;
+use super::caller::Id;
 
 /// For this long, a GPU's last good figures stand in for ones that cannot be had.
 const HOLD: Duration = Duration::from_secs(15);
 
-#[derive(Default, Clone)]
+#[derive(Default)]
 pub struct Figures {
     /// `None` until there has been a sample.
-    gpus: Option<Vec<Held>>,
+    pub gpus: Option<Vec<Held>>,
     /// What the driver would have returned for the last attempt, if that failed.
-    failure: Option<u32>,
+    pub failure: Option<u32>,
 }
 
-#[derive(Clone)]
-struct Held {
-    gpu: Gpu,
+pub struct Held {
+    pub gpu: Gpu,
+    /// When it last answered, and when it last listed its processes.
     taken: Duration,
-    /// All the time that samples of it have covered.
-    milliseconds: u64,
-    sums: BTreeMap<u32, Sum>,
-}
-
-/// Of one process, since it was first listed.
-#[derive(Clone, Copy, Default)]
-struct Sum {
-    listed_at: Duration,
-    percent_milliseconds: u64,
-    unknown_milliseconds: u64,
+    listed: Duration,
+    /// The time that the last sample of it adds. It is 0 if it did not answer then.
+    pub new_milliseconds: u64,
+    /// The step and the task that each pid descends from.
+    owners: BTreeMap<u32, (Id, u32)>,
+    /// As Slurm is to see them: each step's tasks, and under `None` the processes of no step.
+    by_step: BTreeMap<Option<Id>, Vec<PolledProcess>>,
 }
 
 impl Figures {
-    /// The figures after an attempt that has ended `now`.
-    pub fn after(&self, outcome: &Result<Sample, Error>, now: Duration) -> Self {
-        let sample = match outcome {
-            Ok(sample) => sample,
-            Err(error) => return Self { failure: Some(code_of(&error.problem())), ..self.clone() },
-        };
-        let hold = |gpu: &Gpu| match self.find(gpu) {
-            Some(earlier) if gpu.processes.is_none() && now - earlier.taken <= HOLD => {
-                let mut held = earlier.clone();
-                held.gpu.index = gpu.index;
-                held
+    /// Takes a sample that was complete `now`.
+    pub fn add(&mut self, sample: &Sample, census: &Census, steps: &[Id], now: Duration) {
+        let mut owners = BTreeMap::new();
+        for &step in steps {
+            for &pid in census.descendants((step.pid, step.started)) {
+                let Some((_, lineage)) = census.find(pid).filter(|it| it.0 != Fate::Replaced)
+                else {
+                    continue;
+                };
+                let below = lineage.ids.iter().take_while(|id| id.0 != step.pid);
+                owners.insert(pid, (step, below.last().map_or(pid, |task| task.0)));
             }
-            earlier => Held::new(gpu, earlier, now),
+        }
+        let mut earlier = self.gpus.take().unwrap_or_default();
+        let hold = |gpu: &Gpu| {
+            let place =
+                earlier.iter().position(|held| gpu.uuid.is_some() && held.gpu.uuid == gpu.uuid);
+            match place.map(|place| earlier.swap_remove(place)) {
+                Some(mut held) if gpu.status != GpuStatus::Ok && held.is_valid(now) => {
+                    (held.gpu.index, held.new_milliseconds) = (gpu.index, 0);
+                    held
+                }
+                held => Held::new(gpu.clone(), held, &owners, census, now),
+            }
         };
-        Self { gpus: Some(sample.gpus.iter().map(hold).collect()), failure: None }
-    }
-
-    /// The answer to a poll, for a caller whose last was made from `previous`.
-    pub fn reply(&self, previous: &Self, now: Duration) -> Reply {
-        let Some(gpus) = &self.gpus else {
-            return Reply::Failed(self.failure.unwrap_or(gpu_sampler_nvml_abi::NVML_ERROR_UNKNOWN));
-        };
-        let gpus = gpus.iter().map(|held| held.polled(previous.find(&held.gpu), now)).collect();
-        Reply::Snapshot(Snapshot { is_current: self.failure.is_none(), gpus })
-    }
-
-    fn find(&self, gpu: &Gpu) -> Option<&Held> {
-        self.gpus.iter().flatten().find(|held| gpu.uuid.is_some() && held.gpu.uuid == gpu.uuid)
+        (self.gpus, self.failure) = (Some(sample.gpus.iter().map(hold).collect()), None);
     }
 }
 
 impl Held {
-    fn new(gpu: &Gpu, earlier: Option<&Self>, now: Duration) -> Self {
-        // The windows of samples that come quickly overlap.
-        let mut span = u64::from(gpu.window_milliseconds);
+    fn new(
+        mut gpu: Gpu,
+        earlier: Option<Self>,
+        known_owners: &BTreeMap<u32, (Id, u32)>,
+        census: &Census,
+        now: Duration,
+    ) -> Self {
+        let (mut listed, mut owners) = (now, BTreeMap::new());
+        let mut new_milliseconds = u64::from(gpu.window_milliseconds);
         if let Some(earlier) = earlier {
-            span = span.min((now - earlier.taken).as_millis() as u64);
-        }
-        let mut sums = BTreeMap::new();
-        for process in gpu.processes.iter().flatten() {
-            let known = earlier.and_then(|earlier| earlier.sums.get(&process.pid)).copied();
-            let mut sum = known.unwrap_or(Sum { listed_at: now, ..Sum::default() });
-            match process.sm_percent {
-                Some(percent) => sum.percent_milliseconds += u64::from(percent) * span,
-                None => sum.unknown_milliseconds += span,
+            // The windows of samples that come quickly overlap.
+            new_milliseconds = new_milliseconds.min((now - earlier.taken).as_millis() as u64);
+            if gpu.processes.is_none() && now - earlier.listed <= HOLD {
+                (listed, owners, gpu.processes) =
+                    (earlier.listed, earlier.owners, earlier.gpu.processes);
+                give_rows_to_old_list(&mut gpu);
             }
-            sums.insert(process.pid, sum);
         }
-        let milliseconds = earlier.map_or(0, |earlier| earlier.milliseconds) + span;
-        Self { gpu: gpu.clone(), taken: now, milliseconds, sums }
+        let mut by_step = BTreeMap::<Option<Id>, BTreeMap<u32, PolledProcess>>::new();
+        for process in processes(&gpu) {
+            owners.extend(known_owners.get(&process.pid).map(|owner| (process.pid, *owner)));
+            let (step, task) = owners.get(&process.pid).copied().unzip();
+            let (pid, mut polled) = (task.unwrap_or(process.pid), polled(process));
+            if step.is_some() && census.find(process.pid).is_some_and(|it| it.0 == Fate::Exited) {
+                polled.memory_bytes = None;
+            }
+            let blank = || PolledProcess { pid, ..PolledProcess::default() };
+            merge(by_step.entry(step).or_default().entry(pid).or_insert_with(blank), &polled);
+        }
+        let by_step =
+            by_step.into_iter().map(|(step, tasks)| (step, tasks.into_values().collect()));
+        Self { gpu, taken: now, listed, new_milliseconds, owners, by_step: by_step.collect() }
     }
 
-    fn polled(&self, previous: Option<&Self>, now: Duration) -> PolledGpu {
-        let expired = Gpu::default();
-        let gpu = if now.saturating_sub(self.taken) <= HOLD { &self.gpu } else { &expired };
-        let polled = |process: &Process| {
-            let mean = previous.and_then(|previous| self.mean_since(previous, process.pid));
-            // An MPS server's SM use is that of its clients, and no job's.
-            let sm_percent = mean.or(process.sm_percent).filter(|_| !process.kinds.mps_server);
-            PolledProcess {
-                pid: process.pid,
-                memory_bytes: process.memory_bytes.unwrap_or(0),
-                sm_percent: sm_percent.unwrap_or(0),
-                computes: process.kinds.compute || process.kinds.mps,
-                mps: process.kinds.mps,
-                slice: process.mig_uuid.clone(),
-            }
+    pub fn is_valid(&self, now: Duration) -> bool {
+        now.saturating_sub(self.taken) <= HOLD
+    }
+
+    /// What `step`, or any other caller, is to see, and whether each is one of the step's tasks.
+    pub fn seen_by(&self, step: Option<Id>) -> Vec<(PolledProcess, bool)> {
+        if step.is_none() {
+            return processes(&self.gpu).map(|process| (polled(process), false)).collect();
+        }
+        let of = |owner: Option<Id>| {
+            self.by_step
+                .get(&owner)
+                .into_iter()
+                .flatten()
+                .map(move |it| (it.clone(), owner.is_some()))
         };
-        PolledGpu {
-            id: self.gpu.id(),
-            power_milliwatts: gpu.power_milliwatts,
-            energy_millijoules: gpu.energy_millijoules,
-            processes: gpu.processes.iter().flatten().map(polled).collect(),
-        }
-    }
-
-    /// `None` if no sample since then has measured it.
-    fn mean_since(&self, previous: &Self, pid: u32) -> Option<u8> {
-        let sum = self.sums.get(&pid)?;
-        let before = previous.sums.get(&pid).filter(|before| before.listed_at == sum.listed_at);
-        let before = before.copied().unwrap_or_default();
-        let unknown = sum.unknown_milliseconds - before.unknown_milliseconds;
-        let measured = self.milliseconds.checked_sub(previous.milliseconds + unknown)?;
-        let used = sum.percent_milliseconds - before.percent_milliseconds;
-        Some((used + measured / 2).checked_div(measured)?.min(100) as u8)
+        of(step).chain(of(None)).collect()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn processes(gpu: &Gpu) -> impl Iterator<Item = &Process> {
+    [&gpu.processes, &gpu.unlisted_processes].into_iter().flatten().flatten()
+}
 
-    const SECOND: Duration = Duration::from_secs(1);
-
-    /// Without a figure, the GPU does not list its processes.
-    fn sample(sm_percent: Option<u8>) -> Result<Sample, Error> {
-        let (mut sample, mut gpu) = (Sample::default(), Gpu::default());
-        (gpu.uuid, gpu.window_milliseconds) = (Some("GPU".into()), 1000);
-        gpu.processes = sm_percent.map(|sm| {
-            let mut process = Process::default();
-            (process.pid, process.sm_percent) = (7, Some(sm));
-            vec![process]
-        });
-        sample.gpus.push(gpu);
-        Ok(sample)
-    }
-
-    fn busy(figures: &Figures, previous: &Figures, now: Duration) -> Vec<u8> {
-        let Reply::Snapshot(snapshot) = figures.reply(previous, now) else { panic!() };
-        snapshot.gpus[0].processes.iter().map(|process| process.sm_percent).collect()
-    }
-
-    #[test]
-    fn each_caller_gets_the_mean_since_its_own_previous_poll() {
-        // Ten samples a second: 7 s of full load, then 23 s of rest.
-        let mut history = vec![Figures::default().after(&sample(Some(0)), Duration::ZERO)];
-        for tenth in 1..=300 {
-            let sample = sample(Some(if tenth <= 70 { 100 } else { 0 }));
-            history.push(history[tenth - 1].after(&sample, SECOND * tenth as u32 / 10));
+/// With its list missing, all of a GPU's rows have come as those of unlisted processes.
+fn give_rows_to_old_list(gpu: &mut Gpu) {
+    for process in gpu.processes.iter_mut().flatten() {
+        let mut percents = [None; 4];
+        if let Some(rows) = &mut gpu.unlisted_processes {
+            let place = rows.iter().position(|row| row.pid == process.pid);
+            let idle = [(!process.kinds.mps).then_some(0); 4];
+            percents = place.map_or(idle, |place| rows.remove(place).percents());
         }
-        let since = |tenth: usize| busy(&history[300], &history[tenth], 30 * SECOND);
-        assert_eq!([since(0), since(50), since(70), since(300)], [[23], [8], [0], [0]]);
-        assert_eq!(busy(&history[10], &history[10], SECOND), [100]);
+        process.set_percents(percents);
     }
+}
 
-    #[test]
-    fn the_last_good_figures_stand_in_for_a_short_time() {
-        let none = Figures::default();
-        let figures = none.after(&sample(Some(50)), Duration::ZERO).after(&sample(None), HOLD / 2);
-        assert_eq!(busy(&figures, &none, HOLD), [50]);
-        assert!(busy(&figures, &none, HOLD + SECOND).is_empty());
+fn polled(process: &Process) -> PolledProcess {
+    // An MPS server's use is that of its clients, and no job's.
+    let is_known = process.sm_percent.is_some() && !process.kinds.mps_server;
+    PolledProcess {
+        pid: process.pid,
+        is_listed: process.kinds.names().next().is_some(),
+        memory_bytes: process.memory_bytes,
+        percents: is_known.then(|| process.percents().map(Option::unwrap_or_default)),
+        computes: process.kinds.compute || process.kinds.mps,
+        mps: process.kinds.mps,
+        slice: process.mig_uuid.clone(),
     }
+}
+
+/// Slurm cannot be told that a part is unknown, so it gets the parts that are known.
+fn merge(sum: &mut PolledProcess, part: &PolledProcess) {
+    if let Some(bytes) = part.memory_bytes {
+        let total = sum.memory_bytes.unwrap_or(0) + bytes;
+        sum.memory_bytes = Some(total.min(gpu_sampler_protocol::limits::MEMORY_BYTES));
+    }
+    if let Some(percents) = part.percents {
+        for (sum, percent) in sum.percents.get_or_insert_default().iter_mut().zip(percents) {
+            *sum = (*sum + percent).min(100);
+        }
+    }
+    sum.is_listed |= part.is_listed;
+    sum.computes |= part.computes;
 }

@@ -16,6 +16,7 @@ pub mod guard;
 mod planner;
 pub mod relay;
 mod sampling;
+mod since_poll;
 mod syslog;
 mod view;
 pub mod wire;
@@ -27,6 +28,7 @@ use std::{fs, io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::internals::Settings;
+use gpu_sampler_node::procfs;
 use gpu_sampler_node::run_dir::{RunDir, SOCKET};
 use gpu_sampler_protocol::agent::Request;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -35,7 +37,7 @@ use signal_hook::iterator::Signals;
 use crate::os;
 use account::Account;
 use accounts::Accounts;
-use caller::{Id, Identity};
+use caller::Identity;
 use checkpoint::Checkpoints;
 use events::{Agent, Event, Lifetime};
 use sampling::Sampling;
@@ -58,7 +60,7 @@ pub fn run(settings: &Settings, on_demand: bool) -> io::Result<bool> {
     let checkpoints = Checkpoints::new(RunDir::open(&settings.run_dir)?);
     let sampling = Sampling::start(sender.clone(), checkpoints.suspects())?;
     let accounts = Accounts::start(adopt_steps(&checkpoints, &sender)?, checkpoints)?;
-    spawn(move || connection::accept_all(&listener, &sender, epoch))?;
+    spawn(move || connection::accept_all(&listener, &sender))?;
 
     let lifetime = if on_demand { Lifetime::OnDemand } else { Lifetime::Foreground };
     let leaves_steps = Agent::new(lifetime, epoch, sampling, accounts).run(&events);
@@ -77,7 +79,7 @@ pub fn run_private() -> ! {
         let (epoch, (sender, events)) = (Instant::now(), prepare()?);
         let sampling = Sampling::start(sender.clone(), Vec::new())?;
         let accounts = Accounts::start(Vec::new(), Checkpoints::default())?;
-        spawn(move || connection::serve(socket, &sender, epoch).unwrap_or(()))?;
+        spawn(move || connection::serve(socket, &sender).unwrap_or(()))?;
         Ok(Agent::new(Lifetime::Private, epoch, sampling, accounts).run(&events))
     };
     os::leave(run().is_err().into())
@@ -107,14 +109,14 @@ fn adopt_steps(checkpoints: &Checkpoints, events: &Sender<Event>) -> io::Result<
     let mut accounts = Vec::new();
     for account in checkpoints.steps().into_iter().filter_map(Account::resume) {
         let (id, caller, events) = (account.id(), account.caller.clone(), events.clone());
-        if Id::of(id.pid) != Some(id) {
+        if procfs::has_ended(id.pid, id.started) {
             account.close_unseen(checkpoints);
             continue;
         }
         accounts.push(account);
         let _ = events.send(Event::Joined(caller.clone(), None));
         spawn(move || {
-            while Id::of(id.pid) == Some(id) {
+            while !procfs::has_ended(id.pid, id.started) {
                 thread::sleep(STEP_GLANCE);
             }
             let _ = events.send(Event::Left(caller));

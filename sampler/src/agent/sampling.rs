@@ -6,19 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::internals::{Census, Settings};
 use gpu_sampler_client::{Client, Error, GpuId, Sample, Status};
 
 use super::caller::Caller;
 use super::events::Event;
 use super::spawn;
+use crate::slurm::NODE;
 
 /// The client takes at most a second to end its sampler.
 const FINISH_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Attempt {
-    pub began: Instant,
+    pub ended: Instant,
     pub outcome: Result<Sample, Error>,
+    /// Of the latest sample.
+    pub census: Arc<Census>,
     pub status: Status,
 }
 
@@ -41,7 +44,8 @@ impl Sampling {
         let ((work, orders), (alive, ended)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
         let cancel = Arc::<AtomicBool>::default();
-        let mut thread = Thread { client: None, suspects, cancel: cancel.clone() };
+        let mut thread =
+            Thread { client: None, census: Arc::default(), suspects, cancel: cancel.clone() };
         spawn(move || {
             for event in orders.iter().filter_map(|work| thread.perform(work)) {
                 let _ = events.send(event);
@@ -71,6 +75,7 @@ impl Sampling {
 
 struct Thread {
     client: Option<Client>,
+    census: Arc<Census>,
     suspects: Vec<GpuId>,
     cancel: Arc<AtomicBool>,
 }
@@ -90,9 +95,12 @@ impl Thread {
         if rearm {
             client.rearm();
         }
-        let began = Instant::now();
         let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
-        let attempt = Attempt { began, outcome, status: client.status() };
+        let (ended, status) = (Instant::now(), client.status());
+        if let Ok(sample) = &outcome {
+            self.census = self.census.next(sample, ended, &NODE).into();
+        }
+        let attempt = Attempt { ended, outcome, census: self.census.clone(), status };
         (!self.cancel.load(Ordering::Relaxed)).then(|| Event::Attempted(attempt.into()))
     }
 

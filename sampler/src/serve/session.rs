@@ -32,10 +32,9 @@ pub fn serve(
     }
     let client = Greeting::decode(&greeting).map_err(io::Error::other)?;
     replies.write_all(&Greeting::OURS.encode())?;
-    if Greeting::OURS.common(client).is_none() {
-        return Ok(());
-    }
+    let Some(version) = Greeting::OURS.common(client) else { return Ok(()) };
     let mut session = Session {
+        version,
         activity,
         confine,
         driver: None,
@@ -51,6 +50,7 @@ pub fn serve(
 }
 
 struct Session {
+    version: u16,
     activity: &'static Activity,
     confine: Confine,
     driver: Option<Nvml>,
@@ -63,8 +63,11 @@ struct Session {
 impl Session {
     fn answer_all(&mut self, mut requests: impl Read, mut replies: impl Write) -> io::Result<()> {
         while let Some(Request { number, command }) = read_request(&mut requests)? {
-            let reply = Reply { number, answer: self.answer(command)? };
-            let frame = frame::encode(&reply).or_else(|error| {
+            let mut answer = self.answer(command)?;
+            if self.version >= 2 {
+                answer = answer.with_extras_apart();
+            }
+            let frame = frame::encode(&Reply { number, answer }).or_else(|error| {
                 let problem = Problem::new(ProblemKind::DriverError, error);
                 frame::encode(&Reply { number, answer: self.unavailable(problem) })
             });

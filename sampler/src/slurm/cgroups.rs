@@ -60,7 +60,7 @@ pub fn leave_job(sessions: &[u32]) -> io::Result<()> {
         let refuge = membership.refuge().join("cgroup.procs");
         let neighbours = fs::read_to_string(membership.folder.join("cgroup.procs"))?;
         for pid in neighbours.lines().filter_map(|line| line.parse().ok()) {
-            if procfs::stat(pid).is_some_and(|stat| sessions.contains(&stat.session)) {
+            if matches!(procfs::stat(pid), Ok(Some(stat)) if sessions.contains(&stat.session)) {
                 // It may have exited since.
                 let _ = fs::write(&refuge, pid.to_string());
             }

@@ -45,7 +45,7 @@ fn node_name() -> String {
 
 /// The slurmd that runs us. Slurm gives its health check no `PATH`, so only that shows where Slurm is.
 fn slurmd() -> Option<u32> {
-    let parent = |pid: &u32| Some(procfs::stat(*pid)?.parent);
+    let parent = |pid: &u32| Some(procfs::stat(*pid).ok()??.parent);
     let is_slurmd = |pid: &u32| {
         Daemon::of(pid) == Some(Daemon::Slurmd)
             && ProcessStatus::of(*pid).is_some_and(|status| status.is_trusted())

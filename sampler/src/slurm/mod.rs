@@ -7,8 +7,13 @@ pub mod record;
 use std::fs;
 use std::path::PathBuf;
 
+use gpu_sampler_client::internals::Linux;
+use gpu_sampler_node::daemon::Daemon;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
+
+/// This machine, on which a slurmstepd is never an orphan of another's step.
+pub const NODE: Linux = Linux { is_shepherd: |pid| Daemon::of(pid).is_some() };
 
 /// The step that one slurmstepd shepherds.
 #[derive(Clone, Serialize, Deserialize)]

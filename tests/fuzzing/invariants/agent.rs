@@ -84,9 +84,17 @@ fn replies(mut stream: &[u8]) -> usize {
         for gpu in &snapshot.gpus {
             let mut processes = gpu.processes.iter();
             assert!(
-                processes.try_fold(0_u64, |sum, it| sum.checked_add(it.memory_bytes)).is_some()
+                processes
+                    .try_fold(0_u64, |sum, it| sum.checked_add(it.memory_bytes.unwrap_or(0)))
+                    .is_some()
             );
-            assert!(gpu.processes.iter().all(|process| process.sm_percent <= 100));
+            assert!(
+                gpu.processes.iter().all(|process| process
+                    .percents
+                    .iter()
+                    .flatten()
+                    .all(|it| *it <= 100))
+            );
         }
     }
     replies.len()

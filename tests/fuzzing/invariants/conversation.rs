@@ -65,6 +65,8 @@ fn ask(
     let oversized = wire::announced(offered) > Some(limits::FRAME_BYTES);
     let whole = wire::take_frame(&mut offered);
     let reply = whole.and_then(|bytes| frame::decode::<Reply>(bytes).ok());
+    let reply =
+        reply.and_then(|it| Some(Reply { answer: it.answer.with_extras_joined().ok()?, ..it }));
     match reply.filter(|reply| reply.number == request.number && fits(command, &reply.answer)) {
         Some(Reply { answer, .. }) => {
             plausible::answer(&answer);

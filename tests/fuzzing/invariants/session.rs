@@ -66,6 +66,9 @@ pub fn check(input: &[u8]) -> usize {
         let reply = wire::take_frame(&mut replies).expect("a request got no reply");
         let Reply { number, answer } = frame::decode(reply).expect("a reply is not valid");
         assert_eq!(number, request.number);
+        let is_old = wire::versions(&script.bytes).is_some_and(|(_, newest)| newest == 1);
+        assert!(!(is_old && matches!(answer, Answer::SampleWithExtras { .. })));
+        let answer = answer.with_extras_joined().expect("an extra is not valid");
         plausible::answer(&answer);
         assert_true(scenario, &request.command, &answer);
         assert_client_accepts(&request.command, answer);
@@ -162,7 +165,8 @@ fn assert_asked_gpus(sample: &Sample, command: &Command, count: u32) {
 }
 
 fn assert_client_accepts(command: &Command, answer: Answer) {
-    let reply = frame::encode(&Reply { number: 1, answer: answer.clone() }).unwrap();
+    let reply =
+        frame::encode(&Reply { number: 1, answer: answer.clone().with_extras_apart() }).unwrap();
     let mut sampler = Playback { unread: &reply, sent: Vec::new(), hangs: false };
     let outcome = Conversation::default().ask(&mut sampler, command.clone());
     assert_eq!(outcome, Ok(answer), "the client refuses the answer to {command:?}");

@@ -1,5 +1,8 @@
 """Jobs get the right figures from drivers that differ."""
 
+import os
+import signal
+
 from check import WORKS, case, require, same, until
 from job import MEMORY, Job
 
@@ -63,3 +66,24 @@ def mig_jobs(node):
     node.driver.use_mig()
     node.start()
     account(node, percent=0)
+
+
+@case(stock="sacct is wrong")
+def exited_between_polls(node):
+    """Nothing polls while a worker holds its memory, and it has exited before the next poll."""
+    node.start()
+    job = Job([node], "sbatch", "--acctg-freq=task=3600")
+    job.await_usage()
+    _, worker = node.driver.workers[0]
+
+    def show(text):
+        node.driver.write(f'journal = "{node.driver.journal}"\n{text}')
+        seen = len(node.driver.calls("GetCount"))
+        if node.proxied:
+            until(lambda: len(node.driver.calls("GetCount")) > seen + 1, "nothing is sampled")
+
+    show(f"[[gpu]]\nprocess = [{{ pid = {worker}, memory_bytes = {5 << 30} }}]\n[[gpu]]")
+    os.kill(worker, signal.SIGTERM)
+    show("[[gpu]]\n[[gpu]]")
+    job.usage()
+    job.finish(memory=5 << 30)

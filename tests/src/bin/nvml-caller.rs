@@ -2,7 +2,8 @@
 //! with a line of JSON. Under the name `slurmstepd` the proxy takes it for one.
 #![allow(unsafe_code)]
 
-use std::io::{BufRead, stdin};
+use std::io::{BufRead, BufReader, stdin};
+use std::process::{Child, Command, Stdio};
 use std::ptr::null_mut;
 
 use gpu_sampler_nvml_abi::{NVML_ERROR_INSUFFICIENT_SIZE, NVML_ERROR_NOT_FOUND};
@@ -13,6 +14,7 @@ struct Nvml {
     library: Library,
     /// The handle that `handle` last fetched.
     device: usize,
+    tasks: Vec<Child>,
 }
 
 impl Nvml {
@@ -98,6 +100,21 @@ impl Nvml {
             ),
             ["poll-23.02", pid] => json!(self.poll_as_23_02(number(pid) as u32)),
             ["list", name, bytes] => json!(self.processes(name, self.device, number(bytes) / 8)),
+            ["rows"] => json!(self.list(4, |count, out| {
+                self.call(
+                    "nvmlDeviceGetProcessUtilization",
+                    &[self.device, out as usize, count as usize, 0],
+                )
+            })),
+            // A task, which ends when we do. The answer is its first line.
+            ["task", ref script @ ..] => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", &script.join(" ")]).stdin(Stdio::piped()).stdout(Stdio::piped());
+                let mut task = shell.spawn().unwrap();
+                let line = BufReader::new(task.stdout.take().unwrap()).lines().next();
+                self.tasks.push(task);
+                json!(line.unwrap().unwrap())
+            }
             ["handle", index] => {
                 let mut device = 0;
                 let code = self.call(
@@ -136,7 +153,7 @@ impl Nvml {
 fn main() {
     // SAFETY: the test names one of our own libraries.
     let library = unsafe { Library::new(std::env::args_os().nth(1).unwrap()) }.unwrap();
-    let mut nvml = Nvml { library, device: 0 };
+    let mut nvml = Nvml { library, device: 0, tasks: Vec::new() };
     for line in stdin().lock().lines().map(Result::unwrap) {
         println!("{}", nvml.obey(&line.split(' ').collect::<Vec<_>>()));
     }

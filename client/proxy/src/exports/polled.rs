@@ -39,16 +39,22 @@ unsafe fn processes(
 ) -> Answer<()> {
     let device = proxy.device(device)?;
     let mut polls = proxy.polls(false)?;
+    // Slurm prints an error in the job's output, and would add up the value that means "unknown".
+    let is_slurm = proxy.host.is_slurmstepd();
+    if !is_slurm && !lists::gpu(&polls.snapshot, &device).is_some_and(|gpu| gpu.has_list) {
+        return Err(NVML_ERROR_UNKNOWN);
+    }
+    let unknown = if is_slurm { 0 } else { u64::MAX };
     let mut listed = lists::entries(&polls.snapshot, &device);
     // Clients are in the compute list too, and a Slurm that learns to read both would add them up.
-    listed.retain(|entry| entry.is_in(list) && !(list == Mps && proxy.host.is_slurmstepd()));
+    listed.retain(|entry| list.has(entry) && !(list == Mps && is_slurm));
     // SAFETY: the caller's promise, and `make_room` has checked the capacity.
     unsafe {
         make_room(&mut polls, count, out, listed.len())?;
         listed.iter().enumerate().try_for_each(|(place, entry)| {
             // The pid and its padding, the memory, two instance ids that say "none", and 0.
-            let record =
-                [u64::from(entry.pid), entry.memory_bytes, u64::MAX, 0].map(u64::to_le_bytes);
+            let memory = entry.memory_bytes.unwrap_or(unknown);
+            let record = [u64::from(entry.pid), memory, u64::MAX, 0].map(u64::to_le_bytes);
             put_bytes(out.add(place * bytes), &record.as_flattened()[..bytes])
         })
     }
@@ -118,15 +124,20 @@ export! {
         let mut rows = lists::entries(&polls.snapshot, &device);
         // Slurm 23.02 skips the memory of a GPU without rows, so it gets those of idle pids too.
         if !proxy.host.is_slurmstepd() {
-            rows.retain(|entry| entry.sm_percent > 0 && timeStamp > since);
+            rows.retain(|entry| entry.percents > Some([0; 4]) && timeStamp > since);
+            // No rows would mean that the GPU was idle.
+            if rows.is_empty() && !lists::gpu(&polls.snapshot, &device).is_some_and(|gpu| gpu.has_rows) {
+                return Err(NVML_ERROR_NOT_SUPPORTED);
+            }
         }
         make_room(&mut polls, count, out, rows.len())?;
         if rows.is_empty() && !out.is_null() {
             return Err(NVML_ERROR_NOT_FOUND);
         }
         rows.iter().enumerate().try_for_each(|(place, entry)| {
-            let (pid, smUtil) = (entry.pid, entry.sm_percent.into());
-            let row = nvmlProcessUtilizationSample_t { pid, timeStamp, smUtil, ..Default::default() };
+            let [smUtil, memUtil, encUtil, decUtil] = entry.percents.unwrap_or_default().map(u32::from);
+            let pid = entry.pid;
+            let row = nvmlProcessUtilizationSample_t { pid, timeStamp, smUtil, memUtil, encUtil, decUtil };
             put(out.add(place), row)
         })
     };

@@ -75,7 +75,9 @@ export! {
     nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, out: *mut nvmlUtilization_t) |name|
         value(name, Handle(device), out, |_, device| device?.utilization());
     nvmlDeviceGetPowerUsage(device: nvmlDevice_t, out: *mut c_uint) |name|
-        value(name, Handle(device), out, |_, device| Ok(device?.gpu.power_milliwatts));
+        value(name, Handle(device), out, |_, device| Ok(device?.power()));
+    nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, out: *mut c_uint) |name|
+        value(name, Handle(device), out, |_, device| Ok(device?.gpu.power_limit_milliwatts));
     nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, out: *mut c_ulonglong) |name|
         value(name, Handle(device), out, |_, device| Ok(device?.energy()));
 
@@ -99,6 +101,27 @@ export! {
         out.copy_from(rows.as_ptr(), rows.len());
         Ok(())
     });
+    nvmlDeviceGetProcessesUtilizationInfo(
+        device: nvmlDevice_t, request: *mut nvmlProcessesUtilizationInfo_v1_t
+    ) |name| {
+        let Some(&asked) = request.as_ref() else { return NVML_ERROR_INVALID_ARGUMENT };
+        let (out, count) = (asked.procUtilArray, &raw mut (*request).processSamplesCount);
+        list(name, device, (out.cast(), count, 40), |_, device, capacity, count| {
+            expect_version(asked.version, nvmlProcessesUtilizationInfo_v1)?;
+            let rows = device.rows(asked.lastSeenTimeStamp)?;
+            *count = rows.len() as c_uint;
+            if rows.len() > capacity {
+                return Err(NVML_ERROR_INSUFFICIENT_SIZE);
+            }
+            for (place, row) in rows.into_iter().enumerate() {
+                let nvmlProcessUtilizationSample_t { pid, timeStamp, smUtil, memUtil, encUtil, decUtil } = row;
+                out.add(place).write(nvmlProcessUtilizationInfo_v1_t {
+                    timeStamp, pid, smUtil, memUtil, encUtil, decUtil, jpgUtil: 0, ofaUtil: 0,
+                });
+            }
+            Ok(())
+        })
+    };
 
     nvmlDeviceGetMigMode(device: nvmlDevice_t, out: *mut c_uint, pending: *mut c_uint) |name|
         value(name, Handle(device), out, |_, device| {

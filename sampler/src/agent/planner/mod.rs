@@ -12,7 +12,7 @@ use super::caller::Id;
 
 /// A sample this young answers a poll at once.
 const FRESH: Duration = Duration::from_millis(500);
-/// While samples come this often anyway, the latest always does.
+/// While a record has samples come this often, the latest always does.
 const STEADY: Duration = Duration::from_secs(1);
 /// How long a poll waits for a sample. It is less than the proxy waits for the agent.
 const POLL_WAIT: Duration = Duration::from_millis(600);
@@ -221,7 +221,8 @@ impl Planner {
 
     fn is_fresh(&self, meters: bool, now: Duration) -> bool {
         let Some(last) = self.last else { return false };
-        let steady = self.period().filter(|period| *period <= STEADY).unwrap_or_default();
+        let steady =
+            self.period().filter(|it| *it <= STEADY && self.wants_meters()).unwrap_or_default();
         now.saturating_sub(last.at) <= FRESH + steady && (last.attempt.meters || !meters)
     }
 

@@ -48,6 +48,8 @@ pub struct Calls {
     out: Scratch,
     /// For a call's second out-parameter.
     side: Scratch,
+    /// For a struct that points to the others.
+    request: Scratch,
     /// Entries that the last lists needed, so that sizing calls are rare.
     record_capacity: usize,
     row_capacity: usize,
@@ -88,6 +90,7 @@ impl Calls {
             activity,
             out,
             side,
+            request: scratch()?,
             record_capacity: 32,
             row_capacity: 128,
             slowest: RefCell::default(),
@@ -192,6 +195,50 @@ impl Calls {
         self.row_capacity = capacity;
         let bytes = self.out.contents(capacity * size_of::<Row>());
         Ok(bytes.chunks_exact(size_of::<Row>()).take(count).map(read).collect())
+    }
+
+    /// The same through the newer call.
+    pub fn newer_rows(&mut self, device: Device, since: u64) -> Queried<Vec<Row>> {
+        const ROW_BYTES: usize = size_of::<nvmlProcessUtilizationInfo_v1_t>();
+        let (function, mut capacity) =
+            (self.table.nvmlDeviceGetProcessesUtilizationInfo, self.row_capacity);
+        let request = self.request.prepare(size_of::<nvmlProcessesUtilizationInfo_v1_t>());
+        let request = request.as_mut_ptr().cast::<nvmlProcessesUtilizationInfo_v1_t>();
+        let count = self.list(function.name, &mut capacity, ROW_BYTES, |calls, out, count| {
+            // SAFETY: both point into scratch memory that is aligned and large enough.
+            unsafe {
+                request.write(nvmlProcessesUtilizationInfo_v1_t {
+                    version: nvmlProcessesUtilizationInfo_v1,
+                    processSamplesCount: *count,
+                    lastSeenTimeStamp: since,
+                    procUtilArray: out.cast(),
+                });
+            }
+            let outcome = invoke!(calls, function, device.0, request);
+            // SAFETY: as above.
+            unsafe { *count = (*request).processSamplesCount };
+            outcome
+        })?;
+        self.row_capacity = capacity;
+        let row = |bytes| {
+            let nvmlProcessUtilizationInfo_v1_t {
+                timeStamp,
+                pid,
+                smUtil,
+                memUtil,
+                encUtil,
+                decUtil,
+                ..
+            } = read(bytes);
+            Row { pid, timeStamp, smUtil, memUtil, encUtil, decUtil }
+        };
+        Ok(self
+            .out
+            .contents(capacity * ROW_BYTES)
+            .chunks_exact(ROW_BYTES)
+            .take(count)
+            .map(row)
+            .collect())
     }
 
     pub fn new_counters(&mut self) -> Queried<Counters> {

@@ -1,16 +1,20 @@
 //! One GPU: what never changes about it, and how its figures are read.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
-
+use gpu_sampler_node::procfs;
 use gpu_sampler_nvml_abi::NVML_ERROR_NO_PERMISSION;
 use gpu_sampler_protocol::{Gpu, limits};
 
 use super::calls::{Calls, Device, terminated};
-use super::failure::Queried;
+use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
 use super::query::{self, Detail, Query, at_most, percent};
 use super::{mig, processes, utilization};
+use crate::backend::attribution::Attribution;
+
+/// A draw is checked against the board's limit only once it is twice this.
+const LOW_LIMIT_MILLIWATTS: u32 = 150_000;
+/// Stands in for the power limit of a GPU that does not give it.
+const HIGH_LIMIT_MILLIWATTS: u32 = 1_500_000;
 
 /// A GPU that the driver has identified.
 pub struct Known {
@@ -21,9 +25,10 @@ pub struct Known {
     labelled: bool,
     had_mig: Option<bool>,
     memory_total_bytes: Option<u64>,
-    last_asked: Option<Instant>,
-    /// When each pid was last listed.
-    recent_pids: BTreeMap<u32, Instant>,
+    has_sampled: bool,
+    power_limit_milliwatts: u32,
+    older_rows_work: bool,
+    attribution: Attribution,
     pub gpm: Gpm,
 }
 
@@ -32,22 +37,24 @@ impl Known {
         let device = calls.device(index)?;
         let mut labels = Gpu::default();
         (labels.index, labels.uuid) = (index, Some(query::uuid(calls, device)?));
-        let (recent_pids, gpm) = Default::default();
+        let (attribution, gpm) = Default::default();
         Ok(Self {
             device,
             labels,
             labelled: false,
             had_mig: None,
             memory_total_bytes: None,
-            last_asked: None,
-            recent_pids,
+            has_sampled: false,
+            power_limit_milliwatts: LOW_LIMIT_MILLIWATTS,
+            older_rows_work: false,
+            attribution,
             gpm,
         })
     }
 
     /// Fails only if the GPU is lost.
     pub fn sample(&mut self, query: &mut Query) -> Queried<Gpu> {
-        let (table, device) = (query.calls.table, self.device);
+        let device = self.device;
         let mig = match query.calls.mig_enabled(device) {
             Err(failure) if failure.is_unsupported() => Some(false),
             outcome => query.field("MIG mode", outcome)?,
@@ -59,58 +66,76 @@ impl Known {
         let mut gpu = self.labels.clone();
 
         // Its size is asked for once in any case, to check its processes' memory against.
-        if query.detail == Detail::Everything || self.last_asked.is_none() {
+        if !std::mem::replace(&mut self.has_sampled, true) || query.detail == Detail::Everything {
             self.read_meters(query, mig == Some(true), &mut gpu)?;
             self.memory_total_bytes = gpu.memory_total_bytes;
         } else {
             gpu.memory_total_bytes = self.memory_total_bytes;
         }
 
-        let window =
-            utilization::window(self.last_asked.replace(Instant::now()).map(|t| t.elapsed()));
-        gpu.window_milliseconds = window.as_millis() as u32;
         if mig == Some(true) {
+            gpu.window_milliseconds =
+                self.attribution.window(procfs::since_boot()).as_millis() as u32;
             mig::sample(query, device, &mut self.gpm, &mut gpu)?;
             return Ok(gpu);
         }
         gpu.mig = mig.map(|_| Vec::new());
-        if query.detail == Detail::Everything {
-            let rates =
-                query.calls.get(table.nvmlDeviceGetUtilizationRates, device, |r| percent(r.gpu));
-            gpu.utilization_percent = query.field("utilisation", rates)?;
-        }
         let listed = processes::list(query, device, gpu.memory_total_bytes);
         gpu.processes = query.field("process list", listed)?;
-        if let Some(processes) = &mut gpu.processes {
-            // A busy GPU with an empty list has processes that we cannot see.
-            if !processes.is_empty() || gpu.utilization_percent > Some(0) {
-                utilization::add(query, device, window, processes, &self.recent_pids)?;
-            }
-            // A window can reach back over several samples.
-            let now = Instant::now();
-            self.recent_pids.retain(|_, seen| now - *seen <= 2 * window);
-            self.recent_pids.extend(processes.iter().map(|process| (process.pid, now)));
-        }
+        self.read_use(query, &mut gpu)?;
         Ok(gpu)
     }
 
-    fn read_meters(&self, query: &mut Query, has_mig: bool, gpu: &mut Gpu) -> Queried<()> {
+    fn read_use(&mut self, query: &mut Query, gpu: &mut Gpu) -> Queried<()> {
+        let (now, device) = (procfs::since_boot(), self.device);
+        let window = self.attribution.window(now);
+        gpu.window_milliseconds = window.as_millis() as u32;
+        // Even with an empty list: rows outlive their processes.
+        let usage = utilization::fetch(query.calls, device, window, &mut self.older_rows_work);
+        let usage = query.field("SM use", usage)?;
+        if query.detail == Detail::Everything || usage.as_ref().is_some_and(|it| !it.has_work()) {
+            let function = query.calls.table.nvmlDeviceGetUtilizationRates;
+            let rates = query.calls.get(function, device, |rates| percent(rates.gpu));
+            gpu.utilization_percent = query.field("utilisation", rates)?;
+        }
+        let Some(mut usage) = usage else { return Ok(()) };
+        usage.busy_percent = gpu.utilization_percent;
+        let exists = |pid| matches!(procfs::stat(pid), Ok(Some(_)));
+        if let Some(doubt) = self.attribution.apply(gpu, usage, now, exists) {
+            query.problems.push(utilization::explain(query, gpu, doubt));
+        }
+        Ok(())
+    }
+
+    fn read_meters(&mut self, query: &mut Query, has_mig: bool, gpu: &mut Gpu) -> Queried<()> {
         let (table, device) = (query.calls.table, self.device);
         (gpu.memory_total_bytes, gpu.memory_used_bytes) = match query::memory(query.calls, device) {
             // The whole GPU's memory takes a privilege under MIG.
             Err(failure) if has_mig && failure.is(NVML_ERROR_NO_PERMISSION) => (None, None),
             outcome => query.field("memory", outcome)?.unzip(),
         };
-        let power = query.calls.get(
-            table.nvmlDeviceGetPowerUsage,
-            device,
-            at_most(limits::POWER_MILLIWATTS),
-        );
+        let power = self.power(query.calls);
         gpu.power_milliwatts = query.field("power draw", power)?;
         let counter = table.nvmlDeviceGetTotalEnergyConsumption;
         let energy = query.calls.get(counter, device, at_most(limits::ENERGY_MILLIJOULES));
         gpu.energy_millijoules = query.field("energy counter", energy)?;
         Ok(())
+    }
+
+    /// A board can exceed its limit for a moment, but not twice over.
+    fn power(&mut self, calls: &mut Calls) -> Queried<u32> {
+        let (table, plausible) = (calls.table, || at_most(limits::POWER_MILLIWATTS));
+        let power = calls.get(table.nvmlDeviceGetPowerUsage, self.device, plausible())?;
+        if power > 2 * self.power_limit_milliwatts {
+            let limit = calls.get(table.nvmlDeviceGetEnforcedPowerLimit, self.device, plausible());
+            self.power_limit_milliwatts =
+                limit.ok().filter(|limit| *limit > 0).unwrap_or(HIGH_LIMIT_MILLIWATTS);
+        }
+        if power > 2 * self.power_limit_milliwatts {
+            let what = format!("{} W, which is far above the board's limit", power / 1000);
+            return Err(Failure::nonsense(table.nvmlDeviceGetPowerUsage.name, what));
+        }
+        Ok(power)
     }
 
     fn label(&mut self, query: &mut Query) -> Queried<()> {

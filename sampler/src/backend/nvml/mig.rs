@@ -12,24 +12,27 @@ use super::query::{self, Detail, Query, at_most};
 
 /// Fills in `gpu.mig` and `gpu.processes`. Only a slice's own handle is sure to be allowed.
 pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -> Queried<()> {
-    let found = enumerate(query.calls, device);
+    let found = enumerate(query.calls, device, &mut gpu.has_hidden_slices);
     let Some(found) = query.field("MIG layout", found)? else { return Ok(()) };
     let everything = query.detail == Detail::Everything;
     let busy =
         if everything { gpm.busy_percent(query, device, &found)? } else { vec![None; found.len()] };
 
-    let (mut slices, mut all_processes) = (Vec::new(), Some(Vec::new()));
+    let (mut slices, mut all_processes, mut refusal) = (Vec::new(), Some(Vec::new()), None);
     for ((handle, uuid), busy) in found.into_iter().zip(busy) {
         let mut slice = Slice::default();
-        if everything {
-            let memory = query::memory(query.calls, handle);
+        let memory = everything.then(|| query::memory(query.calls, handle));
+        let size = memory.as_ref().and_then(|memory| Some(memory.as_ref().ok()?.0));
+        let listed = processes::list(query, handle, size.or(gpu.memory_total_bytes));
+        if listed.as_ref().is_err_and(|failure| failure.is(NVML_ERROR_NO_PERMISSION)) {
+            (gpu.has_hidden_slices, refusal) = (true, listed.err());
+            continue;
+        }
+        if let Some(memory) = memory {
             (slice.memory_total_bytes, slice.memory_used_bytes) =
                 query.field("slice memory", memory)?.unzip();
         }
         slice.utilization_percent = busy;
-
-        let listed =
-            processes::list(query, handle, slice.memory_total_bytes.or(gpu.memory_total_bytes));
         all_processes =
             all_processes.zip(query.field("process list", listed)?).map(|(mut all, own)| {
                 all.extend(own.into_iter().map(|mut process| {
@@ -41,6 +44,9 @@ pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -
         slice.uuid = uuid;
         slices.push(slice);
     }
+    if let (true, Some(refusal)) = (slices.is_empty(), refusal) {
+        all_processes = query.field("process list", Err(refusal))?;
+    }
     if let Some(all) = &mut all_processes {
         all.sort_by(|a, b| (a.pid, &a.mig_uuid).cmp(&(b.pid, &b.mig_uuid)));
     }
@@ -48,7 +54,12 @@ pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -
     Ok(())
 }
 
-pub fn enumerate(calls: &mut Calls, gpu: Device) -> Queried<Vec<(Device, String)>> {
+/// Sets `has_hidden` if a slice belongs to another cgroup.
+pub fn enumerate(
+    calls: &mut Calls,
+    gpu: Device,
+    has_hidden: &mut bool,
+) -> Queried<Vec<(Device, String)>> {
     let slots = calls.get(
         calls.table.nvmlDeviceGetMaxMigDeviceCount,
         gpu,
@@ -57,15 +68,16 @@ pub fn enumerate(calls: &mut Calls, gpu: Device) -> Queried<Vec<(Device, String)
     let mut slices: Vec<(Device, String)> = Vec::new();
     for slot in 0..slots {
         let handle = match calls.slice(gpu, slot) {
-            // A hole, or a slice that belongs to another cgroup.
-            Err(failure)
-                if failure.is(NVML_ERROR_NOT_FOUND) || failure.is(NVML_ERROR_NO_PERMISSION) =>
-            {
+            Err(hole) if hole.is(NVML_ERROR_NOT_FOUND) => continue,
+            outcome => outcome,
+        };
+        let (handle, uuid) = match handle.and_then(|it| Ok((it, query::uuid(calls, it)?))) {
+            Err(failure) if failure.is(NVML_ERROR_NO_PERMISSION) => {
+                *has_hidden = true;
                 continue;
             }
             outcome => outcome?,
         };
-        let uuid = query::uuid(calls, handle)?;
         if slices.iter().any(|(_, known)| *known == uuid) {
             return Err(Failure::nonsense(
                 calls.table.nvmlDeviceGetUUID.name,

@@ -94,7 +94,10 @@ impl Nvml {
 fn devices(calls: &mut Calls, index: u32) -> Queried<Vec<Device>> {
     let gpu = calls.device(index)?;
     if calls.mig_enabled(gpu).unwrap_or(false) {
-        return Ok(mig::enumerate(calls, gpu)?.into_iter().map(|(slice, _)| slice).collect());
+        return Ok(mig::enumerate(calls, gpu, &mut false)?
+            .into_iter()
+            .map(|(slice, _)| slice)
+            .collect());
     }
     Ok(vec![gpu])
 }

@@ -1,95 +1,104 @@
-//! Turns the driver's utilisation rows into each process's SM use.
+//! Fetches the driver's utilisation rows, and sorts out the junk.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gpu_sampler_nvml_abi::NVML_ERROR_NOT_FOUND;
-use gpu_sampler_protocol::{Problem, ProblemKind, Process, limits};
+use gpu_sampler_protocol::{Gpu, Problem, ProblemKind, limits};
 
-use super::calls::{Device, Row};
+use super::calls::{Calls, Device, Row};
 use super::failure::{Failure, Queried};
-use super::query::Query;
+use super::query::{Query, percent};
 use super::records::FILL;
+use crate::backend::attribution::{Doubt, Usage};
 
-/// The driver adds a row about five times a second. A shorter window could fall between two,
-/// and a busy process would read as idle.
-const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
 /// How far outside the window a row's timestamp may lie, in microseconds.
 const TIMESTAMP_SLACK: u64 = 2_000_000;
 
-/// The time to ask about, given the monotonic time since this GPU was last asked. No row and
-/// no step of the wall clock can move it.
-pub fn window(since_last: Option<Duration>) -> Duration {
-    let longest = Duration::from_millis(limits::WINDOW_MILLISECONDS.into());
-    since_last.unwrap_or_default().clamp(SHORTEST_WINDOW, longest)
-}
-
-/// Sets `sm_percent` wherever it can be known.
-pub fn add(
-    query: &mut Query,
+/// The rows of the last `window`. Some GPUs give them only through the newer call, so that is
+/// asked too, until the older one has shown that it works.
+pub fn fetch(
+    calls: &mut Calls,
     device: Device,
     window: Duration,
-    processes: &mut [Process],
-    recent_pids: &BTreeMap<u32, Instant>,
-) -> Queried<()> {
+    older_call_works: &mut bool,
+) -> Queried<Usage> {
     let since = microseconds_now().saturating_sub(window.as_micros() as u64);
-    let rows = match query.calls.rows(device, since) {
-        Err(failure) if failure.is(NVML_ERROR_NOT_FOUND) => Ok(Vec::new()),
-        outcome => outcome,
-    };
-    let Some(rows) = query.field("SM use", rows)? else { return Ok(()) };
-    let times = since.saturating_sub(TIMESTAMP_SLACK)..=microseconds_now() + TIMESTAMP_SLACK;
-    let (mut means, junk) = means(&rows, &times);
-
-    for process in processes.iter_mut() {
-        process.sm_percent = means.remove(&process.pid);
-    }
-    // A process that has just exited leaves a row behind. Any other row may belong to a listed
-    // process under its pid in another namespace, which then is not idle.
-    let stray = means.iter().find(|(pid, sm)| **sm > 0 && !recent_pids.contains_key(pid));
-    let mut undecided = processes.is_empty();
-    for process in processes.iter_mut().filter(|process| process.sm_percent.is_none()) {
-        // An MPS client's work is booked to its server.
-        if !process.kinds.mps {
-            process.sm_percent = (!junk && stray.is_none()).then_some(0);
-            undecided |= process.sm_percent.is_none();
+    let sorted_out = |rows: Queried<Vec<Row>>| match rows {
+        Err(failure) if failure.is(NVML_ERROR_NOT_FOUND) => Ok(Usage::default()),
+        rows => {
+            let times =
+                since.saturating_sub(TIMESTAMP_SLACK)..=microseconds_now() + TIMESTAMP_SLACK;
+            rows.map(|rows| means(&rows, &times))
         }
+    };
+    let older = sorted_out(calls.rows(device, since));
+    *older_call_works |= older.as_ref().is_ok_and(Usage::has_work);
+    let gave_nothing = match &older {
+        Ok(usage) => !*older_call_works && !usage.has_junk,
+        Err(failure) => failure.is_unsupported(),
+    };
+    if !gave_nothing {
+        return older;
     }
-    if undecided && junk {
-        let call = query.calls.table.nvmlDeviceGetProcessUtilization.name;
-        query.field::<()>("SM use", Err(Failure::nonsense(call, "impossible rows")))?;
-    } else if undecided && let Some((pid, sm)) = stray {
-        let message = format!(
-            "pid {pid} used {sm}% of GPU {} and is not in its process list: it has exited, or \
-             belongs to another PID namespace. Sample from the host's namespace",
-            query.gpu.index
-        );
-        query.problems.push(Problem::new(ProblemKind::Unattributed, message).on(query.gpu.clone()));
+    match sorted_out(calls.newer_rows(device, since)) {
+        Ok(newer) if older.is_err() || newer.has_work() => Ok(newer),
+        Err(failure) if older.is_err() || failure.is_lost_gpu() => Err(failure),
+        _ => older,
     }
-    Ok(())
 }
 
-/// The mean of each pid's valid rows, and whether any row was junk. Junk is dropped, not clamped.
-fn means(rows: &[Row], times: &RangeInclusive<u64>) -> (BTreeMap<u32, u8>, bool) {
-    let mut sums = BTreeMap::<u32, (u32, u32)>::new();
-    let mut junk = false;
+pub fn explain(query: &Query, gpu: &Gpu, doubt: Doubt) -> Problem {
+    let (index, call) = (gpu.index, query.calls.table.nvmlDeviceGetProcessUtilization.name);
+    let unknown = format!("the SM use of GPU {index} is unknown");
+    let unattributed = |what: String| {
+        Problem::new(ProblemKind::Unattributed, what + ". Sample from the host's PID namespace")
+    };
+    let problem = match doubt {
+        Doubt::Junk => Failure::nonsense(call, "impossible rows").problem(unknown),
+        Doubt::BusyWithoutRows if gpu.processes.as_ref().is_some_and(Vec::is_empty) => {
+            unattributed(format!("GPU {index} is busy, and lists no process"))
+        }
+        Doubt::BusyWithoutRows => {
+            Failure::nonsense(call, "no work by any process while the GPU was busy")
+                .problem(unknown)
+        }
+        Doubt::Stray(pid, sm) => unattributed(format!(
+            "pid {pid} used {sm}% of GPU {index} and is not in its process list: it has exited, or \
+             belongs to another PID namespace"
+        )),
+    };
+    problem.on(gpu.id())
+}
+
+/// The mean of each pid's valid rows. Junk is dropped, not clamped.
+fn means(rows: &[Row], times: &RangeInclusive<u64>) -> Usage {
+    let mut sums = BTreeMap::<u32, ([Option<u32>; 4], u32)>::new();
+    let mut has_junk = false;
     for row in rows {
         let unused = |byte| row.pid.to_ne_bytes() == [byte; 4] && row.smUtil == row.pid;
         if (1..=limits::PID).contains(&row.pid)
             && row.smUtil <= 100
             && times.contains(&row.timeStamp)
         {
-            let (sum, count) = sums.entry(row.pid).or_default();
-            (*sum, *count) = (*sum + row.smUtil, *count + 1);
+            let (sums, count) = sums.entry(row.pid).or_insert(([Some(0); 4], 0));
+            for (sum, value) in
+                sums.iter_mut().zip([row.smUtil, row.memUtil, row.encUtil, row.decUtil])
+            {
+                *sum = sum.zip(percent(value)).map(|(sum, value)| sum + u32::from(value));
+            }
+            *count += 1;
         } else {
             // A driver may count the rows that it left zeroed, or untouched after its last.
             let is_padding = unused(0) || (unused(FILL) && !sums.is_empty());
-            junk |= !is_padding;
+            has_junk |= !is_padding;
         }
     }
-    let mean = |(pid, (sum, count)): (u32, (u32, u32))| (pid, ((sum + count / 2) / count) as u8);
-    (sums.into_iter().map(mean).collect(), junk)
+    let mean = |(pid, (sums, count)): (u32, ([Option<u32>; 4], u32))| {
+        (pid, sums.map(|sum| Some(((sum? + count / 2) / count) as u8)))
+    };
+    Usage { rows: sums.into_iter().map(mean).collect(), has_junk, busy_percent: None }
 }
 
 fn microseconds_now() -> u64 {

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use libc::*;
@@ -21,7 +22,8 @@ const FORWARDED: [i32; 16] = [
     SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGURG, SIGXCPU,
     SIGVTALRM, SIGPROF, SIGWINCH, SIGIO, SIGPWR,
 ];
-const CHORE_PERIOD: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// The pause between chores doubles from the first to the last.
+const CHORE_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
 pub struct Running {
     pid: Pid,
@@ -45,10 +47,11 @@ pub fn start(words: &[OsString]) -> io::Result<Running> {
 }
 
 impl Running {
-    /// Forwards signals and reaps orphans until the command ends. Meanwhile it tries `chore` now
-    /// and then, until that returns true.
-    pub fn wait(&mut self, mut chore: impl FnMut() -> bool) -> ExitStatus {
-        let (mut asked_to_stop, mut stopped, mut done) = (false, false, false);
+    /// Forwards signals and reaps orphans until the command ends. Meanwhile it does `chore` now
+    /// and then.
+    pub fn wait(&mut self, mut chore: impl FnMut()) -> ExitStatus {
+        let (mut asked_to_stop, mut stopped) = (false, false);
+        let (mut chore_at, mut pause) = (Instant::now(), CHORE_PAUSES[0]);
         loop {
             let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
             while let Ok(Some((pid, status))) = process::wait(changes) {
@@ -65,9 +68,13 @@ impl Running {
                 (asked_to_stop, stopped) = (false, false);
                 let _ = signal_hook::low_level::raise(SIGSTOP);
             }
-            done = done || chore();
-            let limit = (!done).then_some(&CHORE_PERIOD);
-            let _ = poll(&mut [PollFd::new(self.signals.get_read(), PollFlags::IN)], limit);
+            if Instant::now() >= chore_at {
+                chore();
+                (chore_at, pause) = (Instant::now() + pause, CHORE_PAUSES[1].min(2 * pause));
+            }
+            let limit = Timespec::try_from(chore_at.saturating_duration_since(Instant::now())).ok();
+            let _ =
+                poll(&mut [PollFd::new(self.signals.get_read(), PollFlags::IN)], limit.as_ref());
             for signal in self.forward_signals() {
                 asked_to_stop = signal == SIGTSTP || (asked_to_stop && signal != SIGCONT);
             }

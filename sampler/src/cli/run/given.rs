@@ -1,10 +1,41 @@
 //! Ties the entries of `CUDA_VISIBLE_DEVICES` to UUIDs, where that can be done for certain.
 
-use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Sample};
+use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Sample, Totals};
 
-/// The UUIDs that `list` names, and a problem for each entry in doubt. `by_bus` tells whether
+/// The entries that name no GPU for certain.
+#[derive(Default)]
+pub struct Doubts {
+    /// Indexes that each mean some GPU, in an order that we do not know.
+    unordered: Vec<Problem>,
+    others: Vec<Problem>,
+    /// How many GPUs the other entries name.
+    tied: usize,
+}
+
+impl Doubts {
+    pub fn is_certain(&self) -> bool {
+        self.unordered.is_empty() && self.others.is_empty()
+    }
+
+    /// The order no longer matters once the job has been seen on as many GPUs as it was given.
+    pub fn left_by(mut self, totals: &Totals) -> Vec<Problem> {
+        if totals.gpus.len() != self.tied + self.unordered.len() {
+            self.others.append(&mut self.unordered);
+        }
+        self.others
+    }
+}
+
+enum Doubt {
+    /// CUDA ignores it and all that follows.
+    Invalid(&'static str),
+    Unordered,
+    Other(&'static str),
+}
+
+/// The UUIDs that `list` names, and the entries in doubt. `by_bus` tells whether
 /// `CUDA_DEVICE_ORDER` is `PCI_BUS_ID`.
-pub fn resolve(list: &str, by_bus: bool, sample: &Sample) -> (Vec<String>, Vec<Problem>) {
+pub fn resolve(list: &str, by_bus: bool, sample: &Sample) -> (Vec<String>, Doubts) {
     // CUDA ignores everything from an invalid index on; -1 is the usual way to name no GPU.
     let entries = list.split(',').map(|entry| entry.trim().trim_matches('"'));
     let entries: Vec<_> =
@@ -18,36 +49,47 @@ pub fn resolve(list: &str, by_bus: bool, sample: &Sample) -> (Vec<String>, Vec<P
     let is_ordered = by_bus && gpus.iter().all(|gpu| gpu.pci_address.is_some());
     let has_mig = gpus.iter().any(|gpu| gpu.mig.as_ref().is_some_and(|slices| !slices.is_empty()));
     let by_index = |index: usize| match gpus.get(index) {
-        None => Err("there is no such GPU"),
-        Some(_) if has_mig => Err("indexes are ambiguous under MIG; use UUIDs"),
-        Some(_) if !names_all && !is_ordered => {
-            Err("CUDA's order may differ from ours; use UUIDs or CUDA_DEVICE_ORDER=PCI_BUS_ID")
-        }
-        Some(gpu) => gpu.uuid.clone().ok_or("that GPU has not answered"),
-    };
-    let by_prefix = |prefix: &str| {
-        let slices = gpus.iter().flat_map(|gpu| gpu.mig.iter().flatten()).map(|slice| &slice.uuid);
-        let all = gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).chain(slices);
-        match all
-            .filter(|uuid| uuid.to_lowercase().starts_with(&prefix.to_lowercase()))
-            .collect::<Vec<_>>()[..]
-        {
-            [uuid] => Ok(uuid.clone()),
-            [] => Err("no UUID starts with it"),
-            _ => Err("several UUIDs start with it"),
-        }
+        _ if has_mig => Err(Doubt::Other("indexes are ambiguous under MIG; use UUIDs")),
+        None => Err(Doubt::Invalid("there is no such GPU")),
+        Some(_) if !names_all && !is_ordered => Err(Doubt::Unordered),
+        Some(gpu) => gpu.uuid.clone().ok_or(Doubt::Other("that GPU has not answered")),
     };
 
-    let (mut uuids, mut problems) = (Vec::new(), Vec::new());
+    let (mut uuids, mut doubts) = (Vec::new(), Doubts::default());
     for entry in &entries {
-        match entry.parse().map_or_else(|_| by_prefix(entry), by_index) {
+        let problem = |why| {
+            let message =
+                format!("{entry:?} in CUDA_VISIBLE_DEVICES cannot be tied to a GPU: {why}");
+            Problem::new(ProblemKind::Unattributed, message)
+        };
+        match entry.parse().map_or_else(|_| by_name(entry, &gpus), by_index) {
             Ok(uuid) => uuids.push(uuid),
-            Err(why) => {
-                let message =
-                    format!("{entry:?} in CUDA_VISIBLE_DEVICES cannot be tied to a GPU: {why}");
-                problems.push(Problem::new(ProblemKind::Unattributed, message));
+            Err(Doubt::Unordered) => doubts.unordered.push(problem(
+                "CUDA's order may differ from ours; use UUIDs or CUDA_DEVICE_ORDER=PCI_BUS_ID",
+            )),
+            Err(Doubt::Other(why)) => doubts.others.push(problem(why)),
+            Err(Doubt::Invalid(why)) => {
+                doubts.others.push(problem(why));
+                break;
             }
         }
     }
-    (uuids, problems)
+    doubts.tied = uuids.len();
+    (uuids, doubts)
+}
+
+fn by_name(entry: &str, gpus: &[&Gpu]) -> Result<String, Doubt> {
+    // Before driver 470 a slice was named `MIG-<its GPU's UUID>/<GPU instance>/<compute instance>`.
+    let parent = entry.strip_prefix("MIG-").and_then(|rest| Some(rest.split_once('/')?.0));
+    let prefix = parent.unwrap_or(entry).to_lowercase();
+    let slices = gpus.iter().flat_map(|gpu| gpu.mig.iter().flatten()).map(|slice| &slice.uuid);
+    let all = gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).chain(slices);
+    match all.filter(|uuid| uuid.to_lowercase().starts_with(&prefix)).collect::<Vec<_>>()[..] {
+        [uuid] => Ok(uuid.clone()),
+        [] if gpus.iter().any(|gpu| gpu.uuid.is_none()) => {
+            Err(Doubt::Other("no UUID that is known starts with it"))
+        }
+        [] => Err(Doubt::Invalid("no UUID starts with it")),
+        _ => Err(Doubt::Invalid("several UUIDs start with it")),
+    }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod given;
 mod inherited;
+mod launcher;
 mod summary;
 mod witness;
 
@@ -15,6 +16,8 @@ use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, Status, Totals};
 
 pub use inherited::was_ignored;
+
+use given::Doubts;
 
 use super::args::Run;
 use super::complain;
@@ -29,17 +32,17 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
     // The command goes first, so that sampling can neither delay it nor use up its last process.
     let mut running = command::start(&options.command);
     let accounting = Accounting::start(client);
-    let mut doubts = None;
+    let (mut doubts, mut launcher) = (None, launcher::named(&options.command[0]));
     let chore = || {
-        doubts = accounting.as_ref().map_or(Some(Vec::new()), Accounting::name_gpus);
-        doubts.is_some()
+        doubts = doubts.take().or_else(|| accounting.as_ref().ok()?.name_gpus());
+        launcher = launcher.or_else(launcher::among_descendants);
     };
     let ending = running.as_mut().map(|running| running.wait(chore)).unwrap_or_else(|error| {
         complain(format!("cannot run {:?}: {error}", options.command[0]));
         ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8)
     });
 
-    let (totals, status) =
+    let (mut totals, status) =
         accounting.as_ref().map(|accounting| accounting.finish(doubts)).unwrap_or_else(|error| {
             let mut totals = Totals::default();
             totals.elapsed_seconds = began.elapsed().as_secs_f64();
@@ -48,6 +51,9 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
                 .push(Problem::new(ProblemKind::NoResources, format!("cannot sample: {error}")));
             (totals, unstarted)
         });
+    if let (Some(launcher), true) = (launcher, running.is_ok()) {
+        launcher::own_up(&mut totals, launcher);
+    }
     if let Some(report) = report {
         let json = json::report(Some(ending), &totals, &status);
         if let Err(error) = report.replace(&format!("{json:#}\n")) {
@@ -57,7 +63,7 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
     if running.is_ok() {
         let _ = write!(anstream::stderr(), "{}", summary::render(&totals, status.source));
     }
-    drop(accounting);
+    drop((accounting, running));
     if let Some(signal) = ending.signal() {
         inherited::die_of(signal);
     }
@@ -78,12 +84,14 @@ impl Accounting {
     }
 
     /// Tells the job which GPUs it was given, once there is a sample to look them up in.
-    fn name_gpus(&self) -> Option<Vec<Problem>> {
-        let Some(list) = env::var_os("CUDA_VISIBLE_DEVICES") else { return Some(Vec::new()) };
+    fn name_gpus(&self) -> Option<Doubts> {
+        let Some(list) = env::var_os("CUDA_VISIBLE_DEVICES") else {
+            return Some(Doubts::default());
+        };
         let by_bus = env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
         let (uuids, doubts) =
             given::resolve(&list.to_string_lossy(), by_bus, self.monitor.latest().sample()?);
-        if doubts.is_empty() {
+        if doubts.is_certain() {
             self.job.set_gpus(uuids)
         } else {
             self.job.include_gpus(uuids)
@@ -91,10 +99,10 @@ impl Accounting {
         Some(doubts)
     }
 
-    fn finish(&self, doubts: Option<Vec<Problem>>) -> (Totals, Status) {
-        let doubts = doubts.or_else(|| self.name_gpus());
+    fn finish(&self, doubts: Option<Doubts>) -> (Totals, Status) {
+        let doubts = doubts.or_else(|| self.name_gpus()).unwrap_or_default();
         let mut totals = self.job.finish();
-        totals.problems.extend(doubts.into_iter().flatten());
+        totals.problems.extend(doubts.left_by(&totals));
         (totals, self.monitor.latest().status().clone())
     }
 }

@@ -9,14 +9,14 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 /// Lets a scheduler that signals one process after another get to the witness.
 const SWEEP: Duration = Duration::from_millis(10);
 const ANSWER_WAIT: Duration = Duration::from_secs(1);
 
 /// It ends when this is dropped, or with us.
-pub struct Witness(UnixStream);
+pub struct Witness(UnixStream, Pid);
 
 impl Witness {
     /// Call it while this process has one thread. It leaves every signal blocked.
@@ -38,7 +38,7 @@ impl Witness {
                 drop(ours);
                 testify(theirs, all)
             }
-            _ => Some(Self(ours)),
+            pid => Some(Self(ours, Pid::from_raw(pid)?)),
         }
     }
 
@@ -48,6 +48,16 @@ impl Witness {
         let mut signals = [0; 8];
         let answered = self.0.write_all(&[0]).and_then(|()| self.0.read_exact(&mut signals));
         answered.map_or(0, |()| u64::from_ne_bytes(signals))
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        // If it has been reaped with the job's orphans, its pid is no longer ours to signal.
+        if let Ok(None) = waitpid(Some(self.1), WaitOptions::NOHANG) {
+            send(self.1, libc::SIGKILL);
+            let _ = waitpid(Some(self.1), WaitOptions::empty());
+        }
     }
 }
 

@@ -1,0 +1,144 @@
+//! One job's roster and ledger, as the thread that samples and the job's owner share them.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use gpu_sampler_protocol::{Validate, frame};
+use serde::Deserialize;
+
+use super::census::Census;
+use super::holding::Holding;
+use super::host::Host;
+use super::ledger::Ledger;
+use super::members::{Members, Roster};
+use super::{Step, Totals};
+use crate::guarded::Guarded;
+use crate::{Problem, Sample, procfs};
+
+/// With a sample this young, a job ends without a last reading of the energy counters.
+const FRESH: Duration = Duration::from_millis(250);
+
+/// Raise it with any change to the fields of a [`Ledger`].
+const LEDGER_FORMAT: u8 = 1;
+
+#[derive(Deserialize)]
+struct Saved(u8, Ledger);
+
+impl Validate for Saved {
+    fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {
+        Ok(())
+    }
+}
+
+/// A job's totals. Every `now` is the caller's.
+pub struct Account {
+    attached: Instant,
+    /// Only the thread that samples takes this, since it reads files under it.
+    roster: Guarded<Roster>,
+    ledger: Guarded<Ledger>,
+}
+
+impl Account {
+    /// For a job that `began` then.
+    pub fn open(members: Members, began: Instant, host: &impl Host) -> io::Result<Self> {
+        let roster = Guarded::new(Roster::new(members, host)?);
+        Ok(Self { attached: began, roster, ledger: Guarded::new(Ledger::default()) })
+    }
+
+    /// Names GPUs that the job was given. `is_all` tells whether it has no others.
+    pub fn give(&self, uuids: Vec<String>, is_all: bool) {
+        if let Some(mut ledger) = self.ledger.lock() {
+            ledger.give(uuids, is_all);
+        }
+    }
+
+    /// Books a sample that was complete `now`. The next is `pace` away.
+    pub fn charge(
+        &self,
+        (sample, census): (&Sample, &Census),
+        now: Instant,
+        pace: Duration,
+        host: &impl Host,
+    ) {
+        let Some(mut roster) = self.roster.lock() else { return };
+        let claim = roster.claim(census, host);
+        // A job that was over before its first sample is unmeasured, not idle.
+        let is_first = self.ledger.lock().is_some_and(|ledger| !ledger.has_sample());
+        let is_too_late = is_first && claim.own.is_empty() && roster.is_over(host);
+        let Some(mut ledger) = self.ledger.lock() else { return };
+        if !is_too_late && now >= self.attached {
+            ledger.add(self.age(now), sample, (census, &claim), pace);
+        }
+        if ledger.ended.is_some_and(|end| self.age(now) >= end) {
+            ledger.seal();
+        }
+    }
+
+    /// Books an attempt that gave no sample.
+    pub fn miss(&self, now: Instant, why: Problem) {
+        if let Some(mut ledger) = self.ledger.lock() {
+            ledger.miss(self.age(now), why);
+            if ledger.ended.is_some() {
+                ledger.seal();
+            }
+        }
+    }
+
+    /// Ends the job. Returns whether another sample would make its energy more exact.
+    pub fn end(&self, now: Instant) -> bool {
+        let Some(mut ledger) = self.ledger.lock() else { return false };
+        let is_fresh = ledger.sampled_at().is_some_and(|then| self.age(now) <= then + FRESH);
+        ledger.end(self.age(now)) && !is_fresh
+    }
+
+    /// Makes the totals of a job that has ended final.
+    pub fn seal(&self) {
+        if let Some(mut ledger) = self.ledger.lock() {
+            ledger.seal();
+        }
+    }
+
+    /// Whether the totals are final.
+    pub fn is_sealed(&self) -> bool {
+        self.ledger.lock().is_none_or(|ledger| ledger.is_sealed())
+    }
+
+    /// The totals so far.
+    pub fn totals(&self, now: Instant) -> Totals {
+        self.ledger.lock().map(|ledger| ledger.totals(self.age(now))).unwrap_or_default()
+    }
+
+    /// The totals, and what the job holds now.
+    pub fn step(&self) -> Step {
+        let current = self.ledger.lock().and_then(|ledger| ledger.current());
+        let (now, stands) = current.unwrap_or((Holding::UNKNOWN, Duration::ZERO));
+        Step {
+            ids: None,
+            memory_bytes: now.memory_complete.then_some(now.memory_bytes),
+            sm_percent: now.sm_percent,
+            totals: self.totals(Instant::now()),
+            taken: procfs::since_boot(),
+            stands,
+            has_ended: self.is_sealed(),
+        }
+    }
+
+    /// What [`Self::resume`] takes.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        let ledger = self.ledger.lock();
+        ledger.and_then(|ledger| frame::encode(&(LEDGER_FORMAT, &*ledger)).ok()).unwrap_or_default()
+    }
+
+    /// Goes on from another process's checkpoint. If that is of another format, its time is a gap.
+    pub fn resume(&self, checkpoint: &[u8]) {
+        if let (Ok(Saved(LEDGER_FORMAT, saved)), Some(mut ledger)) =
+            (frame::decode(checkpoint), self.ledger.lock())
+        {
+            *ledger = saved;
+        }
+    }
+
+    fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.attached)
+    }
+}

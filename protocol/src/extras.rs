@@ -1,0 +1,110 @@
+//! The figures that version 2 adds to a sample. Each carries its number, so that a reader can skip
+//! one that it does not know, and a new one needs no new version.
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Answer;
+use crate::{Error, Gpu, GpuStatus, Process, limits};
+
+/// The GPU's unlisted processes are known. It comes before any of them.
+const KNOWS_UNLISTED: u16 = 0;
+const HAS_HIDDEN_SLICES: u16 = 1;
+/// Adds an unlisted process with this SM use. They come by rising pid.
+const UNLISTED_SM: u16 = 2;
+const MEMORY_BANDWIDTH: u16 = 3;
+const ENCODER: u16 = 4;
+const DECODER: u16 = 5;
+
+/// One figure of a GPU or a process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extra {
+    /// The GPU's index.
+    pub gpu: u32,
+    /// 0 for a figure of the GPU itself.
+    pub pid: u32,
+    /// Which figure.
+    pub figure: u16,
+    /// Its value.
+    pub value: u64,
+}
+
+impl Answer {
+    /// As version 2 sends it.
+    #[must_use]
+    pub fn with_extras_apart(self) -> Self {
+        let Self::Sample { sample, worn_out } = self else { return self };
+        let extras = sample.gpus.iter().flat_map(extras_of).collect();
+        Self::SampleWithExtras { sample, worn_out, extras }
+    }
+
+    /// As the client uses it. Fails on an extra that cannot be true.
+    pub fn with_extras_joined(self) -> Result<Self, Error> {
+        let Self::SampleWithExtras { mut sample, worn_out, extras } = self else { return Ok(self) };
+        for extra in extras {
+            let mut answered = sample.gpus.iter_mut().filter(|gpu| gpu.status == GpuStatus::Ok);
+            let gpu = answered.find(|gpu| gpu.index == extra.gpu);
+            if extra.figure <= DECODER && gpu.and_then(|gpu| join(gpu, extra)).is_none() {
+                return Err(Error::Implausible("extra figure"));
+            }
+        }
+        Ok(Self::Sample { sample, worn_out })
+    }
+}
+
+fn extras_of(gpu: &Gpu) -> Vec<Extra> {
+    let mut extras = Vec::new();
+    let mut add = |pid, figure, value: Option<u8>| {
+        extras.extend(value.map(|value| Extra {
+            gpu: gpu.index,
+            pid,
+            figure,
+            value: value.into(),
+        }));
+    };
+    add(0, KNOWS_UNLISTED, gpu.unlisted_processes.is_some().then_some(1));
+    add(0, HAS_HIDDEN_SLICES, gpu.has_hidden_slices.then_some(1));
+    for process in gpu.unlisted_processes.iter().flatten() {
+        add(process.pid, UNLISTED_SM, process.sm_percent);
+    }
+    for process in [&gpu.processes, &gpu.unlisted_processes].into_iter().flatten().flatten() {
+        add(process.pid, MEMORY_BANDWIDTH, process.memory_bandwidth_percent);
+        add(process.pid, ENCODER, process.encoder_percent);
+        add(process.pid, DECODER, process.decoder_percent);
+    }
+    extras
+}
+
+/// `None` if it cannot be true.
+fn join(gpu: &mut Gpu, Extra { pid, figure, value, .. }: Extra) -> Option<()> {
+    let percent = Some(u8::try_from(value).ok().filter(|percent| *percent <= 100)?);
+    match figure {
+        KNOWS_UNLISTED => gpu.unlisted_processes = Some(Vec::new()),
+        HAS_HIDDEN_SLICES => gpu.has_hidden_slices = true,
+        UNLISTED_SM => {
+            let unlisted = gpu.unlisted_processes.as_mut()?;
+            let least = unlisted.last().map_or(1, |last| last.pid + 1);
+            let is_new =
+                (least..=limits::PID).contains(&pid) && find(&mut gpu.processes, pid).is_none();
+            if !is_new || unlisted.len() == limits::PROCESSES {
+                return None;
+            }
+            unlisted.push(Process { pid, sm_percent: percent, ..Process::default() });
+        }
+        _ => {
+            let process =
+                find(&mut gpu.processes, pid).or(find(&mut gpu.unlisted_processes, pid))?;
+            match figure {
+                MEMORY_BANDWIDTH => process.memory_bandwidth_percent = percent,
+                ENCODER => process.encoder_percent = percent,
+                _ => process.decoder_percent = percent,
+            }
+        }
+    }
+    Some(())
+}
+
+fn find(sorted: &mut Option<Vec<Process>>, pid: u32) -> Option<&mut Process> {
+    let sorted = sorted.as_mut()?;
+    let place = sorted.binary_search_by_key(&pid, |process| process.pid).ok()?;
+    sorted.get_mut(place)
+}
