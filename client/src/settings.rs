@@ -113,7 +113,8 @@ impl Builder {
         Self { start_timeout: Some(deadline), ..self }
     }
 
-    /// The time between samples in the background. Default 1 s, at least 100 ms.
+    /// The time between readings in the background. Default 1 s, at least 100 ms. A job is sampled
+    /// at least once a second in any case.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval: Some(interval), ..self }
     }

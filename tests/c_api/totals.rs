@@ -57,7 +57,8 @@ fn several_gpus_add_up_and_a_given_one_is_idle() {
     );
     assert!((5101.0..6100.0).contains(&number(&totals, "memory_mean_bytes")));
     assert!((2001.0..5000.0).contains(&number(&totals["gpus"][0], "memory_mean_bytes")));
-    let measured = number(&totals, "coverage") * number(&totals, "elapsed_seconds");
+    let measured = number(&totals, "sm_measured_seconds");
+    assert!(measured > 0.0 && number(&totals["gpus"][0], "sm_measured_seconds") > 0.0);
     assert!((number(&totals, "sm_seconds") - 0.8 * measured).abs() < 1e-3, "{totals}");
     assert!(number(&totals["gpus"][2], "idle_seconds") > 0.0);
 
@@ -122,7 +123,10 @@ fn a_crash_halfway_halves_coverage_and_leaves_the_means() {
 fn energy_survives_a_counter_reset() {
     let job = Bystander::start();
     let at = |joules: u64| {
-        gpu(&format!("energy_millijoules = {joules}000"), &[holds(&job, 1, "sm_percent = 1")])
+        gpu(
+            &format!("power_milliwatts = 0\nenergy_millijoules = {joules}000"),
+            &[holds(&job, 1, "sm_percent = 1")],
+        )
     };
     let node = Node::new(&at(1000));
     let mut probe = attach(&node, &format!("pids {}", job.pid()));
@@ -146,7 +150,10 @@ fn slices_across_holes_count_towards_their_parent_once() {
             holds(&job, 40, "slice = 6"),
             holds(&stranger, 5000, "slice = 0"),
         ];
-        gpu(&format!("energy_millijoules = {joules}000\n{slices}"), &processes)
+        gpu(
+            &format!("power_milliwatts = 0\nenergy_millijoules = {joules}000\n{slices}"),
+            &processes,
+        )
     };
     let node = Node::new(&at(100));
     let mut probe = attach(&node, &format!("pids {}", job.pid()));

@@ -98,7 +98,7 @@ impl Caller {
         let meters = self.is_recorded();
         let period = match self.identity.step {
             Some(_) if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
-            Some(_) => ACCOUNTING_PERIOD,
+            Some(_) => self.settings.interval.clamp(ACCOUNTING_PERIOD, LONGEST_PERIOD),
             None => LONGEST_PERIOD,
         };
         Needs { period: (!self.settings.disable).then_some(period), meters }

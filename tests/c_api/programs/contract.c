@@ -155,6 +155,8 @@ FROZEN(process, sm_percent, 48);
 FROZEN(problem, gpu_index, 48);
 FROZEN(job_usage, problem_count, 136);
 FROZEN(gpu_usage, energy_method, 128);
+FROZEN(job_usage, sm_measured_seconds, 144);
+FROZEN(gpu_usage, sm_measured_seconds, 136);
 
 static void *use_everything(void *which) {
     char own_error[32];

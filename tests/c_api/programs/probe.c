@@ -38,7 +38,7 @@ static void flag(bool value) { printf(value ? "true" : "false"); }
 #define USAGE(from)                                                                                \
     (NEXT(from, coverage), NEXT(from, memory_peak_bytes), NEXT(from, memory_mean_bytes),           \
      NEXT(from, sm_mean_percent), NEXT(from, sm_seconds), NEXT(from, idle_seconds),                \
-     NEXT(from, energy_joules))
+     NEXT(from, energy_joules), NEXT(from, sm_measured_seconds))
 /* A list of objects, each of which the loop's body opens. */
 #define EACH(name, i, count)                                                                       \
     printf(",\"" name "\":[");                                                                     \
