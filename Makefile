@@ -37,6 +37,8 @@ shared := share/gpu-sampler
 
 programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so \
 	$(proxy)/slurm-preload.so
+# Slurm passes these no arguments, so the program knows them by their names.
+links := bin/gpu-sampler-health-check bin/gpu-sampler-prolog bin/gpu-sampler-epilog
 # Patterns too, which the shell expands.
 data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc \
 	share/man/man1/gpu-sampler.1 share/man/man1/gpu-sampler-*.1 \
@@ -67,9 +69,11 @@ $(stage)/complete: $(sources)
 	sed 's/@VERSION@/$(version)/' client/capi/gpu-sampler.pc.in >$(stage)/lib/pkgconfig/gpu-sampler.pc
 	touch $@
 
-# install(1) unlinks first, so a running daemon keeps the library that it has mapped.
+# A rename leaves a running daemon the library that it has mapped, and no moment without the hooks.
 install: all
-	for file in $(programs); do install -D -m 755 $(stage)/$$file "$(root)/$$file" || exit; done
+	for file in $(programs); do \
+		install -D -m 755 $(stage)/$$file "$(root)/$$file.new" && mv "$(root)/$$file.new" "$(root)/$$file" || exit; \
+	done
 	for file in $$(cd $(stage) && echo $(data)); do \
 		install -D -m 644 $(stage)/$$file "$(root)/$$file" || exit; \
 	done
@@ -78,11 +82,13 @@ install: all
 	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/zz-gpu-sampler.conf"
 	install -D -m 644 tests/hardware/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
-	ln -sf gpu-sampler "$(root)/bin/gpu-sampler-health-check"
+	install -D -m 644 packaging/monitoring/* -t "$(root)/$(shared)/monitoring"
+	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/monitoring/gpu-sampler-metrics.service"
+	for link in $(links); do ln -sf gpu-sampler "$(root)/$$link" || exit; done
 
 uninstall:
-	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) lib/libgpu_sampler.so; fi
-	rm -rf "$(root)/$(shared)" "$(root)/bin/gpu-sampler-health-check"
+	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) $(links) lib/libgpu_sampler.so; fi
+	rm -rf "$(root)/$(shared)"
 	rmdir "$(root)/$(proxy)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
 
 deb rpm: $(built)/package

@@ -1,6 +1,12 @@
 # shellcheck shell=sh
 # Both packages run this before they are removed, and not before an upgrade. It restarts nothing:
 # under some units, a restart of slurmd ends its jobs.
+hooks='^[[:space:]]*(Pro|Epi)log[^=]*=[[:space:]]*/usr/bin/gpu-sampler-'
+if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm && timeout 10 scontrol show config 2>/dev/null | grep -qE "$hooks"; then
+    echo "gpu-sampler: Slurm runs its Prolog or Epilog, and would drain this node without them." >&2
+    echo "gpu-sampler: take them out of slurm.conf, run 'scontrol reconfigure', and try again." >&2
+    exit 1
+fi
 link=/etc/systemd/system/slurmd.service.d/zz-gpu-sampler.conf
 if [ "$(readlink -f $link)" = /usr/share/gpu-sampler/zz-gpu-sampler.conf ]; then
     rm -f $link
@@ -9,5 +15,5 @@ if [ "$(readlink -f $link)" = /usr/share/gpu-sampler/zz-gpu-sampler.conf ]; then
     echo "gpu-sampler: new job steps load NVML directly. Restart slurmd when it suits you."
 fi
 rmdir ${link%/*} 2>/dev/null || true
-# The off switch stays if it is set: running steps still obey it.
-[ -e /run/gpu-sampler/off ] || rm -rf /run/gpu-sampler
+# The off switch stays if it is set, since running steps still obey it. So do records that wait.
+[ -e /run/gpu-sampler/off ] || [ -n "$(ls /run/gpu-sampler/outbox1 2>/dev/null)" ] || rm -rf /run/gpu-sampler

@@ -57,7 +57,7 @@ pub use status::{State, Status};
 /// For this project's agent, commands and fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::job::{Account, Census, Fate, Host, Linux, Step};
+    pub use crate::job::{Account, Census, Claim, Fate, Host, Linux, Step, Timeline};
     pub use crate::monitor::Schedule;
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};

@@ -201,6 +201,8 @@ impl Builder {
             // Without a trailing slash, which would have a link followed.
             run_dir: absolute("run_dir", &run_dir)?.components().collect(),
             report_dir: environment.path("REPORT_DIR"),
+            // A value that cannot be read must not open the records to everyone.
+            private_records: environment.switch("PRIVATE_RECORDS").unwrap_or(true),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -220,6 +222,7 @@ pub struct Settings {
     pub run_dir: PathBuf,
     /// Only the agent uses it, and checks it.
     pub report_dir: Option<PathBuf>,
+    pub private_records: bool,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub interval: Duration,

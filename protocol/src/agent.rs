@@ -38,6 +38,8 @@ pub enum Request {
     Ping,
     /// In place of `Hello`: forget every strike, and sample now.
     Rearm,
+    /// In place of `Hello`: a hook has left word of a job in the run folder.
+    Jobs,
 }
 
 /// From the agent: one for each request, after any number of notes.

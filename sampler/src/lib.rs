@@ -6,10 +6,13 @@ mod backend;
 mod cli;
 mod draft;
 mod gate;
+mod job_record;
 mod json;
 mod os;
 mod serve;
 mod slurm;
+
+use agent::hook::Hook;
 
 #[doc(hidden)]
 pub use {
@@ -19,12 +22,20 @@ pub use {
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
     // Before anything of the command line's is touched, so that these do not carry its weight.
-    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let mut words = std::env::args_os();
+    // Slurm passes its hooks no arguments, so those are links to this program.
+    match words.next().unwrap_or_default().to_string_lossy() {
+        name if name.ends_with("-prolog") => agent::hook::main(Hook::Prolog),
+        name if name.ends_with("-epilog") => agent::hook::main(Hook::Epilog),
+        _ => {}
+    }
+    let words: Vec<_> = words.collect();
     match (words.first().and_then(|word| word.to_str()), words.len()) {
         (Some("serve"), 1) => serve::main(),
         (Some("guard"), 1) => agent::guard::main(),
         (Some("private-agent"), 1) => agent::run_private(),
         (Some("relay"), 1) => agent::relay::main(),
+        (Some("deliver"), 2) => job_record::outbox::main(),
         (Some("record"), _) => slurm::record::main(),
         _ => cli::main(),
     }

@@ -44,8 +44,8 @@ open_rpm() {
 
 check_files() (
     cd "$root/usr"
-    ls -L bin/gpu-sampler{,-health-check} include/gpu_sampler.h "$lib"/libgpu_sampler.{a,so,so.0} \
-        share/gpu-sampler/hardware-check/check.py \
+    ls -L bin/gpu-sampler{,-health-check,-prolog,-epilog} include/gpu_sampler.h "$lib"/libgpu_sampler.{a,so,so.0} \
+        share/gpu-sampler/{hardware-check/check.py,monitoring/{alerts.yml,dashboard.json,gpu-sampler-metrics.timer}} \
         share/man/man1/gpu-sampler{,-run}.1.gz share/bash-completion/completions/gpu-sampler \
         share/zsh/"$zsh"/_gpu-sampler share/fish/vendor_completions.d/gpu-sampler.fish \
         share/"$licences"/gpu-sampler/LICENSE-{MIT,APACHE,THIRD-PARTY.gz} >/dev/null

@@ -29,6 +29,9 @@ class Case:
     on_request: bool = False
     alone: bool = False
     peer: bool = False
+    # Whether slurm.conf names the Prolog and the Epilog.
+    hooks: bool = False
+    shards: int = 0
     # The values of CGROUP with which it can run.
     cgroups: tuple = ("", "v1", "v2")
     systemd: bool = False

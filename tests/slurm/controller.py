@@ -25,7 +25,7 @@ JobAcctGatherFrequency=task=1
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu
-GresTypes=gpu
+GresTypes=gpu,shard
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=256
@@ -46,6 +46,11 @@ TaskPlugin=task/cgroup
 JobAcctGatherType=jobacct_gather/{"cgroup" if CGROUP == "v2" else "linux"}
 MessageTimeout=60
 """
+HOOKS = """\
+Prolog=/opt/stage/bin/gpu-sampler-prolog
+Epilog=/opt/stage/bin/gpu-sampler-epilog
+PrologFlags=Alloc
+"""
 DATABASE = """\
 DbdHost=localhost
 SlurmUser=slurm
@@ -60,10 +65,11 @@ StorageUser=slurm
 def configure(nodes):
     lines = [
         f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
-        f" RealMemory=1024 Gres=gpu:{gpus}\n"
-        for index, (name, gpus) in enumerate(nodes.items())
+        f" RealMemory=1024 Gres=gpu:{case.gpus}{f',shard:{case.shards}' if case.shards else ''}\n"
+        for index, (name, case) in enumerate(nodes.items())
     ]
-    text = SLURM + (CONFINED if CGROUP else PLAIN) + "PrologFlags=Contain\n" * CONTAIN
+    text = SLURM + (CONFINED if CGROUP else PLAIN)
+    text += HOOKS * any(case.hooks for case in nodes.values()) + "PrologFlags=Contain\n" * CONTAIN
     text += "".join(lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"
     Path("/shared/slurm.conf").write_text(text)
@@ -107,7 +113,7 @@ def start_daemon(name, port):
 
 @contextmanager
 def serving(nodes):
-    """A slurmctld for just these nodes, each given with its number of GPUs."""
+    """A slurmctld for just these nodes, each given with its case."""
     configure(nodes)
     start_daemon("slurmctld", 6817)
     # It listens before it has read its state.

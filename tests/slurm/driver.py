@@ -21,6 +21,9 @@ class Driver:
         self.gpus = 2
         self.workers = []
         self.faults = ""
+        self.strangers = [STRANGER]
+        # Whether the minor numbers run against NVML's order.
+        self.reversed = False
 
     def install(self):
         shutil.copy("/opt/stage/simulator.so", LIBRARY)
@@ -56,8 +59,9 @@ class Driver:
         text = f'journal = "{self.journal}"\n{self.settings}\n' + "[[gpu]]\n" * self.mig
         for index in range(self.gpus):
             text += f"[[gpu.slice]]\nindex = {index}\n" if self.mig else "[[gpu]]\n"
+            text += f"minor = {self.gpus - 1 - index}\n" * self.reversed
             ours = [(pid, *WORKERS[index % 2]) for gpu, pid in self.workers if gpu == index]
-            for pid, memory, percent in [STRANGER, *ours]:
+            for pid, memory, percent in [*self.strangers, *ours]:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"
                 text += f"memory_bytes = {memory}\nsm_percent = {percent}\n"
                 text += f"slice = {index}\n" * self.mig

@@ -22,9 +22,12 @@ def figures(usage):
 
 
 class Job:
-    """One task under sbatch, or two under srun. Made when all of its workers are running."""
+    """One task under sbatch, or two under srun. Made when all of its workers are running.
 
-    def __init__(self, nodes, launcher, *options, environment=None):
+    `gpus` has the index of the GPU of each task's first and second worker, or None for no GPU.
+    """
+
+    def __init__(self, nodes, launcher, *options, environment=None, gpus=(0, 1)):
         self.nodes = nodes
         self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=nodes[0].folder))
         self.output = nodes[0].folder / f"{self.folder.name}.log"
@@ -50,10 +53,10 @@ class Job:
                 **USER,
             )
         until(lambda: len(self.workers()) == 2 * self.tasks, "the job does not start")
-        self.id = run("squeue", "--noheader", "--format=%i", "--name", self.folder.name)
+        self.id = run("squeue", "--noheader", "--format=%A", "--name", self.folder.name)
         self.step = f"{self.id}.{'batch' if batch else 0}"
         for node in nodes:
-            here = [(int(n), int(pid)) for name, n, pid in self.workers() if name == node.name]
+            here = [(gpus[int(n)], int(pid)) for on, n, pid in self.workers() if on == node.name]
             node.driver.change(workers=node.driver.workers + here)
 
     def workers(self):

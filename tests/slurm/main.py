@@ -48,8 +48,8 @@ def run_case(side, name):
 
 
 def run_together(runs):
-    nodes = {f"{side}-{name}": CASES[name].gpus for side, name in runs}
-    nodes |= {f"{side}-{name}-peer": CASES[name].gpus for side, name in runs if CASES[name].peer}
+    nodes = {f"{side}-{name}": CASES[name] for side, name in runs}
+    nodes |= {f"{side}-{name}-peer": CASES[name] for side, name in runs if CASES[name].peer}
     with controller.serving(nodes), ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
         return dict(zip(runs, pool.map(run_case, *zip(*runs))))
 
@@ -71,7 +71,9 @@ def main(arguments):
     results = {}
     # Slurm takes a long time to reconfigure while some of its nodes do not answer.
     groups = [[run] for run in runs if CASES[run[1]].alone]
-    for group in filter(None, [*groups, [run for run in runs if [run] not in groups]]):
+    together = [run for run in runs if [run] not in groups]
+    groups += [[run for run in together if CASES[run[1]].hooks == hooks] for hooks in (False, True)]
+    for group in filter(None, groups):
         results |= run_together(group)
 
     rows = [["case", *sides]]

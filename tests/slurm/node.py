@@ -18,6 +18,7 @@ ON_PURPOSE = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"
 # As the drop-in sets it. A PRODUCT of version 0.1.0 has no such library.
 PRELOADER = Path(PROXY, "slurm-preload.so")
 PRELOAD = {"LD_PRELOAD": str(PRELOADER)} if PRELOADER.exists() else ON_PURPOSE
+RECORDS = Path("/shared/records")
 CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"
 CONFINED += "ConstrainRAMSpace=yes\n" * (CGROUP == "v2")
 WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n" * (CGROUP == "v2")
@@ -93,6 +94,9 @@ class Node:
         Path("/var/spool/slurmd").mkdir(exist_ok=True)
         for minor in range(2, gpus):
             os.mknod(f"/dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
+        if "gpu-sampler-prolog" in Path("/shared/slurm.conf").read_text():
+            RECORDS.mkdir(exist_ok=True)
+            Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_REPORT_DIR={RECORDS}\n")
         self.driver.gpus = gpus
         self.driver.install()
         (self.folder / "system.log").touch()

@@ -2,8 +2,10 @@
 #![allow(missing_docs)]
 
 pub mod host;
+pub mod job;
 pub mod manual;
 mod node;
+pub mod records;
 pub mod truth;
 
 use std::path::PathBuf;

@@ -27,7 +27,7 @@ fn measured_step(node: &Node) -> Host {
 }
 
 /// The path of a program that runs `first`, and then the node's own.
-fn wrapped(node: &Node, first: &str) -> String {
+pub fn wrapped(node: &Node, first: &str) -> String {
     let script = format!("#!/bin/sh\n{first}\nexec {} \"$@\"\n", node.sampler().display());
     fs::write(node.path("script"), script).unwrap();
     // A file that this process has had open for writing may be busy in a child of another test.

@@ -9,6 +9,8 @@ mod field_reports;
 mod forbearance;
 mod health_check;
 mod hostile_host;
+mod job_records;
+mod jobs;
 mod layouts;
 mod manual;
 mod monitor;

@@ -257,3 +257,13 @@ fn a_step_that_opens_no_gpu_is_not_said_to_have_drawn_nothing() {
     let record = step.end().pop().unwrap().1;
     assert_eq!(json!([record["memory_peak_bytes"], record["energy_joules"]]), json!([0, null]));
 }
+
+#[test]
+fn a_step_without_a_record_is_covered_although_its_energy_is_not_read() {
+    let mut step = Step::start(&[]);
+    let usage = step
+        .await_client(|client| client["usage"]["sm_measured_seconds"].as_f64() > Some(4.0))["usage"]
+        .take();
+    let covered = number(&usage["coverage"]) * number(&usage["elapsed_seconds"]);
+    assert!(covered > 3.0 && usage["energy_joules"].is_null(), "{usage}");
+}

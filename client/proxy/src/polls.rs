@@ -139,14 +139,16 @@ impl Polls {
             _ if !may_start => return Err(Broken::NoAgent),
             none => none.insert(agent::private(host, "private-agent", budget)?),
         };
-        // An agent that still owes an earlier poll its answer is not waited for again.
-        if self.is_owed {
-            link.answer(&mut Budget::new(Duration::ZERO, None), false)?;
-        }
-        // An agent that has hung up may have said why first, so its answer is read in any case.
-        let _ = link.send(&Request::Poll { meters: self.wants_meters }, budget);
-        self.is_owed = true;
-        let reply = link.answer(budget, can_wait)?;
+        // An agent that still owes an earlier poll its answer is not waited for again. That answer
+        // serves for this poll, since no later one repeats its peaks.
+        let reply = if self.is_owed {
+            link.answer(&mut Budget::new(Duration::ZERO, None), false)?
+        } else {
+            // An agent that has hung up may have said why first, so its answer is read in any case.
+            let _ = link.send(&Request::Poll { meters: self.wants_meters }, budget);
+            self.is_owed = true;
+            link.answer(budget, can_wait)?
+        };
         self.is_owed = false;
         match reply {
             Reply::Snapshot(new) => (self.snapshot, self.answered) = (new, Some(Instant::now())),

@@ -10,7 +10,7 @@ use super::census::Census;
 use super::holding::Holding;
 use super::host::Host;
 use super::ledger::Ledger;
-use super::members::{Members, Roster};
+use super::members::{Claim, Members, Roster};
 use super::{Step, Totals};
 use crate::guarded::Guarded;
 use crate::{Problem, Sample, procfs};
@@ -45,6 +45,13 @@ impl Account {
         Ok(Self { attached: began, roster, ledger: Guarded::new(Ledger::default()) })
     }
 
+    /// Leaves energy out, for a job whose samples have it only now and then.
+    pub fn ignore_meters(&self) {
+        if let Some(mut ledger) = self.ledger.lock() {
+            ledger.is_unmetered = true;
+        }
+    }
+
     /// Names GPUs that the job was given. `is_all` tells whether it has no others.
     pub fn give(&self, uuids: Vec<String>, is_all: bool) {
         if let Some(mut ledger) = self.ledger.lock() {
@@ -65,9 +72,24 @@ impl Account {
         // A job that was over before its first sample is unmeasured, not idle.
         let is_first = self.ledger.lock().is_some_and(|ledger| !ledger.has_sample());
         let is_too_late = is_first && claim.own.is_empty() && roster.is_over(host);
+        if !is_too_late {
+            self.charge_for(&claim, (sample, census), now, pace);
+        } else if self.ledger.lock().is_some_and(|ledger| ledger.ended.is_some()) {
+            self.seal();
+        }
+    }
+
+    /// The same for a caller that knows the job's processes better than its roster does.
+    pub fn charge_for(
+        &self,
+        claim: &Claim,
+        (sample, census): (&Sample, &Census),
+        now: Instant,
+        pace: Duration,
+    ) {
         let Some(mut ledger) = self.ledger.lock() else { return };
-        if !is_too_late && now >= self.attached {
-            ledger.add(self.age(now), sample, (census, &claim), pace);
+        if now >= self.attached {
+            ledger.add(self.age(now), sample, (census, claim), pace);
         }
         if ledger.ended.is_some_and(|end| self.age(now) >= end) {
             ledger.seal();
@@ -106,6 +128,16 @@ impl Account {
     /// The totals so far.
     pub fn totals(&self, now: Instant) -> Totals {
         self.ledger.lock().map(|ledger| ledger.totals(self.age(now))).unwrap_or_default()
+    }
+
+    /// The memory and SM use of the job on one GPU at the last attempt.
+    pub fn current_on(&self, uuid: &str) -> (Option<u64>, Option<u32>) {
+        let now = self
+            .ledger
+            .lock()
+            .and_then(|ledger| ledger.current_on(uuid))
+            .unwrap_or(Holding::UNKNOWN);
+        (now.memory_complete.then_some(now.memory_bytes), now.sm_percent)
     }
 
     /// The totals, and what the job holds now.

@@ -68,13 +68,15 @@ pub struct Crowd {
 }
 
 /// The pids of one sample, and of those shortly before it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Census {
     taken: Option<Instant>,
     seen: BTreeMap<u32, Seen>,
     descendants: HashMap<ProcessId, Vec<u32>>,
     /// Sorted: a pid may be an orphan of any tree whose root started no later than this.
     strays: Vec<(u64, u32)>,
+    /// Those that have exited, each with its parent's pid.
+    pub(super) departed: Vec<(ProcessId, u32)>,
     /// By the GPU's index.
     crowds: BTreeMap<u32, Crowd>,
 }
@@ -111,6 +113,11 @@ impl Census {
             for ancestor in &lineage.ids {
                 next.descendants.entry(*ancestor).or_default().push(pid);
             }
+            if let (Fate::JustExited | Fate::Exited, [id, parent, ..]) =
+                (fate, lineage.ids.as_slice())
+            {
+                next.departed.push((*id, parent.0));
+            }
             // Above a break in its line, any older root may be.
             let broken_at = lineage.ids.last().filter(|_| !lineage.is_whole).map(|id| id.1);
             let adopted_at = lineage.adoptee.as_ref().map(|(started, _)| *started);
@@ -118,8 +125,19 @@ impl Census {
             next.seen.insert(pid, Seen { fate, lineage, when: now });
         }
         next.strays.sort_unstable();
-        next.crowds = sample.gpus.iter().map(|gpu| (gpu.index, next.count(gpu))).collect();
-        next
+        next.for_gpus(&sample.gpus)
+    }
+
+    /// The same pids, as they are spread over these GPUs.
+    #[must_use]
+    pub fn for_gpus(self, gpus: &[Gpu]) -> Self {
+        let crowds = gpus.iter().map(|gpu| (gpu.index, self.count(gpu))).collect();
+        Self { crowds, ..self }
+    }
+
+    /// The pids of this sample.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.seen.iter().filter(|(_, seen)| Some(seen.when) == self.taken).map(|(pid, _)| *pid)
     }
 
     /// A pid of this sample.
@@ -128,7 +146,8 @@ impl Census {
         Some((seen.fate, &seen.lineage))
     }
 
-    pub(super) fn remembers(&self, id: ProcessId) -> bool {
+    /// Whether its rows may still turn up.
+    pub fn remembers(&self, id: ProcessId) -> bool {
         self.seen.get(&id.0).is_some_and(|seen| seen.lineage.ids.first() == Some(&id))
     }
 

@@ -35,6 +35,9 @@ pub struct Energy {
     settled_joules: f64,
     settled_missing: f64,
     stretch: Stretch,
+    /// The same stretches by the counter and by the power draw, and the highest draw.
+    compared: [f64; 2],
+    most_watts: f64,
     has_counted: bool,
     /// Whether a whole stretch has come from the power draw.
     has_estimated: bool,
@@ -127,7 +130,8 @@ impl Energy {
         // After a reset the counter holds what was used since. A mere dip is no reset.
         let after_reset = (counter < start / 2).then_some(counter);
         let counted = counter.checked_sub(start).or(after_reset).map(|used| used as f64 / 1000.0);
-        let Some(counted) = counted.filter(|joules| *joules <= MOST_WATTS * (now - began + 1.0))
+        let Some(counted) =
+            counted.filter(|joules| *joules <= MOST_WATTS * (now - began + STEP_SECONDS))
         else {
             self.has_estimated = true;
             self.settle(estimate, missing, (counter, now));
@@ -147,8 +151,22 @@ impl Energy {
             self.settle(counted.max(estimate), missing, (counter, now));
         } else if is_long || missing > 0.0 || !is_within_a_step {
             self.settle(counted, 0.0, (counter, now));
+            if let (Some(watts), 0.0) = (watts, missing) {
+                return self
+                    .disagrees(counted, estimate, watts)
+                    .then_some("disagrees with its power draw");
+            }
         }
         after_reset.map(|_| "was reset")
+    }
+
+    /// The power draw lags by up to a second, which evens out only in the sums.
+    fn disagrees(&mut self, counted: f64, estimate: f64, watts: f64) -> bool {
+        let [by_counter, by_power] = self.compared;
+        let (by_counter, by_power) = (by_counter + counted, by_power + estimate);
+        (self.compared, self.most_watts) = ([by_counter, by_power], self.most_watts.max(watts));
+        let lag = 4.0 * STRETCH_SECONDS * self.most_watts;
+        by_power > 0.0 && by_counter.max(by_power) > 2.0 * by_counter.min(by_power) + lag
     }
 
     fn settle(&mut self, joules: f64, missing: f64, start: (u64, f64)) {

@@ -27,6 +27,8 @@ pub struct Ledger {
     stands: Duration,
     pub ended: Option<Duration>,
     sealed: bool,
+    /// Its samples have power and energy only now and then, so those are left out.
+    pub is_unmetered: bool,
     /// UUIDs of GPUs, and of slices whose parent has not been seen yet.
     given: BTreeSet<String>,
     given_is_all: bool,
@@ -51,10 +53,8 @@ struct GpuLedger {
 
 impl Ledger {
     pub fn give(&mut self, uuids: Vec<String>, is_all: bool) {
-        if !self.sealed {
-            (self.given, self.given_is_all) = (uuids.into_iter().take(MOST_GPUS).collect(), is_all);
-            self.resolve_slices();
-        }
+        (self.given, self.given_is_all) = (uuids.into_iter().take(MOST_GPUS).collect(), is_all);
+        self.resolve_slices();
     }
 
     /// Books an attempt that gave no sample.
@@ -72,9 +72,8 @@ impl Ledger {
             return;
         }
         visible(sample).for_each(|gpu| self.meter(now, gpu));
-        // That the job's processes are gone by now says nothing about its last moments.
         if self.ended.is_some() {
-            return;
+            return self.revise_last(sample, who);
         }
         if let (None, Some(forbidden)) = (visible(sample).next(), sample.problems.first()) {
             return self.miss(now, forbidden.clone());
@@ -104,23 +103,22 @@ impl Ledger {
         self.stands = pace + JITTER;
     }
 
-    /// The job is over: its last sample stands up to `now`. False if it had already ended.
+    /// The job is over. False if it had already ended.
     pub fn end(&mut self, now: Duration) -> bool {
-        if self.ended.is_some() {
-            return false;
-        }
-        let (now, pending) = (now.max(self.booked), self.pending(now));
-        self.tallies().for_each(|tally| tally.extend(pending.as_secs_f64()));
-        let sm_percent = self.job.last.and_then(|(holding, _)| holding.sm_percent);
-        self.book(self.booked + pending, pending, sm_percent);
-        self.book(now, Duration::ZERO, None);
-        self.ended = Some(now);
-        true
+        let was_running = self.ended.is_none();
+        self.ended.get_or_insert(now.max(self.booked));
+        was_running
     }
 
-    /// Takes no more readings, not even of energy.
+    /// Takes no more readings. The last sample stands up to the job's end.
     pub fn seal(&mut self) {
-        self.sealed = true;
+        if let (false, Some(end)) = (std::mem::replace(&mut self.sealed, true), self.ended) {
+            let pending = self.pending(end);
+            self.tallies().for_each(|tally| tally.extend(pending.as_secs_f64()));
+            let sm_percent = self.job.last.and_then(|(holding, _)| holding.sm_percent);
+            self.book(self.booked + pending, pending, sm_percent);
+            self.book(end, Duration::ZERO, None);
+        }
     }
 
     pub fn has_sample(&self) -> bool {
@@ -135,6 +133,11 @@ impl Ledger {
     /// What the job holds, and how long that stands, if the last attempt gave a sample.
     pub fn current(&self) -> Option<(Holding, Duration)> {
         self.job.last.filter(|_| !self.stands.is_zero()).map(|(holding, _)| (holding, self.stands))
+    }
+
+    /// The same for one GPU.
+    pub fn current_on(&self, uuid: &str) -> Option<Holding> {
+        self.current().and(self.gpus.get(uuid)?.tally.last).map(|(holding, _)| holding)
     }
 
     pub fn is_sealed(&self) -> bool {
@@ -202,39 +205,78 @@ impl Ledger {
         &mut self,
         span: Duration,
         sample: &'a Sample,
-        (census, claim): (&Census, &Claim),
+        who: (&Census, &Claim),
     ) -> (BTreeMap<&'a String, Holding>, Duration) {
         let (mut holdings, mut seconds) = (BTreeMap::new(), span);
         for gpu in visible(sample) {
-            let Some(uuid) = &gpu.uuid else { continue };
+            let reach = if span <= self.reach(gpu) { span } else { window(gpu) };
+            let Some((uuid, holding)) = gpu.uuid.as_ref().zip(self.find(gpu, sample, who)) else {
+                continue;
+            };
             let Some(ledger) = self.gpus.get_mut(uuid) else { continue };
-            let is_about_it =
-                |problem: &&Problem| problem.gpu.as_ref().is_some_and(|id| id.index == gpu.index);
-            let mut problems = sample.problems.iter().filter(is_about_it).peekable();
-            let is_explained = gpu.processes.is_none() && problems.peek().is_some();
-            let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
-            let was_present = ledger.tally.last.is_some_and(|(holding, _)| holding.present);
-
-            let finding = Finding::of(gpu, census.crowd(gpu), claim, was_present, has_stray_use);
-            ledger.shared |= finding.has_strangers;
-            if let (Some(doubt), false) = (finding.doubt, is_explained) {
-                let message = format!("GPU {} {doubt}", gpu.index);
-                self.notes.add(Problem::new(ProblemKind::Unattributed, message).on(gpu.id()));
+            if reach < span {
+                ledger.tally.skip();
             }
-            if let Some(holding) = finding.holding {
-                let reach = if span <= reach(gpu) { span } else { window(gpu) };
-                if reach < span {
-                    ledger.tally.skip();
-                }
-                ledger.tally.add(holding, 1.0, reach.as_secs_f64());
-                holdings.insert(uuid, holding);
-                seconds = seconds.min(reach);
-            }
+            ledger.tally.add(holding, 1.0, reach.as_secs_f64());
+            holdings.insert(uuid, holding);
+            seconds = seconds.min(reach);
         }
         for (_, ledger) in self.gpus.iter_mut().filter(|(uuid, _)| !holdings.contains_key(uuid)) {
             ledger.tally.add(Holding::UNKNOWN, 0.0, 0.0);
         }
         (holdings, seconds)
+    }
+
+    /// Takes a sample from after the job's end. That its processes are gone by then says nothing, but
+    /// their rows show work that began after the sample before.
+    fn revise_last(&mut self, sample: &Sample, who: (&Census, &Claim)) {
+        let mut holdings = BTreeMap::new();
+        for gpu in visible(sample) {
+            let found = self.find(gpu, sample, who).filter(|found| found.sm_percent != Some(0));
+            let Some(uuid) = &gpu.uuid else { continue };
+            let Some(GpuLedger { tally, .. }) = self.gpus.get_mut(uuid) else { continue };
+            let Some((mut last, 1.0)) = tally.last else { continue };
+            if let (Some(found), Some(0)) = (found, last.sm_percent) {
+                last.memory_complete &= last.present;
+                (last.present, last.sm_percent) = (last.present || found.present, found.sm_percent);
+                tally.add(last, 1.0, 0.0);
+            }
+            holdings.insert(uuid, last);
+        }
+        if self.job.last.is_some_and(|(last, _)| last.sm_percent == Some(0)) {
+            let (holding, share) = self.combine(sample, &holdings);
+            self.job.add(holding, share, 0.0);
+        }
+    }
+
+    /// What the job holds on `gpu`, if that can be told.
+    fn find(
+        &mut self,
+        gpu: &Gpu,
+        sample: &Sample,
+        (census, claim): (&Census, &Claim),
+    ) -> Option<Holding> {
+        let ledger = self.gpus.get_mut(gpu.uuid.as_ref()?)?;
+        let is_about_it =
+            |problem: &&Problem| problem.gpu.as_ref().is_some_and(|id| id.index == gpu.index);
+        let mut problems = sample.problems.iter().filter(is_about_it).peekable();
+        let is_explained = gpu.processes.is_none() && problems.peek().is_some();
+        let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
+        let was_present = ledger.tally.last.is_some_and(|(holding, _)| holding.present);
+
+        let finding = Finding::of(gpu, census.crowd(gpu), claim, was_present, has_stray_use);
+        ledger.shared |= finding.has_strangers && self.ended.is_none();
+        if let (Some(doubt), false) = (finding.doubt, is_explained) {
+            let message = format!("GPU {} {doubt}", gpu.index);
+            self.notes.add(Problem::new(ProblemKind::Unattributed, message).on(gpu.id()));
+        }
+        finding.holding
+    }
+
+    /// How far back a sample of `gpu` can speak. Its window meets that of the sample before, however
+    /// the time that samples take may vary.
+    fn reach(&self, gpu: &Gpu) -> Duration {
+        window(gpu) + if self.stands.is_zero() { JITTER } else { 4 * JITTER }
     }
 
     /// The job's holding over all its GPUs, and the share of those that could be read.
@@ -248,8 +290,10 @@ impl Ledger {
         // A lost one does no work.
         let is_doubtful = |gpu: &&Gpu| {
             let is_own = gpu.uuid.as_ref().is_some_and(|uuid| own.contains(uuid));
-            let sm_percent = gpu.uuid.as_ref().and_then(|uuid| holdings.get(uuid)?.sm_percent);
-            !self.given_is_all && !is_own && sm_percent.is_none() && gpu.status != GpuStatus::Lost
+            // Once the job has GPUs, a brief process on another is taken for a neighbour's.
+            let holding = gpu.uuid.as_ref().and_then(|uuid| holdings.get(uuid));
+            let is_unknown = holding.is_none_or(|it| it.sm_percent.is_none() && own.is_empty());
+            !self.given_is_all && !is_own && is_unknown && gpu.status != GpuStatus::Lost
         };
         let doubtful: Vec<u32> = visible(sample).filter(is_doubtful).map(|gpu| gpu.index).collect();
 
@@ -276,6 +320,7 @@ impl Ledger {
 
     /// Puts `gpu` on record, and reads its energy.
     fn meter(&mut self, now: Duration, gpu: &Gpu) {
+        let reach = self.reach(gpu).min(COARSE).as_secs_f64();
         let has_room =
             |uuid: &&String| self.gpus.len() < MOST_GPUS || self.gpus.contains_key(*uuid);
         let Some(uuid) = gpu.uuid.as_ref().filter(has_room) else { return };
@@ -285,10 +330,12 @@ impl Ledger {
             ledger.slices = slices.iter().map(|slice| slice.uuid.clone()).collect();
         }
         let times = (now.as_secs_f64(), self.ended.map(|end| end.as_secs_f64()));
-        let reach = reach(gpu).min(COARSE).as_secs_f64();
-        if let Some(fault) =
-            ledger.energy.add(times, reach, gpu.energy_millijoules, gpu.power_milliwatts)
-        {
+        let (counter, power) = if self.is_unmetered {
+            (None, None)
+        } else {
+            (gpu.energy_millijoules, gpu.power_milliwatts)
+        };
+        if let Some(fault) = ledger.energy.add(times, reach, counter, power) {
             let message = format!("the energy counter of GPU {} {fault}", gpu.index);
             self.notes.add(Problem::new(ProblemKind::Implausible, message).on(gpu.id()));
         }
@@ -309,7 +356,7 @@ impl Ledger {
     }
 
     fn pending(&self, now: Duration) -> Duration {
-        now.saturating_sub(self.booked).min(self.stands)
+        self.ended.unwrap_or(now).saturating_sub(self.booked).min(self.stands)
     }
 
     fn book(&mut self, now: Duration, measured: Duration, sm_percent: Option<u32>) {
@@ -325,9 +372,4 @@ fn visible(sample: &Sample) -> impl Iterator<Item = &Gpu> {
 
 fn window(gpu: &Gpu) -> Duration {
     Duration::from_millis(gpu.window_milliseconds.into())
-}
-
-/// How far back a sample of `gpu` can speak.
-fn reach(gpu: &Gpu) -> Duration {
-    window(gpu) + JITTER
 }

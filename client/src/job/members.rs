@@ -22,6 +22,7 @@ pub enum Members {
 /// A job's part of one sample.
 #[derive(Debug, Default)]
 pub struct Claim {
+    /// Its processes.
     pub own: BTreeMap<u32, Fate>,
     /// These may be its own too.
     pub doubtful: Vec<u32>,
@@ -102,6 +103,11 @@ impl Roster {
                     let lives = census.find(id.0).is_some_and(|(fate, _)| fate == Fate::Living);
                     census.remembers(*id) && (std::mem::take(was_inside) || !lives)
                 });
+                // One that was a zombie when it was first seen is in no cgroup, but its parent is.
+                for (id, _) in census.departed.iter().filter(|(_, parent)| inside.contains(parent))
+                {
+                    members.entry(*id).or_insert(false);
+                }
                 let mut hidden = Vec::new();
                 for pid in inside {
                     match census.find(pid) {

@@ -23,8 +23,9 @@ use std::{fmt, io};
 pub use account::Account;
 pub use census::{Census, Fate};
 pub use host::{Host, Linux};
-pub use members::Members;
+pub use members::{Claim, Members};
 pub use step::Step;
+pub use timeline::Timeline;
 pub use totals::{EnergyMethod, GpuTotals, Totals, Usage};
 
 use crate::Error;
@@ -65,13 +66,19 @@ impl Job {
     /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
     /// even if the job never uses them, and other GPUs' failures do not lower its coverage.
     pub fn set_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
-        self.account.give(uuids.into_iter().map(Into::into).collect(), true);
+        self.give(uuids.into_iter().map(Into::into).collect(), true);
     }
 
     /// Like [`set_gpus`](Self::set_gpus), for a caller that can name only some of them.
     #[doc(hidden)]
     pub fn include_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
-        self.account.give(uuids.into_iter().map(Into::into).collect(), false);
+        self.give(uuids.into_iter().map(Into::into).collect(), false);
+    }
+
+    fn give(&self, uuids: Vec<String>, is_all: bool) {
+        if !self.account.is_sealed() {
+            self.account.give(uuids, is_all);
+        }
     }
 
     /// The totals so far. Returns at once.

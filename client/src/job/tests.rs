@@ -136,6 +136,7 @@ fn a_sample_speaks_only_for_its_window_and_until_the_next_is_due() {
         (0.1, ProblemKind::Gap)
     );
     run.ledger.end(100 * SECOND);
+    run.ledger.seal();
     assert_eq!(run.totals().usage.sm_measured_seconds, 2.25);
 }
 
@@ -146,11 +147,29 @@ fn the_sample_after_the_end_adds_its_share_of_energy_and_no_idle_time() {
     let mut gone = metered(Some(160), Some(30));
     gone[0].processes = Some(vec![]);
     run.sample(2 * SECOND, gone);
+    run.ledger.seal();
     let usage = run.totals().usage;
     assert_eq!(
         (usage.coverage, usage.idle_seconds, usage.energy_joules),
         (1.0, Some(0.0), Some(60.0))
     );
+}
+
+#[test]
+fn samples_that_take_varying_time_leave_no_gap() {
+    let mut run = Run::of([vec![busy(0, 8, 80)]]);
+    for milliseconds in [1400, 600, 1400] {
+        run.sample(Duration::from_millis(milliseconds), vec![busy(0, 8, 80)]);
+    }
+    assert_eq!(run.totals().usage.coverage, 1.0);
+}
+
+#[test]
+fn a_counter_at_a_fifth_of_the_power_draw_is_a_problem() {
+    let run =
+        |joules: u64| Run::of((0..20).map(|second| metered(Some(second * joules), Some(250))));
+    assert!(run(50).totals().problems[0].message.contains("disagrees"));
+    assert_eq!(run(240).totals().problems, []);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::tally::Integral;
 
 const STEPS: usize = 64;
 
+/// At most 64 equal steps.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Timeline {
     step_seconds: f64,
@@ -41,6 +42,7 @@ impl Timeline {
         }
     }
 
+    /// The SM use in each step.
     pub fn means(&self) -> Vec<Option<f64>> {
         self.steps.iter().map(|step| step.mean()).collect()
     }

@@ -1,9 +1,11 @@
 //! Joins the samples of one interval, so that a reading's use covers all of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use crate::Sample;
+use gpu_sampler_protocol::limits;
+
+use crate::{Gpu, Process, Sample};
 
 /// The samples since the last reading, by GPU.
 #[derive(Default)]
@@ -31,6 +33,7 @@ impl Blend {
             let window = u64::from(gpu.window_milliseconds);
             let span = if sums.milliseconds == 0 { window } else { window.min(since_last) };
             sums.milliseconds += span;
+            keep_departed(gpu, &sums);
             let mut uses = BTreeMap::new();
             for process in
                 [&mut gpu.processes, &mut gpu.unlisted_processes].into_iter().flatten().flatten()
@@ -51,12 +54,30 @@ impl Blend {
     }
 }
 
+/// The work of a process that has gone stays in the window.
+fn keep_departed(gpu: &mut Gpu, sums: &Sums) {
+    let (Some(listed), Some(unlisted)) = (&gpu.processes, &mut gpu.unlisted_processes) else {
+        return;
+    };
+    let present: BTreeSet<u32> =
+        listed.iter().chain(&*unlisted).map(|process| process.pid).collect();
+    let has_worked = |sums: &[Option<u64>; 4]| sums.iter().any(|sum| *sum > Some(0));
+    let departed =
+        sums.uses.iter().filter(|(pid, sums)| !present.contains(pid) && has_worked(sums));
+    for (&pid, _) in departed.take(limits::PROCESSES.saturating_sub(unlisted.len())) {
+        let mut process = Process::default();
+        process.pid = pid;
+        process.set_percents([Some(0); 4]);
+        unlisted.push(process);
+    }
+    unlisted.sort_by_key(|process| process.pid);
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{Gpu, Process};
 
     fn sample(window_milliseconds: u32, uses: &[(u32, Option<u8>)]) -> Sample {
         let process = |&(pid, sm_percent): &(u32, Option<u8>)| {
@@ -69,6 +90,19 @@ mod tests {
             (window_milliseconds, Some(uses.iter().map(process).collect()));
         sample.gpus.push(gpu);
         sample
+    }
+
+    #[test]
+    fn a_process_that_has_gone_keeps_its_part_of_the_window() {
+        let (mut blend, start) = (Blend::default(), Instant::now());
+        let mut later = sample(3000, &[]);
+        later.gpus[0].unlisted_processes = Some(Vec::new());
+        blend.add(&mut sample(1000, &[(7, Some(100))]), start);
+        blend.add(&mut later, start + Duration::from_secs(3));
+        assert_eq!(
+            later.gpus[0].unlisted_processes,
+            sample(0, &[(7, Some(25))]).gpus.remove(0).processes
+        );
     }
 
     #[test]

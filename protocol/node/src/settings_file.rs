@@ -11,12 +11,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 pub const PATH: &str = "/etc/gpu-sampler.conf";
 const MOST_BYTES: u64 = 64 << 10;
 const PREFIX: &str = "GPU_SAMPLER_";
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "BINARY",
     "DISABLE",
     "FALLBACK",
     "INTERVAL",
     "LIBRARY",
+    "PRIVATE_RECORDS",
     "RECORD_BYTES",
     "REPORT_DIR",
     "RUN_DIR",

@@ -35,6 +35,9 @@ impl Account {
             let members = step.cgroup.clone().map_or(Members::Tree(id.pid), Members::Cgroup);
             internals::Account::open(members, began, &NODE).ok()
         });
+        if let (Some(totals), false) = (&totals, caller.is_recorded()) {
+            totals.ignore_meters();
+        }
         let mut entry = Entry::starting(Status::default());
         entry.status.source = client.source;
         let counted = (client.starts - u64::from(client.state == State::Running), client.faults);
@@ -139,10 +142,6 @@ impl Account {
         };
         let step = self.entry.step.insert(totals.step());
         step.ids = of_slurm.ids.clone();
-        // Without a record, the counters are read only now and then.
-        if !self.caller.is_recorded() {
-            step.totals.usage.energy_joules = None;
-        }
     }
 
     fn save(&self, checkpoints: &Checkpoints) {

@@ -28,6 +28,9 @@ pub struct Id {
 }
 
 impl Id {
+    /// Stands for all the node's jobs, which are no process.
+    pub const JOBS: Self = Self { pid: 0, started: 0 };
+
     pub fn of(pid: u32) -> Option<Self> {
         let stat = procfs::stat(pid).ok()?.filter(|stat| !stat.has_exited)?;
         Some(Self { pid, started: stat.started })
@@ -88,6 +91,13 @@ impl Caller {
         Some(Self { identity, variables, settings, complaints })
     }
 
+    /// Stands for the node's jobs, with the settings that a Prolog found.
+    pub fn for_jobs(variables: &Variables) -> Option<Self> {
+        let pairs =
+            variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into_vec()));
+        Self::new(Identity { id: Id::JOBS, step: None }, pairs.collect())
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.identity.step.is_some() && self.settings.report_dir.is_some()
     }
@@ -95,9 +105,9 @@ impl Caller {
     /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs
     /// energy too.
     pub fn needs(&self) -> Needs {
-        let meters = self.is_recorded();
+        let meters = self.is_recorded() || self.identity.id == Id::JOBS;
         let period = match self.identity.step {
-            Some(_) if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
+            _ if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
             Some(_) => self.settings.interval.clamp(ACCOUNTING_PERIOD, LONGEST_PERIOD),
             None => LONGEST_PERIOD,
         };

@@ -23,6 +23,7 @@ use super::wire;
 
 /// An agent that has not answered for this long is killed.
 const SILENCE: Duration = Duration::from_secs(6);
+pub const PATIENCE: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_millis(10);
 
 /// Takes the lock, which lasts as long as the file is open. Fails with `AlreadyExists` if an agent
@@ -38,7 +39,7 @@ pub fn take_lock(folder: &RunDir, outrank: bool) -> io::Result<File> {
                 let _ = kill_process(pid, Signal::KILL);
             } else if outrank && is_on_demand(pid) {
                 let _ = kill_process(pid, Signal::TERM);
-            } else if tell(folder, &Request::Ping).is_ok() {
+            } else if tell(folder, &Request::Ping, PATIENCE).is_ok() {
                 let why = format!("an agent is already running, with pid {pid}");
                 return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
             }
@@ -58,11 +59,11 @@ pub fn listen(folder: &RunDir) -> io::Result<UnixListener> {
     Ok(ListenerOptions::new().name(name).mode(0o600).create_sync_as::<Listener>()?.into())
 }
 
-/// Sends the node's agent a request that needs no `Hello`, and waits a second for it to be done.
-pub fn tell(folder: &RunDir, request: &Request) -> io::Result<()> {
+/// Sends the node's agent a request that needs no `Hello`, and waits for it to be done.
+pub fn tell(folder: &RunDir, request: &Request, wait: Duration) -> io::Result<()> {
     let mut socket = UnixStream::from(folder.connect()?);
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+    socket.set_read_timeout(Some(wait))?;
     for frame in [frame::encode(&Version::OURS), frame::encode(request)] {
         socket.write_all(&frame.map_err(io::Error::other)?)?;
     }

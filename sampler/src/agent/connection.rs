@@ -53,8 +53,8 @@ pub fn serve(mut socket: UnixStream, events: &Sender<Event>) -> io::Result<()> {
     };
     let variables = match wire::first_request(&mut socket)? {
         Request::Hello(variables) => variables,
-        request @ (Request::Ping | Request::Rearm) => {
-            ask(Event::Ping { rearm: request == Request::Rearm, answer })?;
+        request @ (Request::Ping | Request::Rearm | Request::Jobs) => {
+            ask(Event::Told(request, answer))?;
             return wire::reply(&mut socket, &[Reply::Done]);
         }
         _ => return Err(io::ErrorKind::InvalidData.into()),

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Error;
-use gpu_sampler_protocol::agent::Reply;
+use gpu_sampler_protocol::agent::{Reply, Request};
 
 use super::accounts::Accounts;
 use super::caller::{Caller, Id, Identity};
 use super::figures::Figures;
+use super::jobs::Jobs;
 use super::planner::{Action, Outcome, Patience, Planner};
 use super::relay::code_of;
 use super::sampling::{Attempt, Sampling};
@@ -26,9 +27,12 @@ pub enum Event {
         patience: Patience,
     },
     Left(Arc<Caller>),
-    Ping {
-        rearm: bool,
-        answer: Sender<Order>,
+    /// A request that needs no `Hello`.
+    Told(Request, Sender<Order>),
+    /// There are jobs, with these settings, or none. `was_asked` if this answers a hook.
+    Jobs {
+        caller: Option<Arc<Caller>>,
+        was_asked: bool,
     },
     Attempted(Arc<Attempt>),
     Released {
@@ -70,19 +74,47 @@ pub struct Agent {
     figures: Figures,
     sampling: Sampling,
     accounts: Accounts,
+    /// A private agent has none.
+    jobs: Option<Jobs>,
+    has_jobs: bool,
+    /// The agent must not leave before it has heard what these have found.
+    looks_for_jobs: usize,
 }
 
 impl Agent {
-    pub fn new(lifetime: Lifetime, epoch: Instant, sampling: Sampling, accounts: Accounts) -> Self {
-        let (planner, callers, leader, figures) = Default::default();
-        Self { lifetime, epoch, planner, callers, leader, figures, sampling, accounts }
+    pub fn new(
+        lifetime: Lifetime,
+        epoch: Instant,
+        sampling: Sampling,
+        accounts: Accounts,
+        jobs: Option<Jobs>,
+    ) -> Self {
+        let (planner, callers, leader, figures, has_jobs, looks_for_jobs) = Default::default();
+        Self {
+            lifetime,
+            epoch,
+            planner,
+            callers,
+            leader,
+            figures,
+            sampling,
+            accounts,
+            jobs,
+            has_jobs,
+            looks_for_jobs,
+        }
     }
 
-    /// Returns whether it leaves steps behind, for a successor.
+    /// Returns whether it leaves steps or jobs behind, for a successor.
     pub fn run(mut self, events: &Receiver<Event>) -> bool {
+        self.look_for_jobs();
         loop {
             let event = match self.planner.next(self.epoch.elapsed()) {
-                Action::Rest if self.lifetime != Lifetime::Foreground => break,
+                Action::Rest
+                    if self.lifetime != Lifetime::Foreground && self.looks_for_jobs == 0 =>
+                {
+                    break;
+                }
                 Action::Rest | Action::WaitUntil(None) => events.recv().ok(),
                 Action::WaitUntil(Some(then)) => events.recv_deadline(self.epoch + then).ok(),
                 work => {
@@ -94,10 +126,13 @@ impl Agent {
                 break;
             }
         }
-        let leaves_steps = !self.steps().is_empty();
+        let leaves_work = !self.steps().is_empty() || self.has_jobs || self.looks_for_jobs > 0;
         self.sampling.finish();
         self.accounts.finish();
-        leaves_steps
+        if let Some(jobs) = self.jobs {
+            jobs.finish();
+        }
+        leaves_work
     }
 
     fn begin(&mut self, work: Action) {
@@ -137,21 +172,30 @@ impl Agent {
             }
             // Of a connection that its process has replaced.
             Event::Polled { .. } | Event::Left(_) => {}
-            Event::Ping { rearm, answer } => {
-                if rearm {
-                    self.planner.rearm(now);
+            Event::Told(request, answer) => {
+                match request {
+                    Request::Rearm => self.planner.rearm(now),
+                    Request::Jobs => self.look_for_jobs(),
+                    _ => {}
                 }
                 let _ = answer.try_send(Order::Proceed);
+            }
+            Event::Jobs { caller, was_asked } => {
+                self.looks_for_jobs -= usize::from(was_asked);
+                self.serve_jobs(caller, now);
             }
             Event::Attempted(attempt) => {
                 self.take_figures(&attempt);
                 self.planner.attempted(outcome_of(&attempt), now);
+                if let Some(jobs) = &self.jobs {
+                    jobs.charge(attempt.clone());
+                }
                 self.accounts.charge(attempt);
             }
             Event::Released { is_clear } => {
                 self.planner.released(is_clear, now);
                 self.figures = Figures::default();
-                if self.callers.is_empty() {
+                if self.callers.is_empty() && !self.has_jobs {
                     self.leader = None;
                 }
             }
@@ -176,6 +220,32 @@ impl Agent {
             let earlier = self.callers.remove(id).map(|served| served.since_poll);
             let since_poll = earlier.unwrap_or_else(|| SincePoll::new(step.as_ref().map(|_| *id)));
             self.callers.insert(*id, Served { caller, answer, since_poll });
+        }
+    }
+
+    fn look_for_jobs(&mut self) {
+        if let Some(jobs) = &self.jobs {
+            self.looks_for_jobs += 1;
+            jobs.look();
+        }
+    }
+
+    /// Jobs make do with any driver that is already in use.
+    fn serve_jobs(&mut self, caller: Option<Arc<Caller>>, now: Duration) {
+        let had_jobs = std::mem::replace(&mut self.has_jobs, caller.is_some());
+        match caller {
+            Some(caller) => {
+                self.planner.join(Id::JOBS, caller.needs());
+                if self
+                    .leader
+                    .as_ref()
+                    .is_none_or(|leader| leader.settings.has_driver_of(&caller.settings))
+                {
+                    self.leader = Some(caller);
+                }
+            }
+            None if had_jobs => self.planner.leave(Id::JOBS, now),
+            None => {}
         }
     }
 

@@ -1,7 +1,7 @@
 //! The agent: one host of the client that samples for all of a node's steps, outside every job.
 //!
 //! [`planner`] decides, and [`events`] carries that out on the main thread. All that can block has a
-//! thread of its own: the driver ([`sampling`]), files ([`accounts`]) and each peer ([`connection`]).
+//! thread of its own: the driver ([`sampling`]), files ([`accounts`] for steps, and [`jobs`]) and each peer ([`connection`]).
 
 mod account;
 mod accounts;
@@ -13,6 +13,8 @@ mod detach;
 mod events;
 mod figures;
 pub mod guard;
+pub mod hook;
+pub mod jobs;
 mod planner;
 pub mod relay;
 mod sampling;
@@ -46,7 +48,7 @@ use sampling::Sampling;
 const STEP_GLANCE: Duration = Duration::from_millis(200);
 const PROGRAM_GLANCE: Duration = Duration::from_secs(2);
 
-/// Runs the node's agent. Returns whether it leaves steps behind, for a successor.
+/// Runs the node's agent. Returns whether it leaves steps or jobs behind, for a successor.
 pub fn run(settings: &Settings, on_demand: bool) -> io::Result<bool> {
     let (epoch, (sender, events)) = (Instant::now(), prepare()?);
     let folder = RunDir::claim(&settings.run_dir)?;
@@ -60,10 +62,11 @@ pub fn run(settings: &Settings, on_demand: bool) -> io::Result<bool> {
     let checkpoints = Checkpoints::new(RunDir::open(&settings.run_dir)?);
     let sampling = Sampling::start(sender.clone(), checkpoints.suspects())?;
     let accounts = Accounts::start(adopt_steps(&checkpoints, &sender)?, checkpoints)?;
+    let jobs = jobs::Jobs::start(&settings.run_dir, sender.clone())?;
     spawn(move || connection::accept_all(&listener, &sender))?;
 
     let lifetime = if on_demand { Lifetime::OnDemand } else { Lifetime::Foreground };
-    let leaves_steps = Agent::new(lifetime, epoch, sampling, accounts).run(&events);
+    let leaves_steps = Agent::new(lifetime, epoch, sampling, accounts, Some(jobs)).run(&events);
     folder.remove(SOCKET)?;
     Ok(leaves_steps)
 }
@@ -80,14 +83,15 @@ pub fn run_private() -> ! {
         let sampling = Sampling::start(sender.clone(), Vec::new())?;
         let accounts = Accounts::start(Vec::new(), Checkpoints::default())?;
         spawn(move || connection::serve(socket, &sender).unwrap_or(()))?;
-        Ok(Agent::new(Lifetime::Private, epoch, sampling, accounts).run(&events))
+        Ok(Agent::new(Lifetime::Private, epoch, sampling, accounts, None).run(&events))
     };
     os::leave(run().is_err().into())
 }
 
 /// Has the node's agent, if there is one, forget its strikes and sample now.
 pub fn rearm(run_dir: &Path) {
-    let _ = RunDir::open(run_dir).and_then(|folder| claim::tell(&folder, &Request::Rearm));
+    let _ = RunDir::open(run_dir)
+        .and_then(|folder| claim::tell(&folder, &Request::Rearm, claim::PATIENCE));
 }
 
 fn prepare() -> io::Result<(Sender<Event>, Receiver<Event>)> {

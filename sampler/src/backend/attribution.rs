@@ -52,7 +52,8 @@ pub struct Attribution {
     recent_pids: BTreeMap<u32, Duration>,
     /// Until then, a busy GPU without rows may merely have begun to work. `None` while all agrees.
     excused_until: Option<Duration>,
-    has_agreed: bool,
+    has_answered: bool,
+    has_given_rows: bool,
     distrusted_until: Duration,
 }
 
@@ -122,14 +123,21 @@ impl Attribution {
 
     /// Checks the rows against the GPU's own utilisation.
     fn distrusts(&mut self, usage: &Usage, now: Duration) -> bool {
+        let is_busy = usage.busy_percent >= Some(BUSY_PERCENT);
         if usage.has_work() {
-            self.distrusted_until = Duration::ZERO;
+            (self.excused_until, self.distrusted_until) = (None, Duration::ZERO);
+            self.has_given_rows = true;
+        } else if !is_busy && self.has_given_rows {
+            self.excused_until = None;
+        } else if is_busy {
+            let excuse = if self.has_answered { ROW_DELAY } else { Duration::ZERO };
+            self.excused_until.get_or_insert(now + excuse);
         }
-        if usage.has_work() || usage.busy_percent < Some(BUSY_PERCENT) {
-            (self.excused_until, self.has_agreed) = (None, true);
-        } else if !self.has_agreed || now >= *self.excused_until.get_or_insert(now + ROW_DELAY) {
+        // The rows of that work should have come by now, even if it has ended.
+        if self.excused_until.take_if(|until| now >= *until).is_some() {
             self.distrusted_until = now + DISTRUST;
         }
+        self.has_answered = true;
         now < self.distrusted_until
     }
 }

@@ -11,6 +11,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::internals::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
 use gpu_sampler_node::settings_file::Variables;
+use jiff::Timestamp;
+
+use super::report::{Grouping, when};
 
 const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
@@ -68,6 +71,10 @@ pub enum Command {
     Watch(Watch),
     /// Run a command and account for its GPU use, like time(1)
     Run(Run),
+    /// Show what a Slurm job held, used and drew
+    Job(JobOptions),
+    /// Rank Slurm's jobs or users by the GPU time that they left idle
+    Report(ReportOptions),
     /// Check whether this node's driver is safe to call
     #[command(after_help = VERDICTS)]
     Doctor(Doctor),
@@ -146,6 +153,46 @@ pub struct Run {
     pub command: Vec<OsString>,
     #[command(flatten)]
     driver: DriverOptions,
+}
+
+#[derive(Args)]
+pub struct JobOptions {
+    /// Such as 1234, or 1234_7 for a task of an array [default: the job that this runs in]
+    pub id: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show every GPU and every problem, however many
+    #[arg(long)]
+    pub all: bool,
+    /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
+    #[arg(long, value_name = "DIR", value_parser = trimmed())]
+    pub report_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ReportOptions {
+    /// Leave out jobs that ended before this, such as 7d or 2026-12-01
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
+    pub since: Option<Timestamp>,
+    /// Leave out jobs that ended at this time or later; a date means its first moment
+    #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
+    pub until: Option<Timestamp>,
+    /// What each row is
+    #[arg(long, value_name = "WHAT", default_value = "user", ignore_case = true)]
+    pub by: Grouping,
+    /// Print JSON
+    #[arg(long, conflicts_with = "csv")]
+    pub json: bool,
+    /// Print CSV
+    #[arg(long)]
+    pub csv: bool,
+    /// Show every row of the table, and not only the first 20
+    #[arg(long)]
+    pub all: bool,
+    /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
+    #[arg(long, value_name = "DIR", value_parser = trimmed())]
+    pub report_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -265,6 +312,11 @@ impl Cli {
                 if cli.driver != DriverOptions::default() =>
             {
                 "`status`, `off` and `on` never load a driver, and take no driver options"
+            }
+            Some(Command::Job(_) | Command::Report(_))
+                if cli.driver != DriverOptions::default() =>
+            {
+                "`job` and `report` read records, and take no driver options"
             }
             Some(Command::Agent(_)) if cli.driver != DriverOptions::default() => {
                 "`agent` takes its settings from each caller, and no driver options"

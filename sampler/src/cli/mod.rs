@@ -4,11 +4,13 @@ mod agent;
 mod args;
 mod doctor;
 mod health_check;
+mod job;
 mod node;
 mod once;
 mod outcome;
 mod prometheus;
 mod replace;
+mod report;
 mod run;
 mod sink;
 mod status;
@@ -20,6 +22,7 @@ mod watch;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use gpu_sampler_client::internals::Settings;
@@ -52,6 +55,8 @@ pub fn main() -> ExitCode {
         None => once::main(settings, &cli.format, cli.in_process).map(ExitCode::from),
         Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
         Some(Command::Run(options)) => run::main(settings, options),
+        Some(Command::Job(options)) => job::main(&settings, options),
+        Some(Command::Report(options)) => report::main(&settings, options),
         Some(Command::Doctor(options)) => Ok(doctor::main(settings, options).into()),
         Some(Command::Status(options)) => {
             status::main(&settings, &options.format).map(ExitCode::from)
@@ -81,6 +86,8 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
         cli.command,
         Some(
             Command::Run(_)
+                | Command::Job(_)
+                | Command::Report(_)
                 | Command::Status(_)
                 | Command::Off(_)
                 | Command::On
@@ -119,6 +126,22 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
             .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;
     }
     Ok(settings)
+}
+
+/// The folder of records, which must be there.
+fn report_dir(flag: Option<&Path>, settings: &Settings) -> Result<PathBuf, Problem> {
+    let unset = || {
+        usage(
+            "name the folder of records with --report-dir, or with GPU_SAMPLER_REPORT_DIR in /etc/gpu-sampler.conf",
+        )
+    };
+    let folder = flag.or(settings.report_dir.as_deref()).ok_or_else(unset)?;
+    match std::fs::read_dir(folder) {
+        Ok(_) => Ok(folder.into()),
+        Err(error) => Err(usage(format!(
+            "cannot read the folder of records {folder:?}: {error}. Check --report-dir or GPU_SAMPLER_REPORT_DIR"
+        ))),
+    }
 }
 
 fn usage(why: impl std::fmt::Display) -> Problem {

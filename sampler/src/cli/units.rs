@@ -56,3 +56,39 @@ pub fn sentence(message: &str) -> String {
     }
     sentence
 }
+
+/// Three figures, since a short job has only thousandths.
+pub fn kilowatt_hours(joules: f64) -> String {
+    let value = joules / 3.6e6;
+    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 5.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn gpu_time(seconds: f64) -> String {
+    match seconds.max(0.0) {
+        seconds @ ..360.0 => format!("{seconds:.0} GPU-seconds"),
+        seconds => format!("{:.1} GPU-hours", seconds / 3600.0),
+    }
+}
+
+/// One step of a sparkline, for a share from 0 to 1. `_` is idle and `?` is unmeasured.
+pub fn bar(share: Option<f64>) -> char {
+    const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    match share {
+        None => '?',
+        Some(0.0) => '_',
+        Some(share) => LEVELS[((share * 8.0) as usize).min(7)],
+    }
+}
+
+/// Text from a file, as at most so many characters that cannot steer a terminal. It loses its
+/// middle, since the names of nodes differ at their ends.
+pub fn plain(text: &str, most: usize) -> String {
+    let text = gpu_sampler_protocol::text::printable(text.as_bytes(), 4096);
+    let mut characters: Vec<char> = text.chars().collect();
+    if characters.len() > most {
+        let (start, end) = (most / 2, (most - 1) / 2);
+        characters.splice(start..characters.len() - end, ['…']);
+    }
+    characters.into_iter().collect()
+}

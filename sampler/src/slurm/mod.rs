@@ -1,7 +1,11 @@
-//! What the program knows of Slurm: its steps, their cgroups and records, and its node states.
+//! What the program knows of Slurm: its jobs and steps, their GPUs and cgroups, and its commands.
 
+pub mod allocation;
 pub mod cgroups;
+pub mod commands;
 pub mod drain;
+pub mod hostlist;
+pub mod job;
 pub mod record;
 
 use std::fs;

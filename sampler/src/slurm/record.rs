@@ -27,6 +27,8 @@ use crate::os::{self, Side};
 
 /// More than a socket takes in one message.
 const MESSAGE_BYTES: usize = 1 << 20;
+/// A step does not know its owner, so its record is then root's alone.
+const PRIVATE: &str = "GPU_SAMPLER_PRIVATE_RECORDS";
 const MOST_AT_THE_DISK: usize = 8;
 /// How long to queue behind recorders that the disk has not let go.
 const QUEUE_WAIT: Duration = Duration::from_secs(60);
@@ -43,6 +45,7 @@ pub fn write(last: &Entry, settings: &Settings) {
         // It forks and exits at once.
         command
             .env_clear()
+            .envs(settings.private_records.then_some((PRIVATE, "1")))
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -78,7 +81,11 @@ pub fn main() -> ExitCode {
     }
     let _ = (process::setsid(), process::chdir("/"));
     let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    process::umask(rustix::fs::Mode::from_raw_mode(if env::var_os(PRIVATE).is_some() {
+        0o077
+    } else {
+        0o022
+    }));
 
     let Some(Entry { status, step: Some(mut step), .. }) = last_entry() else {
         return ExitCode::FAILURE;

@@ -71,8 +71,9 @@ def mig_jobs(node):
 @case(stock="sacct is wrong")
 def exited_between_polls(node):
     """Nothing polls while a worker holds its memory, and it has exited before the next poll."""
+    node.configure(JobAcctGatherFrequency="task=3600")
     node.start()
-    job = Job([node], "sbatch", "--acctg-freq=task=3600")
+    job = Job([node], "sbatch")
     job.await_usage()
     _, worker = node.driver.workers[0]
 

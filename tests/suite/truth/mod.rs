@@ -113,6 +113,14 @@ fn a_job_on_a_gpu_that_gives_no_rows_is_never_idle() {
 }
 
 #[test]
+fn nor_is_one_that_works_in_bursts_there() {
+    let bursts: Vec<_> = (1..8).map(|n| n * 2000..n * 2000 + 1000).collect();
+    let mut world = World::plain(16_000, 1000).with(Kin::Job, 0, 0..16_000, &bursts);
+    world.faults.push((Fault::NoRows(0), 0..u64::MAX));
+    assert_eq!(checked(&world).usage.sm_seconds, None);
+}
+
+#[test]
 fn work_by_a_process_that_was_never_seen_is_not_idle_time() {
     let world = World::plain(20_000, 1000).with(Kin::Job, 0, 0..20_000, &[]).with(
         Kin::Job,
@@ -122,4 +130,12 @@ fn work_by_a_process_that_was_never_seen_is_not_idle_time() {
     );
     let totals = checked(&world);
     assert!(totals.usage.idle_seconds < Some(19.1) && totals.usage.coverage < 0.96, "{totals:?}");
+}
+
+#[test]
+fn work_in_a_jobs_last_second_is_not_idle_time() {
+    let idle = World::plain(3350, 1000).with(Kin::Job, 0, 0..3350, &[2750..3350]);
+    assert!(checked(&idle).usage.sm_seconds > Some(0.2));
+    let unseen = checked(&World::plain(3350, 1000).with(Kin::Job, 0, 2750..3350, &[2750..3350]));
+    assert!(unseen.usage.coverage < 0.9, "{unseen:?}");
 }

@@ -1,5 +1,6 @@
 //! `doctor`: is this node's driver safe to call? Every call is made in a sampler.
 
+mod accounting;
 mod driver;
 mod examination;
 mod finding;
@@ -28,6 +29,7 @@ pub fn main(settings: Settings, options: &Doctor) -> Exit {
         shielded.for_each(|finding| finding.level = finding.level.min(Level::Info));
     }
     findings.extend(of_slurm);
+    findings.extend(accounting::findings(&settings, !daemons.is_empty()));
 
     let exit = match examination.outcome.exit() {
         _ if examination.outcome.sample.is_none() => examination.outcome.exit(),

@@ -38,7 +38,9 @@ pub fn among_descendants() -> Option<&'static str> {
         if let Some(launcher) = named(read("comm").trim_end().as_ref()) {
             return Some(launcher);
         }
-        let children = read(&format!("task/{pid}/children"));
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let children: String =
+            threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
         pids.extend(children.split_whitespace().map(String::from));
     }
     None

@@ -4,8 +4,6 @@ use gpu_sampler_client::{GpuTotals, Source, Totals, Usage};
 
 use crate::cli::{table, units};
 
-const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-
 pub fn render(totals: &Totals, source: Source) -> String {
     let label = if source == Source::Simulated { " (simulated: no figure is real)" } else { "" };
     // Rounded down, so that 100% means all.
@@ -50,13 +48,8 @@ fn row(name: String, usage: &Usage, notes: String) -> Vec<String> {
     ]
 }
 
-/// Full height is every GPU of the job fully busy. `_` is idle and `?` is unmeasured.
+/// Full height is every GPU of the job fully busy.
 fn sparkline(totals: &Totals) -> String {
     let full = 100.0 * totals.gpus.len() as f64;
-    let bar = |step: &Option<f64>| match *step {
-        None => '?',
-        Some(0.0) => '_',
-        Some(percent) => LEVELS[((percent / full * 8.0) as usize).min(7)],
-    };
-    totals.sm_timeline.iter().map(bar).collect()
+    totals.sm_timeline.iter().map(|step| units::bar(step.map(|percent| percent / full))).collect()
 }

@@ -14,6 +14,8 @@ pub fn render(overview: &Overview) -> Value {
         "off": overview.is_off,
         "stuck_pids": overview.stuck_pids,
         "clients": overview.clients.iter().map(client).collect::<Value>(),
+        "jobs": overview.jobs,
+        "waiting_records": overview.waiting_records,
     })
 }
 

@@ -15,11 +15,17 @@ use super::args::Format;
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{node, usage};
+use crate::agent::jobs::files::Files;
+use crate::job_record::{Record, outbox};
 
 struct Overview {
     time: SystemTime,
     is_off: bool,
     clients: Vec<Client>,
+    /// Slurm's jobs that are running, where the hooks are set up.
+    jobs: Vec<Record>,
+    /// Their records that the report folder has not taken yet.
+    waiting_records: usize,
     /// Of any client, living or not.
     stuck_pids: Vec<u32>,
 }
@@ -68,10 +74,15 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
         Client { pid, number, program: super::table::name(pid), entry }
     };
     let stuck = node::samplers().into_iter().filter(|sampler| sampler.status.is_stuck());
+    // Latest first, since a requeued job is there twice for a moment.
+    let mut jobs: Vec<_> = Files::new(folder).records().into_iter().rev().collect();
+    jobs.dedup_by(|a, b| a.job_id == b.job_id);
     let overview = Overview {
         time: SystemTime::now(),
         is_off: Settings { disable: false, ..settings.clone() }.switched_off().is_some(),
         clients: read_all(folder).into_iter().map(client).collect(),
+        jobs,
+        waiting_records: outbox::waiting(folder),
         stuck_pids: stuck.map(|sampler| sampler.pid).collect(),
     };
     let text = match format {

@@ -3,9 +3,11 @@
 use std::time::UNIX_EPOCH;
 
 use gpu_sampler_client::State;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Client, Overview};
 use crate::cli::prometheus::{Metric, families, flag, label};
+use crate::job_record::GpuRecord;
 
 const NODE: &[Metric<Overview>] = &[
     ("node_timestamp_seconds", "When this was written.", |o| {
@@ -13,6 +15,9 @@ const NODE: &[Metric<Overview>] = &[
     }),
     ("node_off", "Whether sampling is switched off.", |o| flag(o.is_off)),
     ("node_clients", "Clients on the node.", |o| Some(o.clients.len() as f64)),
+    ("node_waiting_records", "Records that the report folder has not taken yet.", |o| {
+        Some(o.waiting_records as f64)
+    }),
     ("node_stuck_samplers", "Samplers that SIGKILL has not ended.", |o| {
         Some(o.stuck_pids.len() as f64)
     }),
@@ -51,6 +56,52 @@ const CLIENT: &[Metric<Client>] = &[
     }),
 ];
 
+const JOB_GPU: &[Metric<GpuRecord>] = &[
+    ("job_gpu_held_seconds_total", "How long the job has held this GPU.", |g| Some(g.gpu_seconds)),
+    ("job_gpu_sm_measured_seconds_total", "For how long its SM use was known.", |g| {
+        Some(g.sm_measured_seconds)
+    }),
+    ("job_gpu_sm_used_seconds_total", "The job's SM use of it, times that time.", |g| g.sm_seconds),
+    ("job_gpu_sm_ratio", "Its SM use at the last sample.", |g| {
+        Some(f64::from(g.sm_percent?) / 100.0)
+    }),
+    ("job_gpu_memory_bytes", "The job's memory on it.", |g| Some(g.memory_bytes? as f64)),
+    ("job_gpu_memory_total_bytes", "Its memory.", |g| Some(g.memory_total_bytes? as f64)),
+    ("job_gpu_energy_share_joules_total", "The job's share of its energy.", |g| {
+        g.energy_share_joules
+    }),
+    ("job_gpu_coverage_ratio", "Share of the time that was measured.", |g| Some(g.coverage)),
+];
+
+/// While no agent renews a record, its last sample says nothing about the present.
+const FRESH: SignedDuration = SignedDuration::from_secs(15);
+
+fn jobs(overview: &Overview) -> String {
+    let (mut gpus, mut infos) = (Vec::new(), Vec::new());
+    for job in &overview.jobs {
+        let own = label("job_id", Some(&job.job_id))
+            + &label("user", job.user.as_ref())
+            + &label("account", job.account.as_ref());
+        infos.push((
+            own.clone()
+                + &label("partition", job.partition.as_ref())
+                + &label("source", Some(&job.source)),
+            &(),
+        ));
+        for mut gpu in job.gpus.iter().cloned() {
+            if Timestamp::now().duration_since(job.time) > FRESH {
+                (gpu.sm_percent, gpu.memory_bytes) = (None, None);
+            }
+            gpus.push((own.clone() + &label("uuid", Some(&gpu.uuid)), gpu));
+        }
+    }
+    let gpus: Vec<_> = gpus.iter().map(|(labels, gpu)| (labels.clone(), gpu)).collect();
+    families(
+        &[("job_info", "A running job; simulated figures are not real.", |()| Some(1.0))],
+        &infos,
+    ) + &families(JOB_GPU, &gpus)
+}
+
 pub fn render(overview: &Overview) -> String {
     let (mut clients, mut infos) = (vec![], vec![]);
     for client in &overview.clients {
@@ -72,6 +123,7 @@ pub fn render(overview: &Overview) -> String {
         families(NODE, &[(String::new(), overview)]),
         families(&[("client_info", about, |()| Some(1.0))], &infos),
         families(CLIENT, &clients),
+        jobs(overview),
     ]
     .concat()
 }

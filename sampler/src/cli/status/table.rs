@@ -22,6 +22,12 @@ pub fn render(overview: &Overview, folder: &Path) -> String {
         true => format!("No client is listed in {folder:?}.\n"),
         false => columns(&headings, overview.clients.iter().map(row)),
     };
+    if !overview.jobs.is_empty() {
+        page += &format!(
+            "\nJobs with GPUs: {}\n",
+            overview.jobs.iter().map(|job| &*job.job_id).collect::<Vec<_>>().join(" ")
+        );
+    }
     let mut problems: Vec<_> = overview.clients.iter().flat_map(problems).collect();
     problems.extend(overview.stuck_pids.iter().map(|pid| {
         format!("the sampler with pid {pid} is stuck in the kernel. Reset the GPU, or reboot")

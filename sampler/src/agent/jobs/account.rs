@@ -1,0 +1,299 @@
+//! One job on this node, from its Prolog to its Epilog.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use gpu_sampler_client::internals::{self, Census, Claim, Timeline};
+use gpu_sampler_client::{GpuTotals, Members, Problem, ProblemKind, Sample, Source};
+use gpu_sampler_node::procfs;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::shares::Hold;
+use super::units::Label;
+use crate::job_record::{GpuRecord, Record, State};
+use crate::json::{self, rounded};
+use crate::slurm::NODE;
+use crate::slurm::allocation::Device;
+use crate::slurm::job::Job;
+
+/// Samples are a second apart, and one may take another.
+const PACE: Duration = Duration::from_secs(2);
+
+pub struct Account {
+    pub job: Job,
+    pub progress: Progress,
+    totals: internals::Account,
+    began: Instant,
+    ended: Option<Instant>,
+}
+
+/// What a successor needs to go on.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// The job's, as far as they are known by now.
+    devices: Vec<Device>,
+    /// Why a device is still only a place. `None` until slurmd has been asked.
+    untied: Option<String>,
+    source: Source,
+    labels: BTreeMap<String, Label>,
+    units: BTreeMap<String, Unit>,
+    /// Since the job began.
+    sampled: Duration,
+    ledger: Vec<u8>,
+    /// The record at the last moment at which the job is known to have been running.
+    pub confirmed: Option<Record>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Unit {
+    timeline: Timeline,
+    sm_percent: Option<u32>,
+    /// The energy that has been split so far, and the job's share of that.
+    split_joules: f64,
+    share_joules: f64,
+    /// Its part of the latest energy, which also goes for any that has not been split yet.
+    part: Option<f64>,
+    has_other_holder: bool,
+}
+
+impl Account {
+    pub fn open(job: Job, saved: Option<Progress>) -> io::Result<Self> {
+        let began = instant_of(job.began);
+        let totals = internals::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
+        let progress = saved
+            .unwrap_or_else(|| Progress { devices: job.devices.clone(), ..Progress::default() });
+        totals.resume(&progress.ledger);
+        let mut account = Self { job, progress, totals, began, ended: None };
+        account.give();
+        Ok(account)
+    }
+
+    /// Whether slurmd's list has yet to say which GPUs these are.
+    pub fn awaits_list(&self) -> bool {
+        self.progress.untied.is_none()
+            && self.progress.devices.iter().any(|it| matches!(it, Device::Place(_)))
+    }
+
+    pub fn take_list(&mut self, minors: Result<Vec<Option<u32>>, String>) {
+        for device in &mut self.progress.devices {
+            if let (Device::Place(place), Ok(minors)) = (&device, &minors)
+                && let Some(Some(minor)) = minors.get(*place)
+            {
+                *device = Device::Minor(*minor);
+            }
+        }
+        self.progress.untied =
+            Some(minors.err().unwrap_or("slurmd -G does not list them as /dev/nvidiaN".into()));
+        self.give();
+    }
+
+    /// `at` counts from boot.
+    pub fn end(&mut self, at: Duration) {
+        self.totals.end(*self.ended.get_or_insert(instant_of(at)));
+    }
+
+    pub fn ended(&self) -> Option<Instant> {
+        self.ended
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.totals.is_sealed()
+    }
+
+    pub fn seal(&self) {
+        self.totals.seal();
+    }
+
+    pub fn miss(&self, now: Instant, why: Problem) {
+        self.totals.miss(now, why);
+    }
+
+    /// Returns its hold on each of its GPUs and slices since the sample before, with the UUIDs of
+    /// the board and of the unit.
+    pub fn charge(
+        &mut self,
+        claim: &Claim,
+        (sample, census, labels): (&Sample, &Census, &BTreeMap<String, Label>),
+        now: Instant,
+    ) -> Vec<(String, String, Hold)> {
+        if now < self.began || self.is_sealed() {
+            return Vec::new();
+        }
+        self.progress.source = sample.source;
+        for (uuid, label) in labels {
+            if label.memory_total_bytes.is_some() || !self.progress.labels.contains_key(uuid) {
+                self.progress.labels.insert(uuid.clone(), label.clone());
+            }
+        }
+        self.give();
+        self.totals.charge_for(claim, (sample, census), now, PACE);
+
+        let until =
+            self.ended.map_or(now, |ended| ended.min(now)).saturating_duration_since(self.began);
+        let since = std::mem::replace(&mut self.progress.sampled, until).min(until);
+        let offset = self.job.began.as_secs_f64();
+        let mut holds = Vec::new();
+        for GpuTotals { uuid, .. } in self.totals.totals(now).gpus {
+            let unit = self.progress.units.entry(uuid.clone()).or_default();
+            // The last sample of a job stands until its end.
+            if self.ended.is_none() {
+                unit.sm_percent = self.totals.current_on(&uuid).1;
+            }
+            let sm_percent = unit.sm_percent;
+            unit.timeline.add(
+                until.as_secs_f64(),
+                (until - since).min(PACE).as_secs_f64(),
+                sm_percent,
+            );
+            let label = self.progress.labels.get(&uuid).cloned().unwrap_or_default();
+            // Only the ratio between the slices of one board matters.
+            let size =
+                label.parent_uuid.as_ref().and(label.memory_total_bytes).unwrap_or(1).max(1) as f64;
+            let time = offset + since.as_secs_f64()..offset + until.as_secs_f64();
+            holds.push((
+                label.parent_uuid.unwrap_or(uuid.clone()),
+                uuid,
+                Hold { time, size, sm_percent },
+            ));
+        }
+        holds
+    }
+
+    /// For each unit: takes its part of what the board has drawn since the last split, and notes
+    /// whether another job held the board too.
+    pub fn split(&mut self, parts: &[(String, f64, bool)], now: Instant) {
+        let totals = self.totals.totals(now);
+        for (uuid, part, has_other_holder) in parts {
+            let unit = self.progress.units.entry(uuid.clone()).or_default();
+            let drawn = totals
+                .gpus
+                .iter()
+                .find(|gpu| gpu.uuid == *uuid)
+                .and_then(|gpu| gpu.usage.energy_joules);
+            let drawn = drawn.unwrap_or(unit.split_joules);
+            unit.share_joules += part * (drawn - std::mem::replace(&mut unit.split_joules, drawn));
+            unit.part = Some(*part);
+            unit.has_other_holder |= has_other_holder;
+        }
+    }
+
+    pub fn checkpoint(&mut self) -> &Progress {
+        self.progress.ledger = self.totals.checkpoint();
+        &self.progress
+    }
+
+    pub fn record(&self, now: Instant) -> Record {
+        let totals = self.totals.totals(now);
+        let mut gpus: Vec<_> =
+            totals.gpus.iter().map(|gpu| self.gpu_record(gpu, totals.elapsed_seconds)).collect();
+        gpus.sort_by_key(|gpu| gpu.index);
+        let age = self.ended.map_or(Duration::ZERO, |ended| ended.elapsed());
+        let mut record = Record {
+            state: if self.is_sealed() { State::Ended } else { State::Running },
+            time: (Timestamp::now() - age).round(jiff::Unit::Millisecond).unwrap_or_default(),
+            elapsed_seconds: rounded(totals.elapsed_seconds),
+            memory_peak_bytes: totals.usage.memory_peak_bytes,
+            gpus,
+            problems: self.doubt().iter().chain(&totals.problems).map(json::problem).collect(),
+            timeline: whole(totals.sm_timeline),
+            ..self.blank_record()
+        };
+        record.add_up_gpus(record.elapsed_seconds * self.job.devices.len() as f64);
+        record
+    }
+
+    /// As at the job's start.
+    pub fn blank_record(&self) -> Record {
+        let job = &self.job;
+        let started = Timestamp::from_second(job.started as i64).unwrap_or_default();
+        Record {
+            schema: json::SCHEMA,
+            source: self.progress.source.name().into(),
+            job_id: job.id.to_string(),
+            user: job.user.clone(),
+            uid: job.uid,
+            account: job.account.clone(),
+            partition: job.partition.clone(),
+            nodes: vec![job.node.clone()],
+            node_list: job.node_list.clone(),
+            restarts: job.restarts,
+            started,
+            time: started,
+            ..Record::default()
+        }
+    }
+
+    fn gpu_record(&self, gpu: &GpuTotals, elapsed: f64) -> GpuRecord {
+        let GpuTotals { uuid, usage, used, shared, .. } = gpu;
+        let (label, unit) = (self.progress.labels.get(uuid), self.progress.units.get(uuid));
+        let (memory_bytes, sm_percent) = self.totals.current_on(uuid);
+        let is_held = self.progress.devices.contains(&Device::Uuid(uuid.clone()));
+        let share = |unit: &Unit| {
+            Some(unit.share_joules + unit.part? * (usage.energy_joules? - unit.split_joules))
+        };
+        GpuRecord {
+            node: self.job.node.clone(),
+            index: label.map(|label| label.index),
+            uuid: uuid.clone(),
+            parent_uuid: label.and_then(|label| label.parent_uuid.clone()),
+            name: label.and_then(|label| label.name.clone()),
+            held: (is_held || self.doubt().is_none()).then_some(is_held),
+            used: *used,
+            shared: *shared || unit.is_some_and(|unit| unit.has_other_holder),
+            gpu_seconds: rounded(elapsed),
+            coverage: rounded(usage.coverage),
+            sm_mean_percent: usage.sm_mean_percent.map(rounded),
+            sm_seconds: usage.sm_seconds.map(rounded),
+            sm_measured_seconds: rounded(usage.sm_measured_seconds),
+            memory_peak_bytes: usage.memory_peak_bytes,
+            memory_total_bytes: label.and_then(|label| label.memory_total_bytes),
+            energy_joules: usage.energy_joules.map(rounded),
+            energy_share_joules: unit.and_then(share).map(rounded),
+            sm_percent,
+            memory_bytes,
+            timeline: unit.map_or(Vec::new(), |unit| whole(unit.timeline.means())),
+        }
+    }
+
+    /// Tells the ledger the UUIDs that are known by now.
+    fn give(&mut self) {
+        let Progress { devices, labels, .. } = &mut self.progress;
+        let mut uuids = Vec::new();
+        for device in devices.iter_mut() {
+            let mut matches = labels
+                .iter()
+                .filter(|(_, label)| label.minor.map(Device::Minor).as_ref() == Some(device));
+            if let (Some((uuid, _)), None) = (matches.next(), matches.next()) {
+                *device = Device::Uuid(uuid.clone());
+            }
+            if let Device::Uuid(uuid) = device {
+                uuids.push(uuid.clone());
+            }
+        }
+        let is_all = uuids.len() == devices.len();
+        self.totals.give(uuids, is_all);
+    }
+
+    fn doubt(&self) -> Option<Problem> {
+        let untied: Vec<_> =
+            self.progress.devices.iter().filter(|it| !matches!(it, Device::Uuid(_))).collect();
+        let why = match untied.first()? {
+            Device::Minor(minor) => &format!("no GPU has answered as /dev/nvidia{minor}"),
+            _ => self.progress.untied.as_deref().unwrap_or("slurmd -G has not answered yet"),
+        };
+        let message = format!("{} of the job's GPUs cannot be tied to a UUID: {why}", untied.len());
+        Some(Problem::new(ProblemKind::Unattributed, message))
+    }
+}
+
+fn instant_of(since_boot: Duration) -> Instant {
+    let now = Instant::now();
+    now.checked_sub(procfs::since_boot().saturating_sub(since_boot)).unwrap_or(now)
+}
+
+/// Rounded up, so that some use never reads as none.
+fn whole(percents: Vec<Option<f64>>) -> Vec<Option<u32>> {
+    percents.into_iter().map(|percent| Some((percent? - 0.001).ceil() as u32)).collect()
+}

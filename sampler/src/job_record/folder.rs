@@ -1,0 +1,97 @@
+//! Where records lie in the report folder: `jobs/THOUSAND/ID.NODE.STARTED.RESTARTS.json`. One small
+//! folder then holds all that there is of any job.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+use super::Record;
+
+pub const JOBS: &str = "jobs";
+/// Far more than the record of a node with 64 GPUs.
+const MOST_BYTES: u64 = 4 << 20;
+
+pub fn of_job(report_dir: &Path, id: u32) -> PathBuf {
+    report_dir.join(JOBS).join((id / 1000).to_string())
+}
+
+pub fn name(record: &Record) -> String {
+    name_of(&record.job_id, &record.nodes.join(","), record.started, record.restarts)
+}
+
+pub fn name_of(job_id: &str, node: &str, started: Timestamp, restarts: u32) -> String {
+    format!("{job_id}.{node}.{}.{restarts}.json", started.as_second())
+}
+
+/// The files in `folder` whose names have this `prefix`, by name. Drafts are left out.
+pub fn files(folder: &Path, prefix: &str) -> io::Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(prefix) && !name.starts_with('.') {
+            files.push((name, entry.path()));
+        }
+    }
+    files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(files)
+}
+
+/// `buffer` can serve for one file after another.
+pub fn read<T: DeserializeOwned>(path: &Path, buffer: &mut Vec<u8>) -> io::Result<T> {
+    buffer.clear();
+    // A named pipe would wait for a writer.
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?
+        .take(MOST_BYTES)
+        .read_to_end(buffer)?;
+    serde_json::from_slice(buffer)
+        .map_err(|error| io::Error::other(format!("it is no record ({error})")))
+}
+
+/// Replaces the file `name` in `folder`, so that it is whole at all times. With an `only_reader`,
+/// nobody else but root can read it, and that user still cannot change it.
+pub fn replace(
+    folder: &Path,
+    name: &str,
+    record: &Record,
+    only_reader: Option<u32>,
+) -> io::Result<()> {
+    let mut draft = tempfile::Builder::new().prefix(".gpu-sampler-").tempfile_in(folder)?;
+    io::Write::write_all(&mut draft, (serde_json::to_string(record)? + "\n").as_bytes())?;
+    match only_reader {
+        None => draft.as_file().set_permissions(Permissions::from_mode(0o644))?,
+        // Where there are no ACLs, it stays root's alone.
+        Some(uid) => _ = let_read(draft.as_file(), uid),
+    }
+    draft.as_file().sync_data()?;
+    draft.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
+}
+
+/// Sets a POSIX ACL, in the format of `linux/posix_acl_xattr.h`.
+fn let_read(file: &File, uid: u32) -> io::Result<()> {
+    let (read, write, nobody) = (4_u16, 2, u32::MAX);
+    let (owner, user, group, mask, others) = (0x01_u16, 0x02, 0x04, 0x10, 0x20);
+    let mut acl = 2_u32.to_le_bytes().to_vec();
+    for (tag, rights, id) in [
+        (owner, read | write, nobody),
+        (user, read, uid),
+        (group, 0, nobody),
+        (mask, read, nobody),
+        (others, 0, nobody),
+    ] {
+        acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    Ok(rustix::fs::fsetxattr(
+        file,
+        "system.posix_acl_access",
+        &acl,
+        rustix::fs::XattrFlags::empty(),
+    )?)
+}

@@ -1,0 +1,121 @@
+//! A job's record: of one node as the agent writes it, or of all as `job` prints it. Keys are only
+//! ever added; `docs/json.md` lists them.
+
+pub mod folder;
+pub mod outbox;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::rounded;
+
+/// A running job's record is renewed well within this time, unless its node or agent has died.
+const SILENCE: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Ended,
+    /// It was running when its node was last heard of.
+    Interrupted,
+    Running,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub schema: u32,
+    pub source: String,
+    pub job_id: String,
+    pub user: Option<String>,
+    pub uid: Option<u32>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub state: State,
+    pub nodes: Vec<String>,
+    /// All nodes of the job, as Slurm abbreviates them.
+    pub node_list: Option<String>,
+    pub restarts: u32,
+    pub started: Timestamp,
+    /// When the figures end.
+    pub time: Timestamp,
+    pub elapsed_seconds: f64,
+    pub coverage: f64,
+    pub gpu_seconds: f64,
+    pub sm_seconds: Option<f64>,
+    pub sm_measured_seconds: f64,
+    pub efficiency: Option<f64>,
+    pub memory_peak_bytes: Option<u64>,
+    pub energy_joules: Option<f64>,
+    pub energy_share_joules: Option<f64>,
+    pub gpus: Vec<GpuRecord>,
+    pub problems: Vec<Value>,
+    pub timeline: Vec<Option<u32>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct GpuRecord {
+    pub node: String,
+    pub index: Option<u32>,
+    pub uuid: String,
+    /// For a slice, its GPU's UUID.
+    pub parent_uuid: Option<String>,
+    pub name: Option<String>,
+    /// Whether Slurm gave it to the job.
+    pub held: Option<bool>,
+    pub used: bool,
+    pub shared: bool,
+    pub gpu_seconds: f64,
+    pub coverage: f64,
+    pub sm_mean_percent: Option<f64>,
+    pub sm_seconds: Option<f64>,
+    pub sm_measured_seconds: f64,
+    pub memory_peak_bytes: Option<u64>,
+    pub memory_total_bytes: Option<u64>,
+    pub energy_joules: Option<f64>,
+    pub energy_share_joules: Option<f64>,
+    /// At the last sample of a running job.
+    pub sm_percent: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub timeline: Vec<Option<u32>>,
+}
+
+impl Record {
+    /// Works out the job's figures from its GPUs'. It has held `gpu_seconds`, which may be more than
+    /// they add up to.
+    pub fn add_up_gpus(&mut self, gpu_seconds: f64) {
+        let sum =
+            |figure: fn(&GpuRecord) -> f64| self.gpus.iter().map(figure).fold(0.0, |a, b| a + b);
+        let (listed, measured) = (sum(|gpu| gpu.gpu_seconds), sum(|gpu| gpu.sm_measured_seconds));
+        let used = sum(|gpu| gpu.sm_seconds.unwrap_or(0.0));
+        self.gpu_seconds = rounded(gpu_seconds.max(listed));
+        self.coverage =
+            share(sum(|gpu| gpu.coverage * gpu.gpu_seconds), self.gpu_seconds).unwrap_or(0.0);
+        (self.sm_measured_seconds, self.efficiency) = (rounded(measured), share(used, measured));
+        self.sm_seconds = self.efficiency.map(|_| rounded(used));
+
+        // The slices of one GPU each have all of its energy.
+        let board = |gpu: &GpuRecord| {
+            (gpu.node.clone(), gpu.parent_uuid.clone().unwrap_or(gpu.uuid.clone()))
+        };
+        let boards: BTreeMap<_, _> =
+            self.gpus.iter().map(|gpu| (board(gpu), gpu.energy_joules)).collect();
+        let lists_all =
+            !self.gpus.is_empty() && listed >= self.gpu_seconds - 0.01 * self.gpus.len() as f64;
+        let total = |joules: Option<f64>| joules.filter(|_| lists_all).map(rounded);
+        self.energy_joules = total(boards.into_values().sum());
+        self.energy_share_joules = total(self.gpus.iter().map(|gpu| gpu.energy_share_joules).sum());
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.state == State::Running && Timestamp::now().duration_since(self.time) > SILENCE
+    }
+}
+
+/// From 0 to 1.
+pub fn share(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| rounded((part / whole).clamp(0.0, 1.0)))
+}

@@ -1,0 +1,133 @@
+//! Finds slurmd, and runs Slurm's own programs under a deadline.
+
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use gpu_sampler_node::daemon::Daemon;
+use gpu_sampler_node::procfs::{self, ProcessStatus};
+use gpu_sampler_node::settings_file::Variables;
+use serde::{Deserialize, Serialize};
+
+const COMMAND_WAIT: Duration = Duration::from_secs(3);
+
+/// Where Slurm is. Its hooks and its health check get no `PATH`, so only its daemon shows that.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Installation {
+    /// The folder of the daemons.
+    sbin: Option<PathBuf>,
+    /// For a site that keeps `slurm.conf` elsewhere than its commands look.
+    pub configuration: Option<OsString>,
+}
+
+impl Installation {
+    /// That of the daemon which runs us, or else of any on this machine.
+    pub fn find() -> Self {
+        Self::of(
+            parent_daemon()
+                .or_else(|| procfs::pids().find(|pid| daemon(*pid) == Some(Daemon::Slurmd))),
+        )
+    }
+
+    pub fn of(daemon: Option<u32>) -> Self {
+        let of_daemon = |pid: u32| {
+            let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            let by_flag = words.split(|byte| *byte == 0).skip_while(|word| *word != b"-f").nth(1);
+            by_flag
+                .map(|file| OsString::from_vec(file.into()))
+                .or_else(|| environment(pid).remove("SLURM_CONF"))
+        };
+        let program = daemon.and_then(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok());
+        Self {
+            sbin: program.as_deref().and_then(Path::parent).map(PathBuf::from),
+            configuration: env::var_os("SLURM_CONF").or_else(|| of_daemon(daemon?)),
+        }
+    }
+
+    /// What one of Slurm's commands prints.
+    pub fn run(&self, name: &str, arguments: &[&str]) -> io::Result<String> {
+        let mut command = self.command(name)?;
+        command.args(arguments).stderr(Stdio::null());
+        output(name, command, |command, pipe| _ = command.stdout(pipe), COMMAND_WAIT)
+    }
+
+    pub fn command(&self, name: &str) -> io::Result<Command> {
+        let mut folders: Vec<PathBuf> =
+            env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+        folders
+            .extend(self.sbin.iter().flat_map(|sbin| [sbin.with_file_name("bin"), sbin.clone()]));
+        folders.extend(["/usr/local/bin".into(), "/usr/bin".into()]);
+        let mut candidates = folders.iter().map(|folder| folder.join(name));
+        let program =
+            candidates.find(|path| path.is_absolute() && path.is_file()).ok_or_else(|| {
+                io::Error::other(format!("{name} is not beside slurmd. Put its folder in PATH"))
+            })?;
+        let mut command = Command::new(program);
+        // A user's defaults, such as SQUEUE_FORMAT, would change what it prints.
+        for (variable, _) in
+            env::vars_os().filter(|(it, _)| it.to_string_lossy().starts_with(&name.to_uppercase()))
+        {
+            command.env_remove(variable);
+        }
+        command.envs(self.configuration.iter().map(|file| ("SLURM_CONF", file)));
+        Ok(command)
+    }
+}
+
+/// What `command` writes to the pipe that `connect` gives it.
+pub fn output(
+    name: &str,
+    mut command: Command,
+    connect: fn(&mut Command, io::PipeWriter),
+    wait: Duration,
+) -> io::Result<String> {
+    let ((mut ours, theirs), (sender, receiver)) = (io::pipe()?, crossbeam_channel::bounded(1));
+    connect(&mut command, theirs);
+    let mut child = command.stdin(Stdio::null()).spawn()?;
+    drop(command);
+    let pid = rustix::process::Pid::from_child(&child);
+    thread::Builder::new().spawn(move || {
+        let mut bytes = Vec::new();
+        let _ = ours.read_to_end(&mut bytes);
+        sender
+            .send(child.wait().map(|status| (status, String::from_utf8_lossy(&bytes).into_owned())))
+    })?;
+    let Ok(ended) = receiver.recv_timeout(wait) else {
+        rustix::process::kill_process(pid, rustix::process::Signal::KILL)?;
+        return Err(io::Error::other(format!("{name} does not answer")));
+    };
+    let (status, text) = ended?;
+    if status.success() { Ok(text) } else { Err(io::Error::other(format!("{name} fails"))) }
+}
+
+/// The nearest of our ancestors that is one of Slurm's daemons.
+pub fn parent_daemon() -> Option<u32> {
+    let parent = |pid: &u32| Some(procfs::stat(*pid).ok()??.parent);
+    std::iter::successors(Some(std::process::id()), parent).find(|pid| daemon(*pid).is_some())
+}
+
+/// `None` also for a user's process that merely has such a name.
+pub fn daemon(pid: u32) -> Option<Daemon> {
+    Daemon::of(pid).filter(|_| ProcessStatus::of(pid).is_some_and(|status| status.is_trusted()))
+}
+
+/// The environment that a process was started with.
+pub fn environment(pid: u32) -> Variables {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let variable = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+        Some((String::from_utf8(name.into()).ok()?, OsString::from_vec(value[1..].into())))
+    };
+    bytes.split(|byte| *byte == 0).filter_map(variable).collect()
+}
+
+pub fn node_name() -> String {
+    env::var("SLURMD_NODENAME").unwrap_or_else(|_| {
+        let system = rustix::system::uname();
+        system.nodename().to_string_lossy().split('.').next().unwrap_or_default().into()
+    })
+}

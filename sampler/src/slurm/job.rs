@@ -1,0 +1,146 @@
+//! A job on this node: what its Prolog was told, and which processes are its.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, fs, io};
+
+use gpu_sampler_node::daemon::Daemon;
+use gpu_sampler_node::procfs;
+use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_protocol::{limits, text};
+use serde::{Deserialize, Serialize};
+
+use super::allocation::{self, Device};
+use super::commands::{self, Installation};
+
+/// All of it comes from slurmd, and none from the job's owner.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub id: u32,
+    /// From 26.05 on, its cgroup has this name.
+    sluid: Option<String>,
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+    pub account: Option<String>,
+    pub partition: Option<String>,
+    pub node: String,
+    pub node_list: Option<String>,
+    /// In seconds of Unix time. It is the same on all nodes, and new after a requeue.
+    pub started: u64,
+    pub restarts: u32,
+    pub devices: Vec<Device>,
+    /// When the Prolog ran, since this boot.
+    pub began: Duration,
+    pub boot: String,
+    /// The one that ran it.
+    pub daemon: Option<u32>,
+    pub slurm: Installation,
+    /// Our settings, and slurmd's `LD_PRELOAD`.
+    pub variables: Variables,
+}
+
+pub fn id_in_environment() -> Option<u32> {
+    variable("SLURM_JOB_ID")?.parse().ok()
+}
+
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(text::printable(
+        value.as_bytes(),
+        if name.ends_with("LIST") { 1 << 16 } else { limits::TEXT_BYTES },
+    ))
+}
+
+impl Job {
+    /// `None` for a job without GPUs on this node.
+    pub fn of_prolog(daemon: Option<u32>, variables: Variables) -> Option<Self> {
+        let number = |name| variable(name)?.parse::<u64>().ok();
+        let names = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Some(Self {
+            id: id_in_environment()?,
+            devices: allocation::devices(&variable("SLURM_JOB_GPUS")?, &names)?,
+            sluid: variable("SLURM_JOB_SLUID"),
+            uid: number("SLURM_JOB_UID").map(|uid| uid as u32),
+            user: variable("SLURM_JOB_USER"),
+            account: variable("SLURM_JOB_ACCOUNT"),
+            partition: variable("SLURM_JOB_PARTITION"),
+            node: text::printable(commands::node_name().as_bytes(), 64).replace('/', "_"),
+            node_list: variable("SLURM_JOB_NODELIST"),
+            started: number("SLURM_JOB_START_TIME").unwrap_or(now.as_secs()),
+            restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
+            began: procfs::since_boot(),
+            boot: boot_id(),
+            daemon,
+            slurm: Installation::of(daemon),
+            variables,
+        })
+    }
+
+    /// Whether `tag`, from [`tag_of`], names this job.
+    pub fn has_tag(&self, tag: &str) -> bool {
+        tag.parse() == Ok(self.id) || self.sluid.as_deref() == Some(tag)
+    }
+
+    /// Whether Slurm still has it on this node.
+    pub fn is_in_queue(&self) -> io::Result<bool> {
+        let nodes = format!("--nodelist={}", self.node);
+        let ids = self.slurm.run("squeue", &["--noheader", "--all", &nodes, "--format=%A"])?;
+        Ok(ids.lines().any(|id| id.trim().parse() == Ok(self.id)))
+    }
+}
+
+/// The id or SLUID of the job of a process, which comes first in `lineage`. Its cgroup also covers
+/// orphans, containers and adopted logins, and its slurmstepd covers a site without cgroups.
+pub fn tag_of(lineage: &[(u32, u64)]) -> io::Result<Option<String>> {
+    if let Some(id) = lineage.iter().rev().find_map(|(pid, _)| shepherded_by(*pid)) {
+        return Ok(Some(id));
+    }
+    let (pid, _) = lineage.first().ok_or(io::ErrorKind::NotFound)?;
+    let cgroups = fs::read(format!("/proc/{pid}/cgroup"))?;
+    Ok(String::from_utf8_lossy(&cgroups).lines().find_map(tag_in_cgroup))
+}
+
+/// The jobs that have a step on this node.
+pub fn with_steps() -> BTreeSet<String> {
+    procfs::pids().filter_map(shepherded_by).collect()
+}
+
+fn shepherded_by(pid: u32) -> Option<String> {
+    commands::daemon(pid).filter(|daemon| *daemon == Daemon::Slurmstepd)?;
+    super::ids(&fs::read(format!("/proc/{pid}/cmdline")).ok()?).map(|(job, _)| job)
+}
+
+/// A user can name the cgroups below their own service as they like, so those never count.
+fn tag_in_cgroup(line: &str) -> Option<String> {
+    let names: Vec<&str> = line.split('/').take_while(|name| !name.starts_with("user@")).collect();
+    let job = names.windows(3).find_map(|three| match three {
+        [_, scope, job] if scope.ends_with("slurmstepd.scope") => Some(job),
+        [slurm, user, job] if slurm.starts_with("slurm") && user.starts_with("uid_") => Some(job),
+        _ => None,
+    })?;
+    Some(job.trim_start_matches("job_").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_slurms_own_cgroups_name_a_job() {
+        let lines = [
+            "0::/system.slice/slurmstepd.scope/job_7/step_0/user/task_0/slurmstepd.scope/job_8",
+            "0::/system.slice/n1_slurmstepd.scope/sDQ3XF1AB2C400/step_extern/user/task_special",
+            "5:freezer:/slurm_n1/uid_1000/job_9/step_batch",
+            "0::/user.slice/user-1000.slice/user@1000.service/slurmstepd.scope/job_7",
+            "0::/job_7",
+        ];
+        let tags = lines.map(|line| tag_in_cgroup(line).unwrap_or_default());
+        assert_eq!(tags, ["7", "sDQ3XF1AB2C400", "9", "", ""]);
+    }
+}

@@ -1,0 +1,288 @@
+//! Whole jobs, from the hooks to their records. `tests/slurm` has real Slurm run the hooks.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use gpu_sampler_tests::job::Job;
+use gpu_sampler_tests::truth::{FAULTS, fault};
+use gpu_sampler_tests::{Bystander, Node, Ran, signal, until};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+const GIB: u64 = 1 << 30;
+
+/// A GPU of 250 W with these processes, each with its GiB and SM percent.
+fn gpu(uuid: &str, processes: &[(&Bystander, u64, u32)]) -> String {
+    let mut text =
+        format!("[[gpu]]\nuuid = '{uuid}'\npower_milliwatts = 250000\nenergy_step_ms = 1\n");
+    for (process, gibibytes, percent) in processes {
+        let (pid, bytes) = (process.pid(), gibibytes * GIB);
+        text += &format!(
+            "[[gpu.process]]\npid = {pid}\nmemory_bytes = {bytes}\nsm_percent = {percent}\n"
+        );
+    }
+    text
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+fn of_gpus(record: &Value, key: &str) -> Value {
+    record["gpus"].as_array().unwrap().iter().map(|gpu| gpu[key].clone()).collect()
+}
+
+/// A reading of the counter may be late by as long as a busy machine holds the sampler up.
+#[track_caller]
+fn assert_drew(joules: &Value, watts: f64, seconds: f64) {
+    assert!((number(joules) / watts - seconds).abs() < 0.2 * seconds, "{joules} J in {seconds} s");
+}
+
+fn says(record: &Value, words: &str) -> bool {
+    record["problems"].to_string().contains(words)
+}
+
+#[test]
+fn every_gpu_that_a_job_holds_counts_once_however_many_steps_use_it() {
+    let node = Node::new("");
+    let job = Job::new(&node, 7, &["GPU-a", "GPU-b", "GPU-c"]);
+    let (first, second, neighbour) = (job.step(), job.step(), Job::new(&node, 8, &[]).step());
+    let busy = gpu("GPU-b", &[(&first, 2, 60), (&second, 3, 30)]);
+    node.rewrite(
+        &[gpu("GPU-a", &[]), busy, gpu("GPU-c", &[]), gpu("GPU-d", &[(&neighbour, 9, 99)])]
+            .concat(),
+    );
+    let job = job.begin();
+    assert_eq!(job.measure(2.0)["state"], "running");
+    let record = job.end();
+
+    assert_eq!(of_gpus(&record, "uuid"), json!(["GPU-a", "GPU-b", "GPU-c"]));
+    assert_eq!(of_gpus(&record, "used"), json!([false, true, false]));
+    assert_eq!(of_gpus(&record, "shared"), json!([false, false, false]));
+    assert_eq!(of_gpus(&record, "sm_mean_percent"), json!([0.0, 90.0, 0.0]));
+    assert_eq!(of_gpus(&record, "memory_peak_bytes"), json!([0, 5 * GIB, 0]));
+    assert_eq!((&record["user"], &record["account"]), (&json!("alice"), &json!("vision")));
+    let seconds = number(&record["elapsed_seconds"]);
+    assert!((number(&record["gpu_seconds"]) - 3.0 * seconds).abs() < 0.01);
+    assert!((number(&record["efficiency"]) - 0.3).abs() < 0.03, "{record}");
+    assert_drew(&record["energy_joules"], 750.0, seconds);
+    assert_eq!(record["energy_share_joules"], record["energy_joules"]);
+    node.assert_nothing_left();
+}
+
+#[test]
+fn jobs_on_one_gpu_split_its_energy_and_work_costs_more() {
+    let node = Node::new("");
+    let (busy, idle) = (Job::new(&node, 1, &["GPU-a"]), Job::new(&node, 2, &["GPU-a"]));
+    let step = busy.step();
+    node.rewrite(&gpu("GPU-a", &[(&step, 1, 80)]));
+    let busy = busy.begin();
+    busy.measure(1.0);
+    let idle = idle.begin();
+    idle.measure(2.0);
+    let (idle, busy) = (idle.end(), busy.end());
+
+    let share = |record: &Value| number(&record["energy_share_joules"]);
+    let drawn = number(&busy["energy_joules"]);
+    assert!((share(&busy) + share(&idle) - drawn).abs() < 0.03 * drawn, "{busy}\n{idle}");
+    assert!((share(&idle) / number(&idle["energy_joules"]) - 0.25).abs() < 0.05, "{idle}");
+    assert_eq!(
+        [&busy, &idle].map(|record| of_gpus(record, "shared")),
+        [json!([true]), json!([true])]
+    );
+    assert_eq!([&busy, &idle].map(|record| number(&record["efficiency"])), [0.8, 0.0]);
+}
+
+#[test]
+fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
+    let node = Node::new("");
+    let (large, small) = (Job::new(&node, 1, &["MIG-large"]), Job::new(&node, 2, &["MIG-small"]));
+    let (first, second) = (large.step(), small.step());
+    node.rewrite(&format!(
+        "[[gpu]]\ngpm = true\nenergy_step_ms = 1
+         slice = [{{ index = 0, uuid = 'MIG-large', memory_total_bytes = 3000, utilization_percent = 20 }},
+                  {{ index = 1, uuid = 'MIG-small', memory_total_bytes = 1000, utilization_percent = 60 }}]
+         process = [{{ pid = {}, slice = 0, memory_bytes = 30 }}, {{ pid = {}, slice = 1, memory_bytes = 10 }}]",
+        first.pid(),
+        second.pid()
+    ));
+    let large = large.begin();
+    large.measure(1.0);
+    let small = small.begin();
+    small.measure(2.0);
+    let (small, large) = (small.end(), large.end());
+    assert_eq!([&large, &small].map(|record| number(&record["efficiency"])), [0.2, 0.6]);
+    assert_eq!([&large, &small].map(|record| number(&record["memory_peak_bytes"])), [30.0, 10.0]);
+    // It holds a quarter of the board, and does half of the work.
+    let part = number(&small["energy_share_joules"]) / number(&small["energy_joules"]);
+    assert!((part - 0.375).abs() < 0.04, "{small}");
+}
+
+#[test]
+fn an_allocation_that_cannot_be_tied_to_uuids_is_not_guessed() {
+    let node = Node::new(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[])));
+    let job = Job::new(&node, 1, &["0", "1"]).begin();
+    job.until("time to pass", |record| number(&record["elapsed_seconds"]) > 1.0);
+    let record = job.end();
+    assert!(says(&record, "2 of the job's GPUs cannot be tied to a UUID"), "{record}");
+    assert_eq!((&record["gpus"], number(&record["coverage"])), (&json!([]), 0.0));
+    assert!(record["efficiency"].is_null() && record["energy_joules"].is_null(), "{record}");
+    assert!(number(&record["gpu_seconds"]) > 2.0);
+}
+
+#[test]
+fn a_killed_agent_costs_only_the_gap_and_no_energy() {
+    let node = Node::new("");
+    let job = Job::new(&node, 1, &["GPU-a"]);
+    let step = job.step();
+    node.rewrite(&gpu("GPU-a", &[(&step, 4, 50)]));
+    let job = job.begin();
+    let before = job.measure(2.0);
+    // With its guard, so that only the Epilog starts another.
+    for role in ["guard", "agent"] {
+        node.running(role).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    }
+    node.assert_nothing_left();
+    node.rewrite(&gpu("GPU-a", &[(&step, 1, 50)]));
+    let record = job.end();
+    assert_eq!(
+        (number(&record["efficiency"]), &record["memory_peak_bytes"]),
+        (0.5, &json!(4 * GIB))
+    );
+    assert!(number(&record["sm_seconds"]) >= number(&before["sm_seconds"]));
+    assert_drew(&record["energy_joules"], 250.0, number(&record["elapsed_seconds"]));
+    assert_eq!(record["energy_share_joules"], record["energy_joules"]);
+}
+
+#[test]
+fn under_every_driver_fault_the_hooks_succeed_and_the_record_is_right_or_unknown() {
+    for action in FAULTS {
+        let node = Node::new("");
+        let job = Job::new(&node, 1, &["GPU-a"]).with("GPU_SAMPLER_TIMEOUT", "200ms");
+        let step = job.step();
+        node.rewrite(&(gpu("GPU-a", &[(&step, 1, 50)]) + &fault("*RunningProcesses*", action, "")));
+        let job = job.begin();
+        until("the fault", || {
+            node.calls().iter().find(|call| call.name.contains("Running")).map(drop)
+        });
+        let record = job.end();
+        let is_unknown = record["efficiency"].is_null() && record["problems"] != json!([]);
+        assert!(
+            is_unknown || (number(&record["efficiency"]) - 0.5).abs() < 0.06,
+            "{action}: {record}"
+        );
+    }
+}
+
+#[test]
+fn the_hooks_succeed_whatever_else_is_wrong() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    for (name, value) in [
+        ("GPU_SAMPLER_BINARY", "/nowhere"),
+        ("GPU_SAMPLER_RUN_DIR", "/proc/nowhere"),
+        ("GPU_SAMPLER_TIMEOUT", "soon"),
+        ("SLURM_JOB_GPUS", "junk"),
+    ] {
+        Job::new(&node, 1, &["GPU-a"]).with(name, value).begin().hook("epilog");
+    }
+    node.assert_nothing_left();
+
+    // The start of the agent never returns.
+    let hung = crate::agent::wrapped(&node, "while [ -e \"${0%/*}/hang\" ]; do sleep 0.1; done");
+    fs::write(node.path("hang"), "").unwrap();
+    let job = Job::new(&node, 2, &["GPU-a"]).with("GPU_SAMPLER_BINARY", hung).begin();
+    job.hook("epilog");
+    fs::remove_file(node.path("hang")).unwrap();
+    job.until("its record", |record| record["state"] == "ended");
+}
+
+#[test]
+fn a_job_without_gpus_starts_nothing() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    Job::new(&node, 1, &[]).begin().hook("epilog");
+    assert!(!node.path("agent-start.lock").exists() && node.calls().is_empty());
+}
+
+#[test]
+fn records_wait_for_a_folder_that_takes_none_and_arrive_later() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let job = Job::new(&node, 1, &["GPU-a"]).begin();
+    job.measure(0.5);
+    fs::rename(node.path("records"), node.path("away")).unwrap();
+    job.hook("epilog");
+    node.assert_nothing_left();
+    assert!(number(&node.run("status --json").json()["waiting_records"]) >= 1.0);
+    assert!(!node.path("records").exists(), "a mount point was filled");
+    fs::rename(node.path("away"), node.path("records")).unwrap();
+    job.until("its record", |record| record["state"] == "ended");
+    until("none to wait", || {
+        (node.run("status --json").json()["waiting_records"] == 0).then_some(())
+    });
+}
+
+#[test]
+fn a_requeue_adds_to_its_job_and_a_reused_id_does_not() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let run = |started: u64, restarts: u32| {
+        let job = Job::new(&node, 1, &["GPU-a"]).with("SLURM_JOB_START_TIME", started);
+        let job = job.with("SLURM_JOB_RESTART_COUNT", restarts).begin();
+        until("its own record", || {
+            let jobs = node.run("status --json").json()["jobs"].clone();
+            (jobs[0]["restarts"] == restarts && number(&jobs[0]["elapsed_seconds"]) > 1.0)
+                .then_some(())
+        });
+        job
+    };
+    let first = run(1_790_000_000, 0).end();
+    // Its Epilog never runs.
+    let requeued = run(1_790_000_100, 1);
+    let both = requeued.until("both runs", |record| record["restarts"] == 1);
+    assert_eq!(both["started"], first["started"]);
+    assert!(number(&both["gpu_seconds"]) > number(&first["gpu_seconds"]) + 1.0);
+
+    let other = run(1_790_000_200, 0).end();
+    assert_eq!((&other["restarts"], &other["problems"]), (&json!(0), &json!([])));
+    assert_ne!(other["started"], first["started"]);
+    let missed = fs::read_to_string(node.path("records/jobs/0/1.n1.1790000100.1.json")).unwrap();
+    assert!(
+        missed.contains("the Epilog did not report") && missed.contains("\"ended\""),
+        "{missed}"
+    );
+    assert_eq!(
+        Ran::of(&mut requeued.command("report --by user --json")).json()["rows"][0]["jobs"],
+        2
+    );
+}
+
+#[test]
+fn private_records_are_closed_to_others() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let job = Job::new(&node, 1, &["GPU-a"]).with("GPU_SAMPLER_PRIVATE_RECORDS", 1).begin();
+    job.measure(0.1);
+    let files = fs::read_dir(node.path("")).unwrap().flatten();
+    let ours: Vec<_> =
+        files.filter(|file| file.file_name().to_string_lossy().starts_with("job1-")).collect();
+    assert!(
+        ours.len() == 3 && ours.iter().all(|file| file.metadata().unwrap().mode() & 0o007 == 0)
+    );
+    job.end();
+    let record = node.path("records/jobs/0/1.n1.1790000000.0.json");
+    assert_eq!(record.metadata().unwrap().mode() & 0o027, 0);
+}
+
+#[test]
+fn metrics_list_an_idle_gpu_and_keep_names_as_text() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let job = Job::new(&node, 1, &["GPU-a"]).with("SLURM_JOB_ACCOUNT", "a\"} 1\n").begin();
+    job.measure(0.1);
+    let labels = r#"{job_id="1",user="alice",account="a\"} 1\\n",uuid="GPU-a"}"#;
+    let metrics = node.run("status --prometheus").stdout;
+    assert!(
+        metrics.contains(&format!("gpu_sampler_job_gpu_sm_used_seconds_total{labels} 0\n")),
+        "{metrics}"
+    );
+    job.end();
+    until("it to leave", || {
+        (!node.run("status --prometheus").stdout.contains("job_id")).then_some(())
+    });
+}
