@@ -2,7 +2,9 @@
 # Both packages run this before they are removed, and not before an upgrade. It restarts nothing:
 # under some units, a restart of slurmd ends its jobs.
 hooks='^[[:space:]]*(Pro|Epi)log[^=]*=[[:space:]]*/usr/bin/gpu-sampler-'
-if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm && timeout 10 scontrol show config 2>/dev/null | grep -qE "$hooks"; then
+if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm &&
+    { cat /etc/slurm/slurm.conf /run/slurm/conf/slurm.conf; timeout 10 scontrol show config; } 2>/dev/null |
+    grep -qiE "$hooks"; then
     echo "gpu-sampler: Slurm runs its Prolog or Epilog, and would drain this node without them." >&2
     echo "gpu-sampler: take them out of slurm.conf, run 'scontrol reconfigure', and try again." >&2
     exit 1

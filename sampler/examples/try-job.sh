@@ -1,10 +1,10 @@
 #!/bin/bash
-# try-job.sh [PROGRAM]  Shows `job` and `report` without a cluster. This script plays Slurm's part,
-# and the GPUs are simulated. The hooks, the agent and the records are real.
+# try-job.sh [PROGRAM [FOLDER]]  Shows `job` and `report` without a cluster. This script plays Slurm's
+# part, and the GPUs are simulated. The hooks, the agent and the records are real. An empty FOLDER keeps them.
 set -euo pipefail
 program=$(realpath "${1:-$(dirname "$0")/../../target/release/gpu-sampler}")
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+work=$(realpath "${2:-$(mktemp -d)}")
+[[ ${2:-} ]] || trap 'rm -rf "$work"' EXIT
 mkdir "$work/records"
 unset GPU_SAMPLER_LIBRARY
 export GPU_SAMPLER_SIMULATE=$work/gpus.toml GPU_SAMPLER_RUN_DIR=$work/run GPU_SAMPLER_REPORT_DIR=$work/records

@@ -4,6 +4,7 @@ mod agent;
 mod cluster;
 mod memory;
 mod poll;
+mod records;
 mod sample;
 mod scale;
 mod table;
@@ -36,7 +37,7 @@ fn node(gpus: usize, each: usize, more: &str) -> Node {
 }
 
 fn main() {
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("poll", poll::through_the_proxy),
         ("sstat", cluster::sstat),
         ("step", cluster::step),
@@ -44,6 +45,7 @@ fn main() {
         ("sample", sample::all),
         ("memory", memory::all),
         ("scale", scale::all),
+        ("records", records::all),
     ];
     println!("The driver is simulated. Times are medians, with the first and third quartile.\n");
     println!("| Measure | Ours | Against | Result | Goal | Holds |\n|---|---|---|---|---|---|");

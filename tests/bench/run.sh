@@ -1,6 +1,6 @@
 #!/bin/bash
 # Measures every row of docs/performance.md, against the simulated driver. Needs root, for Slurm
-# and to read the sampler's memory map. Arguments choose groups: poll sstat step agent sample memory scale.
+# and to read the sampler's memory map. Arguments choose groups: poll sstat step agent sample memory scale records.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

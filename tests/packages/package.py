@@ -138,6 +138,17 @@ def package(node):
     require_no_trace(before)
 
 
+@case(stock=None, hooks=True)
+def package_with_hooks(node):
+    """Without the programs that slurm.conf names, Slurm would drain the node."""
+    shell("dpkg --install gpu-sampler_*.deb")
+    node.configure(Prolog="/usr/bin/gpu-sampler-prolog")
+    node.start()
+    refusal = attempt("dpkg", "--remove", "gpu-sampler")
+    require(refusal.returncode and "slurm.conf" in refusal.stderr, "the hooks are removed", refusal)
+    Job([node], "sbatch").finish(memory=None)
+
+
 @case(stock=None, cgroups=("v2",), systemd=True)
 def package_by_the_manual(node):
     def restart():

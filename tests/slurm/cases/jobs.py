@@ -80,9 +80,10 @@ def require_slurms_time(job, found):
 
 @case(stock=None, hooks=True, gpus=3)
 def job_uses_one_of_three(node):
+    # Slurm never polls, as after a user's --acctg-freq=task=0.
+    node.configure(JobAcctGatherFrequency="task=0")
     start(node)
-    # This stops Slurm's own polls, which it allows only where it has no memory limit to enforce.
-    job = Job([node], "sbatch", "--gres=gpu:3", "--mem=0", "--acctg-freq=task=0", gpus=(2, 2))
+    job = Job([node], "sbatch", "--gres=gpu:3", gpus=(2, 2))
     sm_seconds = work(job)
     job.finish(memory=None)
     found = ended(job.id)

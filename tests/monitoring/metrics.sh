@@ -1,36 +1,7 @@
 #!/bin/bash
 # Checks the Prometheus output with the real promtool and node_exporter.
-# Needs curl, and apt's package lists; their Debian packages are unpacked under target/.
-set -euo pipefail
-cd "$(dirname "$0")/.."
-target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-tools=$target/metrics-tools
-work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait; rm -rf "$work"' EXIT
-export GPU_SAMPLER_RUN_DIR=$work
-
-fail() {
-    echo "FAILED: $*" >&2
-    exit 1
-}
-
-await() {
-    local deadline=$((SECONDS + 60))
-    until "$@"; do
-        ((SECONDS < deadline)) || fail "gave up waiting for: $*"
-        sleep 0.05
-    done
-}
-
-fetch_tools() {
-    local package=prometheus deb
-    # Newer releases have split promtool off.
-    if [[ $(apt-cache show promtool 2>/dev/null) ]]; then package=promtool; fi
-    (cd "$work" && apt-get download -qq "$package" prometheus-node-exporter)
-    mkdir -p "$tools"
-    for deb in "$work"/*.deb; do dpkg-deb -x "$deb" "$tools"; done
-    touch "$tools/complete"
-}
+# shellcheck source=tests/monitoring/common.sh
+source "$(dirname "$0")/common.sh"
 
 lint() {
     "$tools/usr/bin/promtool" check metrics
@@ -64,10 +35,6 @@ serves() {
     curl --silent --fail --noproxy '*' --max-time 10 "http://$address/metrics" >"$work/served" &&
         grep -q "$1" "$work/served"
 }
-
-[[ -e $tools/complete ]] || fetch_tools
-cargo build --locked --quiet -p gpu-sampler
-sampler=$target/debug/gpu-sampler
 
 if echo 'unescaped{name="a"b"} 1' | lint 2>/dev/null; then fail "promtool accepts anything"; fi
 scenarios=$("$sampler" --simulate list | cut -d' ' -f1)
