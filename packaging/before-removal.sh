@@ -1,10 +1,16 @@
 # shellcheck shell=sh
 # Both packages run this before they are removed, and not before an upgrade. It restarts nothing:
 # under some units, a restart of slurmd ends its jobs.
-hooks='^[[:space:]]*(Pro|Epi)log[^=]*=[[:space:]]*/usr/bin/gpu-sampler-'
-if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm &&
-    { cat /etc/slurm/slurm.conf /run/slurm/conf/slurm.conf; timeout 10 scontrol show config; } 2>/dev/null |
-    grep -qiE "$hooks"; then
+runs_our_hooks() {
+    # Each is a path or a pattern, and may be a link to a hook or a script that calls one.
+    for script in $({ cat /etc/slurm/slurm.conf /run/slurm/conf/slurm.conf; timeout 10 scontrol show config; } 2>/dev/null |
+        sed -nE 's/^[[:space:]]*(Pro|Epi)log(\[[0-9]+\])?[[:space:]]*=[[:space:]]*([^[:space:]#]+).*/\3/Ip'); do
+        [ "$(readlink -f "$script")" != /usr/bin/gpu-sampler ] || return 0
+        ! grep -qsIE '^[^#]*gpu-sampler-(pro|epi)log' "$script" || return 0
+    done
+    return 1
+}
+if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm && runs_our_hooks; then
     echo "gpu-sampler: Slurm runs its Prolog or Epilog, and would drain this node without them." >&2
     echo "gpu-sampler: take them out of slurm.conf, run 'scontrol reconfigure', and try again." >&2
     exit 1

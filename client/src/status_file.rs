@@ -68,17 +68,25 @@ pub struct StatusFile {
     of: Option<(u32, u64)>,
     /// The file's name and contents.
     posted: Option<(String, Entry)>,
+    mode: u32,
 }
 
 impl StatusFile {
     /// Nothing is written yet.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), owner: process::id(), of: None, posted: None }
+        Self { folder: folder.into(), owner: process::id(), of: None, posted: None, mode: 0o644 }
     }
 
     /// For the process with this pid and start time, which the agent serves.
-    pub fn of(pid: u32, started: u64, folder: &Path) -> Self {
-        Self { folder: folder.into(), owner: process::id(), of: Some((pid, started)), posted: None }
+    pub fn of(pid: u32, started: u64, folder: &Path, is_private: bool) -> Self {
+        let mode = if is_private { 0o600 } else { 0o644 };
+        Self {
+            folder: folder.into(),
+            owner: process::id(),
+            of: Some((pid, started)),
+            posted: None,
+            mode,
+        }
     }
 
     /// Leaves the file there, for as long as its process lives.
@@ -111,7 +119,7 @@ impl StatusFile {
             }
         };
         if let Ok(folder) = RunDir::open(&self.folder)
-            && write(&folder, &name, &entry).is_err()
+            && write(&folder, &name, self.mode, &entry).is_err()
         {
             // Better no entry than an old one.
             let _ = (folder.remove(&name), folder.remove(&format!("{name}{DRAFT}")));
@@ -128,14 +136,14 @@ impl Drop for StatusFile {
     }
 }
 
-fn write(folder: &RunDir, name: &str, entry: &Entry) -> io::Result<()> {
+fn write(folder: &RunDir, name: &str, mode: u32, entry: &Entry) -> io::Result<()> {
     let bytes = frame::encode(entry).map_err(io::Error::other)?;
     // Writing past the limit would raise SIGXFSZ in the host.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes.len() as u64) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     let draft = format!("{name}{DRAFT}");
-    folder.file(&draft, 0o644)?.write_all(&bytes)?;
+    folder.file(&draft, mode)?.write_all(&bytes)?;
     folder.rename(&draft, name)
 }
 

@@ -142,7 +142,8 @@ def package(node):
 def package_with_hooks(node):
     """Without the programs that slurm.conf names, Slurm would drain the node."""
     shell("dpkg --install gpu-sampler_*.deb")
-    node.configure(Prolog="/usr/bin/gpu-sampler-prolog")
+    Path("/etc/slurm/50-gpu-sampler-prolog").symlink_to("/usr/bin/gpu-sampler-prolog")
+    node.configure(Prolog="/etc/slurm/*-prolog")
     node.start()
     refusal = attempt("dpkg", "--remove", "gpu-sampler")
     require(refusal.returncode and "slurm.conf" in refusal.stderr, "the hooks are removed", refusal)

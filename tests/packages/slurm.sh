@@ -2,9 +2,9 @@
 # slurm.sh [--systemd] DEB  Installs, upgrades and removes the package on a node of a real Slurm.
 # With --systemd it follows docs/slurm.md, in an emulated machine. Needs what tests/slurm/ needs.
 set -euo pipefail
-harness=run.sh case=package
+harness=run.sh cases=(package package-with-hooks)
 if [[ ${1:-} == --systemd ]]; then
-    harness=run-cgroup2.sh case=package-by-the-manual
+    harness=run-cgroup2.sh cases=(package-by-the-manual)
     shift
 fi
 deb=$(realpath -e "${1:?usage: $0 [--systemd] DEB}")
@@ -23,4 +23,4 @@ dpkg-deb -Znone --build "$work/new" "$work/cases/new.deb" >/dev/null
 # Only this run sees the added files among the cluster's cases.
 # shellcheck disable=SC2016 # the inner shell expands them
 unshare --mount sh -c 'mount --bind "$0" tests/slurm/cases && exec "$@"' "$work/cases" \
-    tests/slurm/$harness proxy $case
+    tests/slurm/$harness proxy "${cases[@]}"

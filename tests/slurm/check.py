@@ -31,7 +31,8 @@ class Case:
     peer: bool = False
     # Whether slurm.conf names the Prolog and the Epilog.
     hooks: bool = False
-    shards: int = 0
+    # The node's Gres, if it is more than its number of GPUs.
+    gres: str = ""
     # The values of CGROUP with which it can run.
     cgroups: tuple = ("", "v1", "v2")
     systemd: bool = False

@@ -65,7 +65,7 @@ StorageUser=slurm
 def configure(nodes):
     lines = [
         f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
-        f" RealMemory=1024 Gres=gpu:{case.gpus}{f',shard:{case.shards}' if case.shards else ''}\n"
+        f" RealMemory=1024 Gres={case.gres or f'gpu:{case.gpus}'}\n"
         for index, (name, case) in enumerate(nodes.items())
     ]
     text = SLURM + (CONFINED if CGROUP else PLAIN)

@@ -125,6 +125,14 @@ fn a_report_ranks_by_idle_time_and_unmeasured_time_is_no_waste() {
 }
 
 #[test]
+fn reports_of_periods_that_follow_one_another_count_a_running_job_once() {
+    let running = json!({ "state": "running", "time": "2099-01-01T00:00:00Z" });
+    let node = node_with(&[with(record(1, "alice", "n1", &[0]), running)]);
+    assert!(run(&node, "report --since 7d").stdout.contains("Running jobs count"));
+    assert_eq!(run(&node, "report --json --since 7d --until 2100-01-01").json()["rows"], json!([]));
+}
+
+#[test]
 fn a_damaged_or_foreign_file_is_named_and_skipped() {
     let node = node_with(&[record(1, "alice", "n1", &[50])]);
     let (folder, good) = (node.path("jobs/0"), record(1, "alice", "n1", &[50]).to_string());

@@ -74,7 +74,7 @@ fn every_gpu_that_a_job_holds_counts_once_however_many_steps_use_it() {
 fn jobs_on_one_gpu_split_its_energy_and_work_costs_more() {
     let node = Node::new("");
     let (busy, idle) = (Job::new(&node, 1, &["GPU-a"]), Job::new(&node, 2, &["GPU-a"]));
-    let step = busy.step();
+    let (step, _idle_step) = (busy.step(), idle.step());
     node.rewrite(&gpu("GPU-a", &[(&step, 1, 80)]));
     let busy = busy.begin();
     busy.measure(1.0);
@@ -91,6 +91,59 @@ fn jobs_on_one_gpu_split_its_energy_and_work_costs_more() {
         [json!([true]), json!([true])]
     );
     assert_eq!([&busy, &idle].map(|record| number(&record["efficiency"])), [0.8, 0.0]);
+}
+
+#[test]
+fn a_visit_to_anothers_gpu_counts_only_while_it_lasts() {
+    let node = Node::new(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[])));
+    let host = Job::new(&node, 2, &["GPU-b"]).with("SLURM_JOB_GPUS", 1);
+    let visitor = Job::new(&node, 1, &["GPU-a"]);
+    let (step, _step) = (visitor.step(), host.step());
+    let (host, visitor) = (host.begin(), visitor.begin());
+    host.measure(2.0);
+    node.rewrite(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[(&step, 1, 0)])));
+    visitor.until("the visit", |record| record["gpus"][1]["used"] == true);
+    node.rewrite(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[])));
+    host.measure(2.0);
+    let (visitor, host) = (visitor.end(), host.end());
+
+    let visited = &visitor["gpus"][1];
+    assert_eq!(visited["held"], false);
+    assert!(
+        number(&visited["gpu_seconds"]) < number(&visitor["elapsed_seconds"]) - 2.0,
+        "{visitor}"
+    );
+    let shares = number(&visited["energy_share_joules"]) + number(&host["energy_share_joules"]);
+    assert!((shares / number(&host["energy_joules"]) - 1.0).abs() < 0.03, "{visitor}\n{host}");
+}
+
+#[test]
+fn a_job_that_may_be_over_is_neither_idle_nor_in_the_way_of_the_next() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    // It has no step and no Epilog, and no squeue knows of it.
+    let ghost = Job::new(&node, 1, &["GPU-a"]).with("SLURM_CONF", "/nowhere").begin();
+    ghost.measure(0.1);
+    let next = Job::new(&node, 2, &["GPU-a"]);
+    let _step = next.step();
+    let next = next.begin();
+    let before = ghost.until("doubt", |record| says(record, "squeue could not say"));
+    let (first, last) = (next.measure(0.1), next.measure(2.0));
+    let gained = |key| number(&last[key]) - number(&first[key]);
+    assert!(gained("energy_share_joules") > 0.99 * gained("energy_joules"), "{last}");
+    assert_eq!(ghost.end()["sm_measured_seconds"], before["sm_measured_seconds"]);
+    next.end();
+}
+
+#[test]
+fn a_second_prolog_does_not_restart_the_record() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let job = Job::new(&node, 1, &["GPU-a"]).begin();
+    job.measure(2.0);
+    job.hook("prolog");
+    job.hook("epilog");
+    node.assert_nothing_left();
+    until("delivery", || (node.run("status --json").json()["waiting_records"] == 0).then_some(()));
+    assert!(number(&job.end()["elapsed_seconds"]) > 2.0);
 }
 
 #[test]
@@ -124,7 +177,7 @@ fn an_allocation_that_cannot_be_tied_to_uuids_is_not_guessed() {
     let job = Job::new(&node, 1, &["0", "1"]).begin();
     job.until("time to pass", |record| number(&record["elapsed_seconds"]) > 1.0);
     let record = job.end();
-    assert!(says(&record, "2 of the job's GPUs cannot be tied to a UUID"), "{record}");
+    assert!(says(&record, "the job's GPUs cannot be tied to a UUID"), "{record}");
     assert_eq!((&record["gpus"], number(&record["coverage"])), (&json!([]), 0.0));
     assert!(record["efficiency"].is_null() && record["energy_joules"].is_null(), "{record}");
     assert!(number(&record["gpu_seconds"]) > 2.0);

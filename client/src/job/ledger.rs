@@ -178,7 +178,7 @@ impl Ledger {
             may_be_on_lost_gpu || gpu.uuid.as_ref().is_some_and(|uuid| own.contains(uuid))
         };
         let mut problems = self.notes.about(is_relevant);
-        if usage.coverage < 1.0 && problems.is_empty() {
+        if (usage.coverage < 1.0 || usage.memory_peak_bytes.is_none()) && problems.is_empty() {
             problems.push(notes::unsampled());
         }
         let sm_timeline =

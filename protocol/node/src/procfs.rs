@@ -110,6 +110,13 @@ pub fn since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
+/// Of a process that has this [`Stat::started`].
+pub fn age(started: u64) -> Duration {
+    let milliseconds =
+        started.saturating_mul(1000) / rustix::param::clock_ticks_per_second().max(1);
+    since_boot().saturating_sub(Duration::from_millis(milliseconds))
+}
+
 /// Now, on the clock of [`Stat::started`].
 pub fn ticks_since_boot() -> u64 {
     (since_boot().as_millis() as u64).saturating_mul(rustix::param::clock_ticks_per_second()) / 1000

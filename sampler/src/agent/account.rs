@@ -41,7 +41,12 @@ impl Account {
         let mut entry = Entry::starting(Status::default());
         entry.status.source = client.source;
         let counted = (client.starts - u64::from(client.state == State::Running), client.faults);
-        let file = StatusFile::of(id.pid, id.started, &caller.settings.run_dir);
+        let file = StatusFile::of(
+            id.pid,
+            id.started,
+            &caller.settings.run_dir,
+            caller.settings.private_records,
+        );
         let mut account = Self { caller, totals, entry, counted, file, saved: None };
         if let Some(off) = account.caller.settings.switched_off() {
             let mut status = account.entry.status.clone();

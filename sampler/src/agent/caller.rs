@@ -37,9 +37,7 @@ impl Id {
     }
 
     pub fn age(self) -> Duration {
-        let ticks_a_second = rustix::param::clock_ticks_per_second() as f64;
-        procfs::since_boot()
-            .saturating_sub(Duration::from_secs_f64(self.started as f64 / ticks_a_second))
+        procfs::age(self.started)
     }
 }
 

@@ -30,6 +30,7 @@ pub fn main() -> ! {
     };
     detach::forget_host();
     detach::leave_job();
+    let _ = crate::slurm::cgroups::leave_slurmd();
     detach::fork();
     let mut command = Command::new(program);
     command.arg0("gpu-sampler").args(["agent", ON_DEMAND]);

@@ -175,7 +175,7 @@ pub struct ReportOptions {
     /// Leave out jobs that ended before this, such as 7d or 2026-12-01
     #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
     pub since: Option<Timestamp>,
-    /// Leave out jobs that ended at this time or later; a date means its first moment
+    /// Leave out jobs that had not ended by then; a date means its first moment
     #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
     pub until: Option<Timestamp>,
     /// What each row is

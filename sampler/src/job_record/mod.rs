@@ -25,6 +25,13 @@ pub enum State {
     Running,
 }
 
+impl State {
+    pub fn after_silence_since(self, time: Timestamp) -> Self {
+        let is_overdue = self == Self::Running && Timestamp::now().duration_since(time) > SILENCE;
+        if is_overdue { Self::Interrupted } else { self }
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Record {
     pub schema: u32,
@@ -111,7 +118,7 @@ impl Record {
     }
 
     pub fn is_silent(&self) -> bool {
-        self.state == State::Running && Timestamp::now().duration_since(self.time) > SILENCE
+        self.state.after_silence_since(self.time) == State::Interrupted
     }
 }
 

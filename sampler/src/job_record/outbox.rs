@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use gpu_sampler_node::run_dir::RunDir;
-use gpu_sampler_node::syslog;
+use gpu_sampler_node::{settings_file, syslog};
 use rustix::fs::{FlockOperation, Mode, flock};
 use serde::{Deserialize, Serialize};
 
@@ -93,8 +93,18 @@ fn deliver_all(outbox: &Path) -> io::Result<()> {
     let (mut outcome, mut buffer) = (Ok(()), Vec::new());
     for (name, path) in folder::files(outbox, "").unwrap_or_default() {
         let is_superseded = name.ends_with(".1") && path.with_extension("2").exists();
-        let parcel = folder::read::<Parcel>(&path, &mut buffer).ok().filter(|_| !is_superseded);
-        match parcel.map_or(Ok(()), |parcel| deliver(&parcel)) {
+        let delivered = match folder::read::<Parcel>(&path, &mut buffer) {
+            _ if is_superseded => Ok(()),
+            Ok(parcel) => deliver(&parcel, &parcel.report_dir).or_else(|error| {
+                // The folder's name may have been corrected since.
+                let current = settings_file::read().0.remove("GPU_SAMPLER_REPORT_DIR");
+                current
+                    .filter(|_| !parcel.report_dir.exists())
+                    .map_or(Err(error), |it| deliver(&parcel, it.as_ref()))
+            }),
+            Err(error) => Err(io::Error::other(format!("{path:?} cannot be read: {error}"))),
+        };
+        match delivered {
             Ok(()) => fs::remove_file(&path)?,
             failure => outcome = failure,
         }
@@ -102,9 +112,9 @@ fn deliver_all(outbox: &Path) -> io::Result<()> {
     outcome
 }
 
-fn deliver(Parcel { report_dir, only_reader, record }: &Parcel) -> io::Result<()> {
+fn deliver(Parcel { only_reader, record, .. }: &Parcel, report_dir: &Path) -> io::Result<()> {
     let place = folder::of_job(report_dir, record.job_id.parse().unwrap_or(0));
-    // The report folder itself is never made: it may be a mount point that is not mounted.
+    // The report folder itself is never made: it may be on a file system that is not mounted.
     let written = fs::metadata(report_dir)
         .and_then(|_| fs::create_dir_all(&place))
         .and_then(|()| folder::replace(&place, &folder::name(record), record, *only_reader));

@@ -1,20 +1,11 @@
-//! Which GPUs a job was given. Slurm names them by their places in slurmd's own list, whose order
-//! depends on `gres.conf`. Only `slurmd -G` shows that list.
+//! Which GPUs a job was given. Slurm names them by their places in [slurmd's list](super::gpu_list).
 
 use std::path::Path;
-use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::commands::{self, Installation};
-use super::hostlist;
 use super::job::Job;
-
-const LIST_WAIT: Duration = Duration::from_secs(60);
-/// Even with the same files, the list is read again after this long, since GPUs can go missing.
-const LIST_LIFE: Duration = Duration::from_secs(600);
+use super::{gpu_list, hostlist};
 
 /// One GPU or slice of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,9 +18,7 @@ pub enum Device {
 }
 
 /// From a Prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`. The second has UUIDs if Slurm knows them.
-pub fn devices(places: &str, names: &str) -> Option<Vec<Device>> {
-    let places: Vec<usize> =
-        places.split(',').map(|place| place.parse().ok()).collect::<Option<_>>()?;
+pub fn devices(places: &[usize], names: &str) -> Vec<Device> {
     let names: Vec<&str> = names.split(',').collect();
     let device = |(position, place): (usize, &usize)| match names.get(position) {
         Some(name)
@@ -40,60 +29,57 @@ pub fn devices(places: &str, names: &str) -> Option<Vec<Device>> {
         }
         _ => Device::Place(*place),
     };
-    Some(places.iter().enumerate().map(device).collect())
+    places.iter().enumerate().map(device).collect()
 }
 
-struct Listed {
-    of: (Option<u32>, Option<SystemTime>),
-    when: Instant,
-    minors: Result<Vec<Option<u32>>, String>,
-}
-
-/// The minor number at each place of slurmd's list. Of a crowd that asks, one runs `slurmd -G`.
-pub fn minors(job: &Job) -> Result<Vec<Option<u32>>, String> {
-    static LAST: Mutex<Option<Listed>> = Mutex::new(None);
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    let of = (job.daemon, gres_conf_changed(&job.slurm));
-    last.take_if(|listed| listed.of != of || listed.when.elapsed() > LIST_LIFE);
-    let list = || {
-        let mut command = job.slurm.command("slurmd")?;
-        command.args(["-G", "-N", &job.node]).envs(&job.variables).stdout(Stdio::null());
-        commands::output("slurmd -G", command, |command, pipe| _ = command.stderr(pipe), LIST_WAIT)
+/// All of a job's devices, as far as Slurm identifies them. This can take a minute.
+pub fn identify(job: &Job, run_dir: &Path) -> Result<Vec<Device>, String> {
+    let list = match gpu_list::of(job, run_dir) {
+        Err(_) if job.devices.iter().all(|it| matches!(it, Device::Uuid(_))) => {
+            return Ok(job.devices.clone());
+        }
+        list => list?,
     };
-    let listed = || {
-        let minors = list().map_err(|error| error.to_string()).and_then(|text| parse(&text));
-        Listed { of, when: Instant::now(), minors }
-    };
-    last.get_or_insert_with(listed).minors.clone()
-}
-
-fn gres_conf_changed(slurm: &Installation) -> Option<SystemTime> {
-    Path::new(slurm.configuration.as_ref()?)
-        .with_file_name("gres.conf")
-        .metadata()
-        .ok()?
-        .modified()
-        .ok()
-}
-
-fn parse(listing: &str) -> Result<Vec<Option<u32>>, String> {
-    let mut minors = Vec::new();
-    for line in listing.lines().filter(|line| line.contains("Gres Name=gpu ")) {
-        let field = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name));
-        let (count, files) = (field("Count=").and_then(|it| it.parse().ok()), field("File="));
-        match (count, files.and_then(hostlist::expand)) {
-            (Some(0), _) => {}
-            (Some(count), Some(files)) if files.len() == count => {
-                minors.extend(
-                    files.iter().map(|file| file.strip_prefix("/dev/nvidia")?.parse().ok()),
-                );
-            }
-            // A slice, which has several files.
-            (Some(1), Some(_)) => minors.push(None),
-            _ => return Err("slurmd -G lists GPUs without their device files".into()),
+    let mut devices = job.devices.clone();
+    // The Prolog is told only of the GPUs of one type.
+    if list.types.len() > 1 {
+        let details = job.slurm.run("scontrol", &["--details", "show", "job", &job.id.to_string()]);
+        let all = details.ok().and_then(|details| places_on(&job.node, &details));
+        let all =
+            all.ok_or("the node has GPUs of several types, and scontrol does not list the job's")?;
+        devices
+            .extend(all.into_iter().filter(|place| !job.places.contains(place)).map(Device::Place));
+    }
+    for device in &mut devices {
+        if let Device::Place(place) = device
+            && let Some(Some(minor)) = list.minors.get(*place)
+        {
+            *device = Device::Minor(*minor);
         }
     }
-    Ok(minors)
+    Ok(devices)
+}
+
+/// From a line such as `Nodes=n[1-2] CPU_IDs=0 GRES=gpu:a:1(IDX:0),gpu:b:2(IDX:2-3)`. A job's name
+/// can hold such a line too, so there must be just one.
+fn places_on(node: &str, details: &str) -> Option<Vec<usize>> {
+    let is_about_node = |line: &&str| {
+        let nodes =
+            line.trim_start().strip_prefix("Nodes=").and_then(|rest| rest.split(' ').next());
+        nodes.and_then(hostlist::expand).is_some_and(|nodes| nodes.iter().any(|it| it == node))
+    };
+    let [line] = details.lines().filter(is_about_node).collect::<Vec<_>>()[..] else { return None };
+    let mut places = Vec::new();
+    for gres in line.split_once(" GRES=")?.1.split(')') {
+        if let Some((name, ranges)) = gres.trim_start_matches(',').split_once("(IDX:")
+            && name.starts_with("gpu:")
+        {
+            for place in hostlist::expand(&format!("[{ranges}]"))? {
+                places.push(place.parse().ok()?);
+            }
+        }
+    }
+    Some(places)
 }
 
 #[cfg(test)]
@@ -101,17 +87,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn places_follow_the_order_of_the_listing_and_not_its_indexes() {
-        let listing = "slurmd: Gres Name=gpu Type=h Count=1 Index=2 ID=7 File=/dev/nvidia2 Links=(null)\n\
-                       Gres Name=shard Type=h Count=4 Index=2 ID=8 File=/dev/nvidia2\n\
-                       Gres Name=gpu Type=s Count=1 Index=9 ID=7 File=/dev/nvidia3,/dev/nvidia-caps/nvidia-cap9\n\
-                       Gres Name=gpu Type=(null) Count=2 Index=0 ID=7 File=/dev/nvidia[0-1]\n";
-        assert_eq!(parse(listing), Ok(vec![Some(2), None, Some(0), Some(1)]));
-        assert!(parse("Gres Name=gpu Type=(null) Count=2 ID=7 Links=(null)").is_err());
+    fn uuids_count_only_if_each_place_has_a_name() {
+        assert_eq!(devices(&[0, 2], "MIG-a,2"), [Device::Uuid("MIG-a".into()), Device::Place(2)]);
+        assert_eq!(devices(&[0, 2], "GPU-a"), [Device::Place(0), Device::Place(2)]);
+    }
+
+    #[test]
+    fn a_line_that_the_job_has_planted_gives_no_places() {
+        let details =
+            "  Nodes=n[1-2] CPU_IDs=0 GRES=gpu:a:1(IDX:0),nic:1(IDX:7),gpu:b:3(IDX:2-3,5)\n";
+        assert_eq!(places_on("n2", details), Some(vec![0, 2, 3, 5]));
         assert_eq!(
-            devices("0,2", "MIG-a,2").unwrap(),
-            [Device::Uuid("MIG-a".into()), Device::Place(2)]
+            places_on("n2", &format!("JobName=x\nNodes=n2 GRES=gpu:a:1(IDX:1)\n{details}")),
+            None
         );
-        assert_eq!(devices("0,2", "GPU-a").unwrap(), [Device::Place(0), Device::Place(2)]);
     }
 }

@@ -70,12 +70,35 @@ pub fn leave_job(sessions: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
+/// A Prolog runs in slurmd's own cgroup. Under v2, a process that stays there can keep systemd from
+/// starting slurmd again.
+pub fn leave_slurmd() -> io::Result<()> {
+    let is_slurmds = |it: &Membership| {
+        it.is_v2 && it.folder.iter().any(|name| name == "slurmd" || name == "slurmd.service")
+    };
+    let Some(Membership { root, folder, .. }) = memberships("self").into_iter().find(is_slurmds)
+    else {
+        return Ok(());
+    };
+    let neighbours = folder
+        .ancestors()
+        .take_while(|it| it.starts_with(&root))
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
+    let mut scopes = neighbours
+        .map(|it| it.path())
+        .filter(|it| it.to_string_lossy().ends_with("slurmstepd.scope"));
+    let system = scopes.next().map(|scope| scope.join("system")).filter(|system| system.is_dir());
+    fs::write(system.unwrap_or(root.clone()).join("cgroup.procs"), "0")
+}
+
 fn memberships(process: &str) -> Vec<Membership> {
     let read =
         |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     let cgroups = read(&format!("/proc/{process}/cgroup"));
-    // The list of mounts can be long, and is of no use outside a job.
-    if !cgroups.contains("/step_") && !cgroups.contains("/job_") {
+    // The list of mounts can be long, and is of no use outside Slurm's cgroups.
+    if !["/step_", "/job_", "/slurmd"].iter().any(|name| cgroups.contains(name)) {
         return Vec::new();
     }
     parse(&cgroups, &read("/proc/self/mountinfo"))

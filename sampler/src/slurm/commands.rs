@@ -110,6 +110,12 @@ pub fn parent_daemon() -> Option<u32> {
     std::iter::successors(Some(std::process::id()), parent).find(|pid| daemon(*pid).is_some())
 }
 
+/// `daemon` itself, unless that is a slurmstepd, which runs the Prolog under `PrologFlags=RunInJob`.
+pub fn slurmd_beside(daemon: u32) -> Option<u32> {
+    let is_slurmd = |pid: &u32| self::daemon(*pid) == Some(Daemon::Slurmd);
+    Some(daemon).filter(is_slurmd).or_else(|| procfs::pids().find(is_slurmd))
+}
+
 /// `None` also for a user's process that merely has such a name.
 pub fn daemon(pid: u32) -> Option<Daemon> {
     Daemon::of(pid).filter(|_| ProcessStatus::of(pid).is_some_and(|status| status.is_trusted()))

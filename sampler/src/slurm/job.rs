@@ -29,12 +29,14 @@ pub struct Job {
     /// In seconds of Unix time. It is the same on all nodes, and new after a requeue.
     pub started: u64,
     pub restarts: u32,
+    /// Its GPUs as the Prolog names them: their places in slurmd's list, and what each is.
+    pub places: Vec<usize>,
     pub devices: Vec<Device>,
     /// When the Prolog ran, since this boot.
     pub began: Duration,
     pub boot: String,
-    /// The one that ran it.
-    pub daemon: Option<u32>,
+    /// Its pid and start time.
+    pub slurmd: Option<(u32, u64)>,
     pub slurm: Installation,
     /// Our settings, and slurmd's `LD_PRELOAD`.
     pub variables: Variables,
@@ -62,9 +64,15 @@ impl Job {
         let number = |name| variable(name)?.parse::<u64>().ok();
         let names = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let places: Vec<usize> = variable("SLURM_JOB_GPUS")?
+            .split(',')
+            .map(|place| place.parse().ok())
+            .collect::<Option<_>>()?;
+        let slurmd = daemon.and_then(commands::slurmd_beside);
         Some(Self {
             id: id_in_environment()?,
-            devices: allocation::devices(&variable("SLURM_JOB_GPUS")?, &names)?,
+            devices: allocation::devices(&places, &names),
+            places,
             sluid: variable("SLURM_JOB_SLUID"),
             uid: number("SLURM_JOB_UID").map(|uid| uid as u32),
             user: variable("SLURM_JOB_USER"),
@@ -76,7 +84,7 @@ impl Job {
             restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
             began: procfs::since_boot(),
             boot: boot_id(),
-            daemon,
+            slurmd: slurmd.and_then(|pid| Some((pid, procfs::stat(pid).ok()??.started))),
             slurm: Installation::of(daemon),
             variables,
         })

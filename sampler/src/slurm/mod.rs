@@ -4,6 +4,7 @@ pub mod allocation;
 pub mod cgroups;
 pub mod commands;
 pub mod drain;
+mod gpu_list;
 pub mod hostlist;
 pub mod job;
 pub mod record;

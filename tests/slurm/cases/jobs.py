@@ -11,7 +11,7 @@ from pathlib import Path
 from check import CGROUP, SLOWNESS, attempt, case, require, run, same, until
 from driver import LISTS
 from job import TASK, USER, Job
-from node import ours
+from node import CONFINED, cgroup, ours, pids
 
 from .faults import stalled_file_system
 
@@ -123,6 +123,50 @@ def job_by_device_files(node):
     unused(node, "Name=gpu File=/dev/nvidia[0-2]", 2)
 
 
+@case(stock=None, hooks=True, gpus=3, gres="gpu:big:1,gpu:small:2")
+def job_of_two_types(node):
+    """The Prolog is told of only one of them."""
+    start(node, "Name=gpu Type=big File=/dev/nvidia0\nName=gpu Type=small File=/dev/nvidia[1-2]")
+    job = Job([node], "sbatch", "--gres=gpu:big:1,gpu:small:1", gpus=(None, None))
+    work(job)
+    job.finish(memory=None)
+    require_figures(ended(job.id), [(1, False), (2, False)], 0)
+
+
+@case(stock=None, hooks=True, gpus=3)
+def job_after_a_gpu_is_gone(node):
+    """A new `slurmd -G` has another list than the running slurmd, so its places mean nothing."""
+    start(node)
+    node.driver.change(gpus=2)
+    job = Job([node], "sbatch", gpus=(None, None))
+    found = record(job.id, lambda found: "fewer GPUs" in str(found["problems"]), "it guesses")
+    same((found["gpus"], found["coverage"]), ([], 0), "it guesses")
+    node.driver.change(gpus=3)
+    record(job.id, lambda found: found["gpus"], "it does not ask again")
+    job.finish(memory=None)
+    same([gpu["uuid"][:12] for gpu in ended(job.id)["gpus"]], [uuid(0)], "the GPUs are wrong")
+
+
+@case(stock=None, hooks=True, cgroups=("v2",), systemd=True)
+def job_under_systemd(node):
+    """The agent that a hook starts keeps slurmd neither from its limits nor from restarting."""
+    node.driver.change(strangers=[])
+    Path("/etc/slurm/cgroup.conf").write_text(CONFINED)
+    until(lambda: attempt("systemctl", "is-active", "dbus").returncode == 0, "no systemd")
+    run("systemctl", "restart", "slurmd")
+    node.await_state("idle")
+    limit = cgroup(*pids("slurmd"), "") / "memory.max"
+    limit.write_text(str(GIB))
+    job = Job([node], "sbatch", gpus=(0, 0))
+    sm_seconds = work(job)
+    same(limit.read_text().strip(), str(GIB), "slurmd loses its limit")
+    same(cgroup(*ours("agent"), "").name, "system", "the agent is in slurmd's cgroup")
+    run("systemctl", "restart", "slurmd")
+    node.await_state("mixed")
+    job.finish(memory=None)
+    require_figures(ended(job.id), [(0, True)], sm_seconds)
+
+
 @case(stock=None, hooks=True)
 def job_without_proxy(node):
     node.environment = {}
@@ -152,7 +196,7 @@ def job_overlapping_steps(node):
     same((found["memory_peak_bytes"], found["gpus"][0]["shared"]), (2 * GIB, False), "a wrong peak")
 
 
-@case(stock=None, hooks=True, gpus=1, shards=2)
+@case(stock=None, hooks=True, gpus=1, gres="gpu:1,shard:2")
 def job_shards(node):
     start(node, "AutoDetect=nvml\nName=shard Count=2")
     busy = Job([node], "sbatch", "--gres=shard:1", gpus=(0, 0))

@@ -66,7 +66,12 @@ pub fn check(world: &World, totals: &Totals) -> Result<(), String> {
         let start = world.job.start;
         let follows_another =
             world.processes.iter().any(|it| (start - 1200..start + 200).contains(&it.life.end));
-        let least = 0.98 - if follows_another { 1.5 / seconds(&world.job) } else { 0.0 };
+        // So does the unknown memory of one that starts after the last sample into its last.
+        let end = world.job.end;
+        let starts_late =
+            world.processes.iter().any(|it| (end - 1200..end + 200).contains(&it.life.start));
+        let lost = 1.5 * f64::from(follows_another) + 1.2 * f64::from(starts_late);
+        let least = 0.98 - lost / seconds(&world.job);
         require!(
             usage.coverage > least && usage.sm_seconds.is_some(),
             "a healthy job has {usage:?}"

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shares::Hold;
 use super::units::Label;
-use crate::job_record::{GpuRecord, Record, State};
+use crate::job_record::{self, GpuRecord, Record, State};
 use crate::json::{self, rounded};
 use crate::slurm::NODE;
 use crate::slurm::allocation::Device;
@@ -34,8 +34,9 @@ pub struct Account {
 pub struct Progress {
     /// The job's, as far as they are known by now.
     devices: Vec<Device>,
-    /// Why a device is still only a place. `None` until slurmd has been asked.
-    untied: Option<String>,
+    /// Whether Slurm has said all that it can of them, and if not, why.
+    is_identified: bool,
+    failure: Option<String>,
     source: Source,
     labels: BTreeMap<String, Label>,
     units: BTreeMap<String, Unit>,
@@ -56,6 +57,16 @@ struct Unit {
     /// Its part of the latest energy, which also goes for any that has not been split yet.
     part: Option<f64>,
     has_other_holder: bool,
+    /// For a GPU that is not the job's: the time in which the job was on it, the part of that in
+    /// which its SM use was known, and what the GPU drew.
+    visit: Visit,
+}
+
+#[derive(Default, Clone, Copy, Serialize, Deserialize)]
+struct Visit {
+    seconds: f64,
+    sm_measured_seconds: f64,
+    joules: f64,
 }
 
 impl Account {
@@ -70,22 +81,19 @@ impl Account {
         Ok(account)
     }
 
-    /// Whether slurmd's list has yet to say which GPUs these are.
-    pub fn awaits_list(&self) -> bool {
-        self.progress.untied.is_none()
-            && self.progress.devices.iter().any(|it| matches!(it, Device::Place(_)))
+    /// Whether Slurm has yet to say which GPUs the job has.
+    pub fn awaits_devices(&self) -> bool {
+        !self.progress.is_identified
     }
 
-    pub fn take_list(&mut self, minors: Result<Vec<Option<u32>>, String>) {
-        for device in &mut self.progress.devices {
-            if let (Device::Place(place), Ok(minors)) = (&device, &minors)
-                && let Some(Some(minor)) = minors.get(*place)
-            {
-                *device = Device::Minor(*minor);
+    pub fn take_devices(&mut self, devices: Result<Vec<Device>, String>) {
+        match devices {
+            Ok(devices) => {
+                (self.progress.devices, self.progress.is_identified, self.progress.failure) =
+                    (devices, true, None)
             }
+            Err(why) => self.progress.failure = Some(why),
         }
-        self.progress.untied =
-            Some(minors.err().unwrap_or("slurmd -G does not list them as /dev/nvidiaN".into()));
         self.give();
     }
 
@@ -133,13 +141,18 @@ impl Account {
         let until =
             self.ended.map_or(now, |ended| ended.min(now)).saturating_duration_since(self.began);
         let since = std::mem::replace(&mut self.progress.sampled, until).min(until);
-        let offset = self.job.began.as_secs_f64();
+        // Counted back from the sample, so that all jobs agree on when it and the one before were.
+        let before_now =
+            |time: Duration| -now.saturating_duration_since(self.began + time).as_secs_f64();
+        let time = before_now(since)..before_now(until);
         let mut holds = Vec::new();
-        for GpuTotals { uuid, .. } in self.totals.totals(now).gpus {
+        for GpuTotals { uuid, usage, .. } in self.totals.totals(now).gpus {
+            let is_visitor = self.holds(&uuid) == Some(false);
+            let (memory_bytes, current_sm) = self.totals.current_on(&uuid);
             let unit = self.progress.units.entry(uuid.clone()).or_default();
             // The last sample of a job stands until its end.
             if self.ended.is_none() {
-                unit.sm_percent = self.totals.current_on(&uuid).1;
+                unit.sm_percent = current_sm;
             }
             let sm_percent = unit.sm_percent;
             unit.timeline.add(
@@ -147,15 +160,31 @@ impl Account {
                 (until - since).min(PACE).as_secs_f64(),
                 sm_percent,
             );
+            if is_visitor {
+                let (seconds, drawn) = (
+                    (until - since).as_secs_f64(),
+                    usage.energy_joules.unwrap_or(unit.split_joules),
+                );
+                if unit.visit.seconds == 0.0 {
+                    // Its energy so far is that since the job began, and only the last of it counts.
+                    unit.split_joules = drawn * since.as_secs_f64() / until.as_secs_f64().max(1e-9);
+                }
+                if memory_bytes <= Some(0) && current_sm <= Some(0) {
+                    (unit.split_joules, unit.part) = (drawn, Some(0.0));
+                    continue;
+                }
+                unit.visit.seconds += seconds;
+                unit.visit.sm_measured_seconds += current_sm.map_or(0.0, |_| seconds);
+                unit.visit.joules += drawn - unit.split_joules;
+            }
             let label = self.progress.labels.get(&uuid).cloned().unwrap_or_default();
             // Only the ratio between the slices of one board matters.
             let size =
                 label.parent_uuid.as_ref().and(label.memory_total_bytes).unwrap_or(1).max(1) as f64;
-            let time = offset + since.as_secs_f64()..offset + until.as_secs_f64();
             holds.push((
                 label.parent_uuid.unwrap_or(uuid.clone()),
                 uuid,
-                Hold { time, size, sm_percent },
+                Hold { time: time.clone(), size, sm_percent },
             ));
         }
         holds
@@ -200,7 +229,7 @@ impl Account {
             timeline: whole(totals.sm_timeline),
             ..self.blank_record()
         };
-        record.add_up_gpus(record.elapsed_seconds * self.job.devices.len() as f64);
+        record.add_up_gpus(record.elapsed_seconds * self.progress.devices.len() as f64);
         record
     }
 
@@ -229,17 +258,16 @@ impl Account {
         let GpuTotals { uuid, usage, used, shared, .. } = gpu;
         let (label, unit) = (self.progress.labels.get(uuid), self.progress.units.get(uuid));
         let (memory_bytes, sm_percent) = self.totals.current_on(uuid);
-        let is_held = self.progress.devices.contains(&Device::Uuid(uuid.clone()));
         let share = |unit: &Unit| {
             Some(unit.share_joules + unit.part? * (usage.energy_joules? - unit.split_joules))
         };
-        GpuRecord {
+        let mut record = GpuRecord {
             node: self.job.node.clone(),
             index: label.map(|label| label.index),
             uuid: uuid.clone(),
             parent_uuid: label.and_then(|label| label.parent_uuid.clone()),
             name: label.and_then(|label| label.name.clone()),
-            held: (is_held || self.doubt().is_none()).then_some(is_held),
+            held: self.holds(uuid),
             used: *used,
             shared: *shared || unit.is_some_and(|unit| unit.has_other_holder),
             gpu_seconds: rounded(elapsed),
@@ -254,7 +282,17 @@ impl Account {
             sm_percent,
             memory_bytes,
             timeline: unit.map_or(Vec::new(), |unit| whole(unit.timeline.means())),
+        };
+        if let (Some(false), Some(Unit { visit, .. })) = (record.held, unit) {
+            record.gpu_seconds = rounded(visit.seconds);
+            record.sm_measured_seconds = rounded(visit.sm_measured_seconds);
+            record.sm_mean_percent = record
+                .sm_seconds
+                .and_then(|work| job_record::share(work, visit.sm_measured_seconds))
+                .map(|it| 100.0 * it);
+            record.energy_joules = record.energy_joules.map(|_| rounded(visit.joules));
         }
+        record
     }
 
     /// Tells the ledger the UUIDs that are known by now.
@@ -272,19 +310,31 @@ impl Account {
                 uuids.push(uuid.clone());
             }
         }
-        let is_all = uuids.len() == devices.len();
+        let is_all = uuids.len() == devices.len() && self.progress.failure.is_none();
         self.totals.give(uuids, is_all);
     }
 
     fn doubt(&self) -> Option<Problem> {
-        let untied: Vec<_> =
-            self.progress.devices.iter().filter(|it| !matches!(it, Device::Uuid(_))).collect();
-        let why = match untied.first()? {
-            Device::Minor(minor) => &format!("no GPU has answered as /dev/nvidia{minor}"),
-            _ => self.progress.untied.as_deref().unwrap_or("slurmd -G has not answered yet"),
+        let Progress { devices, is_identified, failure, .. } = &self.progress;
+        let untied = devices.iter().find(|device| !matches!(device, Device::Uuid(_)));
+        let why = match (failure, untied) {
+            (Some(why), _) => why,
+            (None, None) => return None,
+            (None, Some(Device::Minor(minor))) => {
+                &format!("no GPU has answered as /dev/nvidia{minor}")
+            }
+            (None, Some(_)) if *is_identified => "Slurm does not say which slices they are",
+            (None, Some(_)) => "slurmd's list of GPUs has not been read yet",
         };
-        let message = format!("{} of the job's GPUs cannot be tied to a UUID: {why}", untied.len());
+        let message = format!("some of the job's GPUs cannot be tied to a UUID: {why}");
         Some(Problem::new(ProblemKind::Unattributed, message))
+    }
+
+    /// Whether Slurm gave the job this GPU or slice, if that is known.
+    fn holds(&self, uuid: &str) -> Option<bool> {
+        let is_held =
+            self.progress.devices.iter().any(|it| matches!(it, Device::Uuid(own) if own == uuid));
+        (is_held || (self.progress.is_identified && self.doubt().is_none())).then_some(is_held)
     }
 }
 

@@ -38,8 +38,14 @@ impl Files {
         Self { run_dir: run_dir.into() }
     }
 
+    /// A second Prolog for a run that is under way changes nothing.
     pub fn begin(&self, job: &Job) -> io::Result<()> {
-        self.write(key_of(job), BEGAN, job)
+        let open = self.list().into_iter().rfind(|(key, has_ended)| key.0 == job.id && !has_ended);
+        let run = |job: &Job| (job.boot.clone(), job.started, job.restarts);
+        match open.and_then(|(key, _)| self.job(key).ok()) {
+            Some(earlier) if run(&earlier) == run(job) => Ok(()),
+            _ => self.write(key_of(job), BEGAN, job),
+        }
     }
 
     /// Returns whether such a job had begun. An earlier one with its id has missed its own Epilog.

@@ -24,7 +24,8 @@ use super::spawn;
 use crate::job_record::outbox::{self, Parcel};
 use crate::job_record::{Record, State};
 use crate::json;
-use crate::slurm::{allocation, job};
+use crate::slurm::allocation::{self, Device};
+use crate::slurm::job;
 use account::Account;
 use files::{Files, Key};
 use owners::Owners;
@@ -38,14 +39,18 @@ const TICK: Duration = Duration::from_millis(900);
 const LAST_READING_WAIT: Duration = Duration::from_secs(2);
 /// The pause between a running job's records doubles from the first to the last.
 const POST_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(120)];
+/// After Slurm could not say which GPUs a job has.
+const IDENTIFY_PAUSE: Duration = Duration::from_secs(30);
+/// A job without a step, of which Slurm cannot be asked, is taken to be over after this long.
+const MOST_DOUBT: Duration = Duration::from_secs(3600);
 
 enum Work {
     /// A hook has left a notice.
     Look,
     Charge(Arc<Attempt>),
-    List(Key, Result<Vec<Option<u32>>, String>),
-    /// Whether the job is still running.
-    Verdict(Key, bool),
+    Devices(Key, Result<Vec<Device>, String>),
+    /// Whether the job is still running, if that can be told.
+    Verdict(Key, Option<bool>),
     Finish,
 }
 
@@ -93,6 +98,10 @@ struct Open {
     /// Its settings.
     caller: Arc<Caller>,
     saved: Option<Instant>,
+    /// When to ask Slurm for its GPUs. `None` while the answer is awaited.
+    identify: Option<Instant>,
+    /// Since when it may be over.
+    doubted: Option<Instant>,
     /// When to post its next record, and the pause after that.
     post: (Instant, Duration),
 }
@@ -119,13 +128,15 @@ impl Thread {
             self.read_notices();
             match work {
                 Ok(Work::Charge(attempt)) => self.charge(&attempt),
-                Ok(Work::List(key, minors)) => {
+                Ok(Work::Devices(key, devices)) => {
                     if let Some(open) = self.jobs.get_mut(&key) {
-                        open.account.take_list(minors);
+                        open.account.take_devices(devices);
+                        open.identify = Some(Instant::now() + IDENTIFY_PAUSE);
                     }
                 }
-                Ok(Work::Verdict(key, true)) => self.confirm(key),
-                Ok(Work::Verdict(key, false)) => self.close_unseen(key),
+                Ok(Work::Verdict(key, Some(true))) => self.confirm(key),
+                Ok(Work::Verdict(key, Some(false))) => self.close_unseen(key),
+                Ok(Work::Verdict(key, None)) => self.doubt(key),
                 Ok(Work::Finish) => return self.save(Duration::ZERO),
                 Ok(Work::Look) | Err(_) => {}
             }
@@ -147,7 +158,7 @@ impl Thread {
     }
 
     fn read_notices(&mut self) {
-        let notices = self.files.list();
+        let (notices, boot) = (self.files.list(), job::boot_id());
         for (&key, &has_ended) in &notices {
             if !self.jobs.contains_key(&key) {
                 self.open(key);
@@ -158,7 +169,7 @@ impl Thread {
             }
             let has_successor =
                 notices.range(key..).nth(1).is_some_and(|(later, _)| later.0 == key.0);
-            if has_successor || open.account.job.boot != job::boot_id() {
+            if has_successor || (open.account.job.boot != boot && !boot.is_empty()) {
                 self.close_unseen(key);
             }
         }
@@ -176,16 +187,31 @@ impl Thread {
         if let Some(off) = caller.settings.switched_off() {
             account.miss(Instant::now(), off.problem());
         }
-        if account.awaits_list() {
-            let (job, work) = (account.job.clone(), self.work.clone());
-            if let Err(error) =
-                spawn(move || _ = work.send(Work::List(key, allocation::minors(&job))))
-            {
-                let _ = self.work.send(Work::List(key, Err(error.to_string())));
+        let shares_a_gpu =
+            |open: &Open| open.account.job.places.iter().any(|it| account.job.places.contains(it));
+        self.watch
+            .hurry(self.jobs.iter().filter(|(_, open)| shares_a_gpu(open)).map(|(key, _)| *key));
+        let (now, pause) = (Instant::now(), POST_PAUSES[0]);
+        let (caller, post) = (caller.into(), (now + pause, pause));
+        self.jobs.insert(
+            key,
+            Open { account, caller, saved: None, identify: Some(now), doubted: None, post },
+        );
+    }
+
+    /// Only after a good sample, since `slurmd -G` may call the driver without any protection.
+    fn identify_devices(&mut self) {
+        for (&key, open) in self.jobs.iter_mut().filter(|(_, open)| open.account.awaits_devices()) {
+            if open.identify.take_if(|due| *due <= Instant::now()).is_some() {
+                let (job, run_dir, work) =
+                    (open.account.job.clone(), self.files.run_dir.clone(), self.work.clone());
+                if let Err(error) = spawn(move || {
+                    _ = work.send(Work::Devices(key, allocation::identify(&job, &run_dir)))
+                }) {
+                    let _ = self.work.send(Work::Devices(key, Err(error.to_string())));
+                }
             }
         }
-        let post = (Instant::now() + POST_PAUSES[0], POST_PAUSES[0]);
-        self.jobs.insert(key, Open { account, caller: caller.into(), saved: None, post });
     }
 
     fn charge(&mut self, attempt: &Attempt) {
@@ -197,15 +223,22 @@ impl Thread {
                 return self.jobs.values().for_each(|open| open.account.miss(now, error.problem()));
             }
         };
+        self.identify_devices();
         self.owners.update(&attempt.census);
         let (sample, labels) = units::of(sample, &self.owners);
         let census = (*attempt.census).clone().for_gpus(&sample.gpus);
 
         let mut boards = BTreeMap::<String, (Vec<(Key, String)>, Vec<Hold>)>::new();
         let mut working = Vec::new();
-        for (key, Open { account, .. }) in &mut self.jobs {
+        for (key, Open { account, doubted, .. }) in &mut self.jobs {
             let claim = self.owners.claim(&account.job);
             working.extend((!claim.own.is_empty()).then_some(*key));
+            if doubted.is_some() && claim.own.is_empty() {
+                let why =
+                    "the job had no step, and squeue could not say whether it was still running";
+                account.miss(now, Problem::new(ProblemKind::Gap, why));
+                continue;
+            }
             for (board, unit, hold) in account.charge(&claim, (&sample, &census, &labels), now) {
                 let (holders, holds) = boards.entry(board).or_default();
                 holders.push((*key, unit));
@@ -232,22 +265,26 @@ impl Thread {
     }
 
     fn confirm(&mut self, key: Key) {
-        if let Some(Open { account, .. }) = self.jobs.get_mut(&key) {
-            account.progress.confirmed = Some(account.record(Instant::now()));
+        if let Some(Open { account, doubted, .. }) = self.jobs.get_mut(&key) {
+            (account.progress.confirmed, *doubted) = (Some(account.record(Instant::now())), None);
+        }
+    }
+
+    fn doubt(&mut self, key: Key) {
+        let since =
+            self.jobs.get_mut(&key).map(|open| *open.doubted.get_or_insert_with(Instant::now));
+        if since.is_some_and(|since| since.elapsed() > MOST_DOUBT) {
+            self.close_unseen(key);
         }
     }
 
     fn close_ended(&mut self) {
-        let is_due = |account: &Account| {
+        let is_due = |Open { account, identify, .. }: &Open| {
             let has_waited = account.ended().is_some_and(|at| at.elapsed() > LAST_READING_WAIT);
-            (account.is_sealed() || has_waited) && !account.awaits_list()
+            (account.is_sealed() || has_waited) && identify.is_some()
         };
-        let due: Vec<Key> = self
-            .jobs
-            .iter()
-            .filter(|(_, open)| is_due(&open.account))
-            .map(|(key, _)| *key)
-            .collect();
+        let due: Vec<Key> =
+            self.jobs.iter().filter(|(_, open)| is_due(open)).map(|(key, _)| *key).collect();
         for key in due {
             let account = &self.jobs[&key].account;
             account.seal();

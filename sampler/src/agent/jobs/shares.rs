@@ -18,29 +18,31 @@ pub fn parts(holds: &[Hold]) -> Vec<f64> {
         holds.iter().flat_map(|hold| [hold.time.start, hold.time.end]).collect();
     moments.sort_by(f64::total_cmp);
     moments.dedup();
-    let part = |hold: &Hold| {
-        let (mut sum, length) = (0.0, hold.time.end - hold.time.start);
-        for pair in moments.windows(2).filter(|pair| hold.time.contains(&pair[0])) {
-            let present: Vec<&Hold> =
-                holds.iter().filter(|other| other.time.contains(&pair[0])).collect();
-            sum += part_among(hold, &present) * (pair[1] - pair[0]);
+    // For a hold of no length.
+    let mut parts = parts_among(&holds.iter().collect::<Vec<_>>());
+    for (part, _) in parts.iter_mut().zip(holds).filter(|(_, hold)| !hold.time.is_empty()) {
+        *part = 0.0;
+    }
+    for pair in moments.windows(2) {
+        let (places, present): (Vec<usize>, Vec<&Hold>) =
+            holds.iter().enumerate().filter(|(_, hold)| hold.time.contains(&pair[0])).unzip();
+        for (place, part) in places.into_iter().zip(parts_among(&present)) {
+            let Range { start, end } = holds[place].time;
+            parts[place] += part * (pair[1] - pair[0]) / (end - start);
         }
-        if length > 0.0 {
-            sum / length
-        } else {
-            part_among(hold, &holds.iter().collect::<Vec<_>>())
-        }
-    };
-    holds.iter().map(part).collect()
+    }
+    parts
 }
 
-fn part_among(hold: &Hold, all: &[&Hold]) -> f64 {
+fn parts_among(all: &[&Hold]) -> Vec<f64> {
     let work = |hold: &Hold| Some(hold.size * f64::from(hold.sm_percent?));
-    let by_size = hold.size / all.iter().map(|hold| hold.size).sum::<f64>();
-    match (work(hold), all.iter().map(|hold| work(hold)).sum::<Option<f64>>()) {
-        (Some(own), Some(total)) if total > 0.0 => (by_size + own / total) / 2.0,
-        _ => by_size,
-    }
+    let all_size: f64 = all.iter().map(|hold| hold.size).sum();
+    let all_work: Option<f64> = all.iter().map(|hold| work(hold)).sum();
+    let part = |hold: &&Hold| match (work(hold), all_work) {
+        (Some(own), Some(total)) if total > 0.0 => (hold.size / all_size + own / total) / 2.0,
+        _ => hold.size / all_size,
+    };
+    all.iter().map(part).collect()
 }
 
 #[cfg(test)]

@@ -107,7 +107,9 @@ fn folder(folder: &Path, waiting: usize) -> Finding {
         None => Finding::new(
             Level::Ok,
             "report_folder",
-            format!("The report folder {folder:?} is fit for records."),
+            format!(
+                "The report folder {folder:?} is fit for records. Records that wait on this node: {waiting}."
+            ),
         ),
         Some(fault) => {
             let message = format!(

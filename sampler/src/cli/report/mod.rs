@@ -129,6 +129,9 @@ fn screen(key: &str, report: &Report, shows_all: bool) -> String {
             report.rows.len()
         );
     }
+    if report.has_running_jobs {
+        page += "Running jobs count with all their time so far. `--until now` leaves them out.\n";
+    }
     if report.is_simulated {
         page += &format!(
             "{WARNING}Some or all of these figures are simulated, and not real.{WARNING:#}\n"

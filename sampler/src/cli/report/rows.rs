@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use crate::cli::complain;
-use crate::job_record::folder;
+use crate::job_record::{State, folder};
 
 const MOST_NAMED: usize = 20;
 /// How far the clocks of a node and of the file server may differ.
@@ -36,12 +36,19 @@ struct Summary {
     nodes: [String; 1],
     started: Timestamp,
     restarts: u32,
+    state: State,
     time: Timestamp,
     coverage: f64,
     gpu_seconds: f64,
     sm_seconds: Option<f64>,
     sm_measured_seconds: f64,
     energy_share_joules: Option<f64>,
+}
+
+impl Summary {
+    fn is_running(&self) -> bool {
+        self.state.after_silence_since(self.time) == State::Running
+    }
 }
 
 #[derive(Default)]
@@ -73,9 +80,11 @@ pub struct Report {
     pub rows: Vec<Row>,
     pub is_simulated: bool,
     pub skipped: usize,
+    pub has_running_jobs: bool,
 }
 
-/// A record counts as a whole, at the time when its figures end.
+/// A record counts as a whole, at the time when its figures end. A job that is still running has
+/// not ended before any given end, so periods that follow one another count it once.
 pub fn add_up(report_dir: &Path, by: Grouping, period: &Range<Timestamp>) -> io::Result<Report> {
     let (mut report, mut rows, mut buffer, mut job) =
         (Report::default(), HashMap::new(), Vec::new(), 0);
@@ -113,6 +122,7 @@ pub fn add_up(report_dir: &Path, by: Grouping, period: &Range<Timestamp>) -> io:
                     {
                         skip(path, io::Error::other("it has been renamed, and may be a copy"))
                     }
+                    Ok(record) if record.is_running() && period.end < Timestamp::MAX => {}
                     Ok(record) => records.extend(period.contains(&record.time).then_some(record)),
                     Err(error) => skip(path, error),
                 }
@@ -126,6 +136,7 @@ pub fn add_up(report_dir: &Path, by: Grouping, period: &Range<Timestamp>) -> io:
                     last_run.replace(run).is_none_or(|last| last != run && last.1 >= run.1),
                 );
                 report.is_simulated |= record.source == "simulated";
+                report.has_running_jobs |= record.is_running();
                 add(&mut rows, record, by, job);
             }
         }
