@@ -89,7 +89,8 @@ fn print(job: &Job, started: u64, run_dir: &Path) -> io::Result<String> {
 }
 
 fn parse(listing: &str) -> Result<GpuList, String> {
-    if listing.contains("file-less GPU") {
+    if listing.contains("file-less GPU") || listing.contains("config-only GPU due to lack of File")
+    {
         return Err("slurmd -G finds fewer GPUs than are configured".into());
     }
     let mut list = GpuList::default();
