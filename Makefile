@@ -83,7 +83,7 @@ install: all
 	install -D -m 644 tests/hardware/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
 	install -D -m 644 packaging/monitoring/* -t "$(root)/$(shared)/monitoring"
-	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/monitoring/gpu-sampler-metrics.service"
+	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)"/monitoring/*.service
 	for link in $(links); do ln -sf gpu-sampler "$(root)/$$link" || exit; done
 
 uninstall:

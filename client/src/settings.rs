@@ -203,6 +203,7 @@ impl Builder {
             report_dir: environment.path("REPORT_DIR"),
             // A value that cannot be read must not open the records to everyone.
             private_records: environment.switch("PRIVATE_RECORDS").unwrap_or(true),
+            drain_on: environment.words("DRAIN_ON"),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -223,6 +224,8 @@ pub struct Settings {
     /// Only the agent uses it, and checks it.
     pub report_dir: Option<PathBuf>,
     pub private_records: bool,
+    /// Only the health check uses these words, and checks them.
+    pub drain_on: Vec<String>,
     pub timeout: Duration,
     pub start_timeout: Duration,
     pub interval: Duration,
@@ -293,6 +296,14 @@ impl Environment<'_> {
     fn raw(&self, name: &str) -> Option<OsString> {
         let value = self.variables.get(name).filter(|_| !self.refused.contains(&name))?;
         (!value.as_bytes().trim_ascii().is_empty()).then(|| value.clone())
+    }
+
+    fn words(&self, name: &str) -> Vec<String> {
+        let list = self.path(name).unwrap_or_default().to_string_lossy().to_lowercase();
+        list.split([',', ' '])
+            .filter(|word| !["", "none"].contains(word))
+            .map(String::from)
+            .collect()
     }
 
     fn path(&self, name: &str) -> Option<PathBuf> {

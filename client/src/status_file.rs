@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::Step;
 use crate::run_dir::{self, RunDir};
-use crate::{Error, Problem, Sample, State, Status, logbook, procfs};
+use crate::{Error, Incidents, Problem, Sample, State, Status, logbook, procfs};
 
-/// The number is the format's. The client of a long job meets newer readers, so a change to the
-/// bytes of an [`Entry`] takes a new number, and a reader for the old one.
+/// The number is the format's. The client of a long job meets newer readers, so the bytes of an
+/// [`Entry`] never change, and what is new follows it in frames of its own.
 const PREFIX: &str = "client1-";
 const DRAFT: &str = ".draft";
 
@@ -45,6 +45,37 @@ impl Entry {
             Err(error) => Some(error.problem()),
         };
         Self { status, problem, step: None }
+    }
+
+    /// Its frame, and for a step a second one with its GPUs' incidents.
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = frame::encode(self).map_err(io::Error::other)?;
+        if let Some(step) = &self.step {
+            let incidents: Vec<_> = step.totals.gpus.iter().map(|gpu| &gpu.incidents).collect();
+            bytes.extend(frame::encode(&incidents).map_err(io::Error::other)?);
+        }
+        Ok(bytes)
+    }
+
+    /// Does without the second frame, and skips any later ones.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (first, rest) = frame::split_first(bytes)?;
+        let mut entry: Self = frame::decode(first).ok()?;
+        let second = frame::split_first(rest).and_then(|(second, _)| frame::decode(second).ok());
+        let (EachGpus(incidents), step) = (second.unwrap_or_default(), entry.step.iter_mut());
+        for (gpu, incidents) in step.flat_map(|step| &mut step.totals.gpus).zip(incidents) {
+            gpu.incidents = incidents;
+        }
+        Some(entry)
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct EachGpus(Vec<Incidents>);
+
+impl Validate for EachGpus {
+    fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {
+        Ok(())
     }
 }
 
@@ -137,7 +168,7 @@ impl Drop for StatusFile {
 }
 
 fn write(folder: &RunDir, name: &str, mode: u32, entry: &Entry) -> io::Result<()> {
-    let bytes = frame::encode(entry).map_err(io::Error::other)?;
+    let bytes = entry.encode()?;
     // Writing past the limit would raise SIGXFSZ in the host.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes.len() as u64) {
         return Err(io::ErrorKind::FileTooLarge.into());
@@ -171,7 +202,7 @@ pub fn read_all(folder: &Path) -> Vec<(u32, u32, Entry)> {
     let read = |(pid, number, name): (u32, u32, String)| {
         let path = folder.join(name);
         path.symlink_metadata().ok().filter(|file| file.is_file() && run_dir::is_trusted(file))?;
-        Some((pid, number, frame::decode(&fs::read(path).ok()?).ok()?))
+        Some((pid, number, Entry::decode(&fs::read(path).ok()?)?))
     };
     living.into_iter().filter_map(read).collect()
 }
@@ -182,6 +213,18 @@ mod tests {
 
     use super::*;
     use crate::{EnergyMethod, Fault, FaultKind, GpuTotals, ProblemKind};
+
+    #[test]
+    fn an_entry_is_read_without_its_second_frame_and_with_a_third() {
+        let mut step = Step::default();
+        step.totals.gpus.push(GpuTotals::default());
+        let plain = Entry { step: Some(step.clone()), ..Entry::default() };
+        step.totals.gpus[0].incidents.xids = Some(vec![48]);
+        let rich = Entry { step: Some(step), ..Entry::default() };
+        assert_eq!(Entry::decode(&frame::encode(&rich).unwrap()), Some(plain));
+        let newer = [rich.encode().unwrap(), frame::encode(&"unknown").unwrap()].concat();
+        assert_eq!(Entry::decode(&newer), Some(rich));
+    }
 
     #[test]
     fn the_bytes_of_format_1_never_change() {

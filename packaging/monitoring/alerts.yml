@@ -1,5 +1,5 @@
-# Alert rules for the metrics of `gpu-sampler status --prometheus`.
 groups:
+  # For the metrics of gpu-sampler-metrics.timer.
   - name: gpu-sampler
     rules:
       # Time in which the use of a GPU was unknown does not count as idle.
@@ -45,3 +45,33 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The metrics of {{ $labels.instance }} are stale. Check gpu-sampler-metrics.timer there."
+  # For the metrics of gpu-sampler-gpus.service.
+  - name: gpu-sampler-gpus
+    rules:
+      - alert: GpuLost
+        expr: gpu_sampler_gpu_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} does not answer. Drain the node, and reset it."
+      # Without a sample, as while sampling is off, no GPU is listed and none is missing.
+      - alert: GpuMissing
+        expr: |
+          count by (instance) (gpu_sampler_gpu_up) < max_over_time(count by (instance) (gpu_sampler_gpu_up)[7d:10m])
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} lists fewer GPUs than it did. Drain the node, and check lspci."
+      - alert: GpuOverheating
+        expr: max by (instance, gpu, uuid) (gpu_sampler_gpu_throttled{reason=~".*_thermal"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} is slowed by heat. Check its cooling."
+      - alert: GpuFailing
+        expr: |
+          gpu_sampler_gpu_ecc_uncorrected_errors_total > 0
+          or gpu_sampler_gpu_remap_pending == 1 or gpu_sampler_gpu_remap_failed == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The memory of GPU {{ $labels.gpu }} of {{ $labels.instance }} is failing. Run gpu-sampler doctor there."

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::figures::{FIGURES, Unit};
 use crate::message::Answer;
 use crate::{Error, Gpu, GpuStatus, Process, limits};
 
@@ -41,11 +42,22 @@ impl Answer {
     pub fn with_extras_joined(self) -> Result<Self, Error> {
         let Self::SampleWithExtras { mut sample, worn_out, extras } = self else { return Ok(self) };
         for extra in extras {
-            let mut answered = sample.gpus.iter_mut().filter(|gpu| gpu.status == GpuStatus::Ok);
-            let gpu = answered.find(|gpu| gpu.index == extra.gpu);
-            if extra.figure <= DECODER && gpu.and_then(|gpu| join(gpu, extra)).is_none() {
-                return Err(Error::Implausible("extra figure"));
-            }
+            let gpu = sample.gpus.iter_mut().find(|gpu| gpu.index == extra.gpu);
+            let has_answered = gpu.as_ref().is_some_and(|gpu| gpu.status == GpuStatus::Ok);
+            let joined = match FIGURES.iter().find(|figure| figure.number == extra.figure) {
+                Some(figure) => {
+                    let may_have_it =
+                        extra.pid == 0 && (has_answered || figure.unit == Unit::Vendor);
+                    let gpu = gpu.filter(|_| may_have_it && extra.value <= figure.most);
+                    gpu.map(|gpu| (figure.set)(gpu, Some(extra.value)))
+                }
+                None if extra.figure <= DECODER => {
+                    gpu.filter(|_| has_answered).and_then(|gpu| join(gpu, extra))
+                }
+                // A newer sampler's.
+                None => Some(()),
+            };
+            joined.ok_or(Error::Implausible("extra figure"))?;
         }
         Ok(Self::Sample { sample, worn_out })
     }
@@ -70,6 +82,14 @@ fn extras_of(gpu: &Gpu) -> Vec<Extra> {
         add(process.pid, MEMORY_BANDWIDTH, process.memory_bandwidth_percent);
         add(process.pid, ENCODER, process.encoder_percent);
         add(process.pid, DECODER, process.decoder_percent);
+    }
+    for figure in FIGURES {
+        extras.extend((figure.get)(gpu).map(|value| Extra {
+            gpu: gpu.index,
+            pid: 0,
+            figure: figure.number,
+            value,
+        }));
     }
     extras
 }

@@ -39,6 +39,13 @@ pub fn decode<T: DeserializeOwned + Validate>(frame: &[u8]) -> Result<T, Error> 
     Ok(message)
 }
 
+/// The first whole frame of `bytes`, and what follows it. A newer writer may add frames after those
+/// that a reader knows.
+pub fn split_first(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let length = within_limit(u32::from_le_bytes(*bytes.first_chunk()?) as usize).ok()?;
+    bytes.split_at_checked(PREFIX_BYTES + length)
+}
+
 fn within_limit(length: usize) -> Result<usize, Error> {
     if length > limits::FRAME_BYTES { Err(Error::Oversized(length)) } else { Ok(length) }
 }

@@ -8,6 +8,7 @@
 pub mod agent;
 mod capped;
 pub mod extras;
+pub mod figures;
 pub mod frame;
 pub mod handshake;
 pub mod limits;
@@ -16,8 +17,10 @@ mod model;
 pub mod probe;
 pub mod relay;
 pub mod text;
+mod v1;
 mod validate;
 
+pub use figures::{ThrottleReasons, Vendor};
 pub use model::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
 };

@@ -1,16 +1,14 @@
 //! What a sample holds. `None` always means unknown, never zero.
 //!
-//! The order of fields and variants is the wire format. Fields that it skips travel as
-//! [extras](crate::extras).
+//! Serde gives these types as version 1 of the protocol has them, without any later field.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{capped, limits, text};
+use crate::figures::{ThrottleReasons, Vendor, gpu_figures};
+use crate::{limits, text};
 
 /// Every GPU of the node at one moment.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sample {
     /// Where the figures came from.
@@ -18,15 +16,13 @@ pub struct Sample {
     /// The driver that gave them.
     pub driver: Driver,
     /// The GPUs by rising index. One that failed keeps its place.
-    #[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")]
     pub gpus: Vec<Gpu>,
     /// Why figures are missing. An unsupported field is no problem.
-    #[serde(deserialize_with = "capped::list::<_, _, { limits::PROBLEMS }>")]
     pub problems: Vec<Problem>,
 }
 
 /// Where figures come from.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
     /// NVIDIA's management library.
@@ -50,7 +46,7 @@ impl Source {
 }
 
 /// The driver that a sampler loaded.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Driver {
     /// Such as `535.54.03`.
@@ -61,48 +57,50 @@ pub struct Driver {
     pub process_record_bytes: Option<u16>,
 }
 
-/// One physical GPU.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Gpu {
-    /// Its identity. Known for every GPU that answered.
-    pub uuid: Option<String>,
-    /// Its position as this process sees it, which differs between cgroups.
-    pub index: u32,
-    /// The N of `/dev/nvidiaN`.
-    pub minor: Option<u32>,
-    /// The product name.
-    pub name: Option<String>,
-    /// The PCI address, as `domain:bus:device.function`.
-    pub pci_address: Option<String>,
-    /// Whether it answered. If not, every figure below is unknown.
-    pub status: GpuStatus,
-    /// Installed memory.
-    pub memory_total_bytes: Option<u64>,
-    /// Memory in use.
-    pub memory_used_bytes: Option<u64>,
-    /// The share of the last second or less in which a kernel ran.
-    pub utilization_percent: Option<u8>,
-    /// Power draw of the whole board.
-    pub power_milliwatts: Option<u32>,
-    /// Energy used since the driver was loaded.
-    pub energy_millijoules: Option<u64>,
-    /// The time up to this sample that [`Process::sm_percent`] is a mean over.
-    pub window_milliseconds: u32,
-    /// Its MIG slices: empty when MIG is off.
-    #[serde(deserialize_with = "capped::optional::<_, _, { limits::SLICES }>")]
-    pub mig: Option<Vec<Slice>>,
-    /// Its processes and those of its slices, sorted by pid and then slice.
-    #[serde(deserialize_with = "capped::optional::<_, _, { limits::PROCESSES }>")]
-    pub processes: Option<Vec<Process>>,
-    /// The pids that used it in the window and are not among `processes`, mostly because they have
-    /// exited. They are sorted, and have no kind and no memory.
-    #[serde(skip)]
-    pub unlisted_processes: Option<Vec<Process>>,
-    /// Whether it has slices that this process may not look at.
-    #[serde(skip)]
-    pub has_hidden_slices: bool,
+macro_rules! gpu {
+    ($($number:literal $key:ident: $type:ty, $unit:ident, $most:expr, $help:literal;)*) => {
+        /// One physical GPU.
+        #[derive(Debug, Clone, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Gpu {
+            /// Its identity. Known for every GPU that answered.
+            pub uuid: Option<String>,
+            /// Its position as this process sees it, which differs between cgroups.
+            pub index: u32,
+            /// The N of `/dev/nvidiaN`.
+            pub minor: Option<u32>,
+            /// The product name.
+            pub name: Option<String>,
+            /// The PCI address, as `domain:bus:device.function`.
+            pub pci_address: Option<String>,
+            /// Whether it answered. If not, every figure below is unknown.
+            pub status: GpuStatus,
+            /// Installed memory.
+            pub memory_total_bytes: Option<u64>,
+            /// Memory in use.
+            pub memory_used_bytes: Option<u64>,
+            /// The share of the last second or less in which a kernel ran.
+            pub utilization_percent: Option<u8>,
+            /// Power draw of the whole board.
+            pub power_milliwatts: Option<u32>,
+            /// Energy used since the driver was loaded.
+            pub energy_millijoules: Option<u64>,
+            /// The time up to this sample that [`Process::sm_percent`] is a mean over.
+            pub window_milliseconds: u32,
+            /// Its MIG slices: empty when MIG is off.
+            pub mig: Option<Vec<Slice>>,
+            /// Its processes and those of its slices, sorted by pid and then slice.
+            pub processes: Option<Vec<Process>>,
+            /// The pids that used it in the window and are not among `processes`, mostly because they have
+            /// exited. They are sorted, and have no kind and no memory.
+            pub unlisted_processes: Option<Vec<Process>>,
+            /// Whether it has slices that this process may not look at.
+            pub has_hidden_slices: bool,
+            $(#[doc = $help] pub $key: Option<$type>,)*
+        }
+    };
 }
+gpu_figures!(gpu);
 
 impl Gpu {
     /// How to name this GPU.
@@ -118,7 +116,7 @@ impl Gpu {
 }
 
 /// Names a GPU: by UUID, or by index where the driver failed before it gave one.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GpuId {
     /// Where it was last seen.
     pub index: u32,
@@ -144,7 +142,7 @@ impl fmt::Display for GpuId {
 }
 
 /// Whether a GPU answered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GpuStatus {
     /// It answered, though single figures may be unknown.
@@ -174,7 +172,7 @@ impl GpuStatus {
 }
 
 /// One MIG slice of a GPU.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Slice {
     /// Its identity.
@@ -188,7 +186,7 @@ pub struct Slice {
 }
 
 /// One process on one GPU or slice.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Process {
     /// As the driver reports it.
@@ -202,13 +200,10 @@ pub struct Process {
     /// The slice that it runs on.
     pub mig_uuid: Option<String>,
     /// The share of the same window in which it read or wrote GPU memory.
-    #[serde(skip)]
     pub memory_bandwidth_percent: Option<u8>,
     /// Its use of the video encoders over that window.
-    #[serde(skip)]
     pub encoder_percent: Option<u8>,
     /// Its use of the video decoders over that window.
-    #[serde(skip)]
     pub decoder_percent: Option<u8>,
 }
 
@@ -230,7 +225,7 @@ impl Process {
 }
 
 /// The ways in which a process uses a GPU.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Kinds {
     /// It has a compute context.
@@ -257,7 +252,7 @@ impl Kinds {
 }
 
 /// Why a figure, a GPU or a whole sample is missing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
     /// For programs.
@@ -299,7 +294,7 @@ impl fmt::Display for Problem {
 macro_rules! problem_kinds {
     ($($variant:ident $name:literal $meaning:literal,)*) => {
         /// The kinds of [`Problem`].
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum ProblemKind { $(#[doc = $meaning] $variant,)* }
 

@@ -145,8 +145,31 @@ fn extras_keep_their_bytes_and_an_unknown_one_is_skipped() {
         (1, 9, 2, 1),
         (1, 3342, 2, 1),
         (1, 1 << 23, 2, 1),
+        (1, 0, 17, 151),
+        (1, 9, 17, 50),
+        (0, 0, 17, 50),
     ] {
         assert_eq!(joined_with(gpu, pid, figure, value), Err(Error::Implausible("extra figure")));
+    }
+}
+
+#[test]
+fn each_figure_keeps_its_number_crosses_in_version_2_and_leaves_version_1_alone() {
+    let numbers: Vec<_> =
+        figures::FIGURES.iter().map(|it| format!("{} {}", it.number, it.key)).collect();
+    let released = "16 vendor,17 temperature_celsius,18 power_limit_milliwatts,19 sm_clock_mhz,20 memory_clock_mhz,\
+        21 memory_bandwidth_percent,22 throttle_reasons,23 ecc_corrected_errors,24 ecc_uncorrected_errors,\
+        25 remap_pending,26 remap_failed,27 last_xid,28 xid_errors,29 sm_active_percent,30 tensor_active_percent";
+    assert!(numbers.join(",").starts_with(released));
+    for figure in figures::FIGURES {
+        let mut rich = sample();
+        (figure.set)(&mut rich.gpus[0], Some(1));
+        assert_eq!((figure.get)(&rich.gpus[0]), Some(1));
+        assert_eq!(frame::encode(&reply(rich.clone())), frame::encode(&reply(sample())));
+        let bytes = frame::encode(&reply(rich.clone()).answer.with_extras_apart()).unwrap();
+        assert!(bytes.ends_with(&[1, 1, 0, figure.number as u8, 1]));
+        let answer: Answer = postcard::from_bytes(&bytes[4..]).unwrap();
+        assert_eq!(answer.with_extras_joined(), Ok(reply(rich).answer));
     }
 }
 

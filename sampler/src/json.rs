@@ -6,7 +6,10 @@ use std::process::ExitStatus;
 use gpu_sampler_client::{
     EnergyMethod, Gpu, GpuTotals, Problem, Process, Slice, Status, Totals, Usage,
 };
+use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
+
+use crate::job_record::IncidentRecord;
 
 pub const SCHEMA: u32 = 1;
 
@@ -41,7 +44,7 @@ pub fn rounded(value: f64) -> f64 {
 }
 
 pub fn gpu(gpu: &Gpu) -> Value {
-    json!({
+    let head = json!({
         "uuid": gpu.uuid,
         "index": gpu.index,
         "minor": gpu.minor,
@@ -54,11 +57,25 @@ pub fn gpu(gpu: &Gpu) -> Value {
         "utilization_percent": gpu.utilization_percent,
         "power_milliwatts": gpu.power_milliwatts,
         "energy_millijoules": gpu.energy_millijoules,
+    });
+    let tail = json!({
         "window_milliseconds": Some(gpu.window_milliseconds).filter(|window| *window > 0),
         "mig": list(gpu.mig.as_ref(), slice),
         "processes": list(gpu.processes.as_ref(), process),
         "unlisted_processes": list(gpu.unlisted_processes.as_ref(), process),
-    })
+    });
+    let figures = FIGURES.iter().map(|row| (row.key.into(), figure(row, gpu))).collect();
+    joined([head, Value::Object(figures), tail])
+}
+
+fn figure(figure: &Figure, gpu: &Gpu) -> Value {
+    match ((figure.get)(gpu), figure.unit) {
+        (None, _) => Value::Null,
+        (Some(_), Unit::Vendor) => json!(gpu.vendor.map(|vendor| vendor.name())),
+        (Some(_), Unit::Reasons) => gpu.throttle_reasons.unwrap_or_default().names().collect(),
+        (Some(number), Unit::Flag) => json!(number == 1),
+        (Some(number), _) => json!(number),
+    }
 }
 
 fn slice(slice: &Slice) -> Value {
@@ -119,5 +136,10 @@ pub fn usage(usage: &Usage) -> Value {
 fn gpu_totals(gpu: &GpuTotals) -> Value {
     let method = gpu.energy_method.map(EnergyMethod::name);
     let tail = json!({ "energy_method": method, "used": gpu.used, "shared": gpu.shared });
-    joined([json!({ "uuid": gpu.uuid }), usage(&gpu.usage), tail])
+    joined([
+        json!({ "uuid": gpu.uuid }),
+        usage(&gpu.usage),
+        tail,
+        json!(IncidentRecord::of(&gpu.incidents)),
+    ])
 }

@@ -35,11 +35,21 @@ fn bare_calls(node: &Node) -> impl FnMut() {
     find("Init_v2")(0, 0, 0, 0);
     let devices: Vec<usize> = (0..8).map(handle).collect();
     let (count, rows) = (find("DeviceGetCount_v2"), find("DeviceGetProcessUtilization"));
-    let values =
-        ["MigMode", "MemoryInfo_v2", "PowerUsage", "TotalEnergyConsumption", "UtilizationRates"];
+    let values = [
+        "MigMode",
+        "MemoryInfo_v2",
+        "PowerUsage",
+        "TotalEnergyConsumption",
+        "UtilizationRates",
+        "CurrentClocksEventReasons",
+    ];
     let values = values.map(|name| find(&format!("DeviceGet{name}")));
     let lists = ["Compute", "Graphics", "MPSCompute"]
         .map(|name| find(&format!("DeviceGet{name}RunningProcesses_v2")));
+    let (temperature, clock, wait) =
+        (find("DeviceGetTemperature"), find("DeviceGetClockInfo"), find("EventSetWait_v2"));
+    let mut events = 0;
+    find("EventSetCreate")(&raw mut events as usize, 0, 0, 0);
     let mut buffer = vec![0_u64; 1024];
     move || {
         let (out, mut side) = (buffer.as_mut_ptr(), 0_u32);
@@ -54,6 +64,10 @@ fn bare_calls(node: &Node) -> impl FnMut() {
                 side = 32;
                 codes |= list(*device, &raw mut side as usize, out as usize, 0);
             }
+            for (function, which) in [(temperature, 0), (clock, 1), (clock, 2)] {
+                codes |= function(*device, which, out as usize, 0);
+            }
+            codes |= wait(events, out as usize, 0, 0) ^ gpu_sampler_nvml_abi::NVML_ERROR_TIMEOUT;
             side = 128;
             codes |= rows(*device, out as usize, &raw mut side as usize, 0);
         }

@@ -15,6 +15,9 @@ TOTAL_SM_POINTS = 15
 LEAST_BUSY_PERCENT = 70
 POWER_SHARE = 0.10
 ENERGY_SHARE = 0.15
+TEMPERATURE_DEGREES = 3
+CLOCK_MHZ = 150
+THROTTLE_BITS = {"sw_power_cap": 0x04, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_slowdown": 0x08, "hw_power_brake": 0x80}
 SM_SECONDS = 1.5
 IDLE_SECONDS = 2.5
 LEAST_COVERAGE = 0.8
@@ -57,6 +60,33 @@ def device(gpu: Json, before: smi.Gpu, after: smi.Gpu) -> Iterator[Verdict]:
         yield _near(f"sample: {name}", ours, readings, unit, slack)
     watts = gpu["power_milliwatts"] and gpu["power_milliwatts"] / 1000
     yield _metered("sample: power", watts, [before.power, after.power], "W", POWER_SHARE)
+
+
+def condition(gpu: Json, before: smi.Gpu, after: smi.Gpu) -> Iterator[Verdict]:
+    """A GPU may lack any of these, and then unknown is the right answer."""
+    limit = gpu["power_limit_milliwatts"] and gpu["power_limit_milliwatts"] / 1000
+    for name, ours, figure, unit, slack in (
+        ("power limit", limit, "power_limit", "W", 1),
+        ("temperature", gpu["temperature_celsius"], "temperature", "C", TEMPERATURE_DEGREES),
+        ("SM clock", gpu["sm_clock_mhz"], "sm_clock", "MHz", CLOCK_MHZ),
+        ("memory clock", gpu["memory_clock_mhz"], "memory_clock", "MHz", CLOCK_MHZ),
+        ("bandwidth", gpu["memory_bandwidth_percent"], "memory_bandwidth", "%", UTILIZATION_POINTS),
+        ("corrected", gpu["ecc_corrected_errors"], "ecc_corrected", "errors", 0),
+        ("uncorrected", gpu["ecc_uncorrected_errors"], "ecc_uncorrected", "errors", 0),
+    ):
+        readings = [getattr(before, figure), getattr(after, figure)]
+        verdict = _near(f"sample: {name}", ours, readings, unit, slack)
+        yield verdict._replace(passed=True) if {ours, *readings} == {None} else verdict
+    theirs = [_reasons(reading.throttle_bits) for reading in (before, after)]
+    found = gpu["throttle_reasons"]
+    reasons = "unknown" if found is None else ",".join(found) or "none"
+    yield Verdict("sample: throttling", reasons in theirs, reasons, " to ".join(dict.fromkeys(theirs)))
+
+
+def _reasons(bits: Optional[float]) -> str:
+    if bits is None:
+        return "unknown"
+    return ",".join(name for name, bit in THROTTLE_BITS.items() if int(bits) & bit) or "none"
 
 
 def compute_memory(gpu: Json) -> ByPid:

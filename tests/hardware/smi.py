@@ -11,7 +11,7 @@ METER_SECONDS = 0.5
 
 
 class Gpu(NamedTuple):
-    """Figures are in MiB, percent and watts, and None where nvidia-smi has none."""
+    """Figures are in MiB, percent, watts, °C and MHz, and None where nvidia-smi has none."""
 
     uuid: str
     name: str
@@ -22,12 +22,23 @@ class Gpu(NamedTuple):
     memory_used: Optional[float]
     utilization: Optional[float]
     power: Optional[float]
+    power_limit: Optional[float]
+    temperature: Optional[float]
+    sm_clock: Optional[float]
+    memory_clock: Optional[float]
+    memory_bandwidth: Optional[float]
+    ecc_corrected: Optional[float]
+    ecc_uncorrected: Optional[float]
+    throttle_bits: Optional[float]
 
 
 def gpus(*selection: str) -> List[Gpu]:
     fields = (
         "uuid,name,pci.bus_id,driver_version,mig.mode.current,"
-        "memory.total,memory.used,utilization.gpu,power.draw"
+        "memory.total,memory.used,utilization.gpu,power.draw,enforced.power.limit,"
+        "temperature.gpu,clocks.sm,clocks.mem,utilization.memory,"
+        "ecc.errors.corrected.volatile.total,ecc.errors.uncorrected.volatile.total,"
+        "clocks_throttle_reasons.active"
     )
     return [
         Gpu(uuid, name, address, driver, mig == "Enabled", *map(_number, figures))
@@ -109,6 +120,6 @@ def _query(subject: str, fields: str, *selection: str) -> List[List[str]]:
 
 def _number(text: str) -> Optional[float]:
     try:
-        return float(text)
+        return int(text, 16) if text.startswith("0x") else float(text)
     except ValueError:
         return None

@@ -79,6 +79,7 @@ class Trial:
         readings = [before._asdict(), after._asdict()]
         self._report.attach("busy", {"sample": sample, "smi": readings})
         self._report.add(compare.health(sample), *compare.device(self._gpu(sample), before, after))
+        self._report.add(*compare.condition(self._gpu(sample), before, after))
 
     def _compare_sm_use(self) -> None:
         """`watch`, pmon and the polls of both libraries cover the same seconds."""

@@ -36,3 +36,24 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 65m
         exp_samples: [{ labels: '{instance="sick"}', value: 6 }]
+  - name: each sickness of a GPU fires its own rule, and a GPU at its power limit none
+    interval: 1m
+    input_series:
+      - { series: 'gpu_sampler_gpu_up{instance="lost",gpu="0"}', values: 1+0x20 0+0x20 }
+      - { series: 'gpu_sampler_gpu_up{instance="missing",gpu="0"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_up{instance="missing",gpu="1"}', values: 1+0x20 stale }
+      - { series: 'gpu_sampler_gpu_throttled{instance="hot",gpu="0",reason="hw_thermal"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_ecc_uncorrected_errors_total{instance="ecc",gpu="0"}', values: 2+0x40 }
+      - { series: 'gpu_sampler_gpu_remap_failed{instance="remap",gpu="0"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_up{instance="well",gpu="0"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_throttled{instance="well",gpu="0",reason="sw_power_cap"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_ecc_uncorrected_errors_total{instance="well",gpu="0"}', values: 0+0x40 }
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - { labels: '{instance="lost",alertname="GpuLost"}', value: 1 }
+          - { labels: '{instance="missing",alertname="GpuMissing"}', value: 1 }
+          - { labels: '{instance="hot",alertname="GpuOverheating"}', value: 1 }
+          - { labels: '{instance="ecc",alertname="GpuFailing"}', value: 1 }
+          - { labels: '{instance="remap",alertname="GpuFailing"}', value: 1 }

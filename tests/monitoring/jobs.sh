@@ -43,7 +43,11 @@ YAML
 prometheus=$(address "$work/log")
 read -ra write_metrics < <(sed -n "s|^ExecStart=@PREFIX@/bin/gpu-sampler|$sampler --run-dir $work/job/run|p" \
     $shipped/gpu-sampler-metrics.service | sed "s|\${TEXTFILES}|$work/textfiles|")
+read -ra watch < <(sed -n "s|^ExecStart=@PREFIX@/bin/gpu-sampler|$sampler --simulate sick|p" \
+    $shipped/gpu-sampler-gpus.service | sed "s|\${TEXTFILES}|$work/textfiles|")
+"${watch[@]}" &
 await has_data gpu_sampler_node_off
+await has_data gpu_sampler_gpu_up
 
 sampler/examples/try-job.sh "$sampler" "$work/job" >/dev/null &
 job=$!
@@ -55,7 +59,7 @@ while read -r query; do
     [[ $(series "$query") == [1-9]* ]] || fail "no data for $query"
 done < <(jq -r '.panels[].targets[].expr' $shipped/dashboard.json |
     sed 's/$__rate_interval/1m/g; s/$user/alice/g; s/$account/.*/g')
-for name in $(grep -o 'gpu_sampler_\(job\|node\)\w*' $shipped/alerts.yml | sort -u); do
+for name in $(grep -o 'gpu_sampler_\(job\|node\|gpu\)\w*' $shipped/alerts.yml | sort -u); do
     [[ $(series "$name") == [1-9]* ]] || fail "a rule needs $name"
 done
 echo "ok: every query of the dashboard has data"

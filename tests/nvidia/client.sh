@@ -13,7 +13,8 @@ for release in "${releases[@]}"; do
     version=${release%:*}
     package=$(wheel nvidia-ml-py "$version")
     { echo "records = { v3 = ${release#*:} }" && cat tests/nvidia/node.toml; } >"$library.toml"
-    LD_LIBRARY_PATH=$work PYTHONPATH=$package python3 -B tests/nvidia/test_client.py --quiet ||
+    SAMPLER=$target/debug/gpu-sampler GPU_SAMPLER_RUN_DIR=$work/run LD_LIBRARY_PATH=$work PYTHONPATH=$package \
+        python3 -B tests/nvidia/test_client.py --quiet ||
         fail "nvidia-ml-py $version misreads the simulated driver"
     echo "ok: nvidia-ml-py $version (${release#*:}-byte records) gets the scenario's figures"
 done

@@ -21,6 +21,8 @@ alternatives() {
     *RunningProcesses*) echo "${1%_v?}(_v2|_v3)?" ;;
     nvmlDeviceGetMemoryInfo*) echo "nvmlDeviceGetMemoryInfo(_v2)?" ;;
     *UtilizationInfo) echo nvmlDeviceGetProcessUtilization ;;
+    *GetTemperatureV) echo nvmlDeviceGetTemperature ;;
+    *ClocksEventReasons) echo nvmlDeviceGetCurrentClocksThrottleReasons ;;
     nvmlInit*) echo "nvmlInit(_v2|WithFlags)" ;;
     *) echo "$1" ;;
     esac

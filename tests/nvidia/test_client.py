@@ -1,6 +1,9 @@
 """Reads the simulated driver through nvidia-ml-py. client.sh sets both up."""
 
 import ctypes
+import json
+import os
+import subprocess
 import time
 import tomllib
 import unittest
@@ -134,6 +137,51 @@ class SimulatedDriver(unittest.TestCase):
             metric = nv.nvmlGpmMetricsGet(request).metrics[0]
             self.assertEqual(metric.nvmlReturn, nv.NVML_SUCCESS)
             self.assertEqual(metric.value, part["utilization_percent"])
+
+    def test_health_is_what_a_sample_has(self):
+        gpu, recent = self.plain, nv.NVML_VOLATILE_ECC
+        bits = nv.nvmlDeviceGetCurrentClocksEventReasons(gpu)
+        reasons = {
+            "sw_power_cap": nv.nvmlClocksThrottleReasonSwPowerCap,
+            "sw_thermal": nv.nvmlClocksThrottleReasonSwThermalSlowdown,
+            "hw_thermal": nv.nvmlClocksThrottleReasonHwThermalSlowdown,
+        }
+        *_, pending, failed = nv.nvmlDeviceGetRemappedRows(gpu)
+        theirs = {
+            "temperature_celsius": nv.nvmlDeviceGetTemperature(gpu, nv.NVML_TEMPERATURE_GPU),
+            "power_limit_milliwatts": nv.nvmlDeviceGetEnforcedPowerLimit(gpu),
+            "sm_clock_mhz": nv.nvmlDeviceGetClockInfo(gpu, nv.NVML_CLOCK_SM),
+            "memory_clock_mhz": nv.nvmlDeviceGetClockInfo(gpu, nv.NVML_CLOCK_MEM),
+            "ecc_corrected_errors": nv.nvmlDeviceGetTotalEccErrors(gpu, nv.NVML_MEMORY_ERROR_TYPE_CORRECTED, recent),
+            "ecc_uncorrected_errors": nv.nvmlDeviceGetTotalEccErrors(gpu, nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, recent),
+            "remap_pending": bool(pending),
+        }
+        self.assertEqual(theirs, {key: PLAIN[key] for key in theirs})
+        if hasattr(nv, "nvmlDeviceGetTemperatureV"):
+            newer = nv.nvmlDeviceGetTemperatureV(gpu, nv.NVML_TEMPERATURE_GPU)
+            self.assertEqual(newer, theirs["temperature_celsius"])
+        events = nv.nvmlEventSetCreate()
+        self.addCleanup(nv.nvmlEventSetFree, events)
+        nv.nvmlDeviceRegisterEvents(gpu, nv.nvmlEventTypeXidCriticalError, events)
+        theirs |= {
+            "last_xid": nv.nvmlEventSetWait_v2(events, 0).eventData,
+            "remap_failed": bool(failed),
+            "throttle_reasons": [name for name, bit in reasons.items() if bits & bit],
+        }
+        printed = subprocess.check_output([os.environ["SAMPLER"], "--once", "--json"])
+        ours = json.loads(printed)["gpus"][0]
+        self.assertEqual({key: ours[key] for key in theirs}, theirs)
+
+    def test_activity_of_a_whole_gpu(self):
+        request = nv.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = nv.NVML_GPM_METRICS_GET_VERSION, 1
+        request.sample1 = nv.nvmlGpmSampleGet(self.sliced, nv.nvmlGpmSampleAlloc())
+        time.sleep(0.12)
+        request.sample2 = nv.nvmlGpmSampleGet(self.sliced, nv.nvmlGpmSampleAlloc())
+        for key, metric in ("sm", nv.NVML_GPM_METRIC_SM_UTIL), ("tensor", nv.NVML_GPM_METRIC_ANY_TENSOR_UTIL):
+            request.metrics[0].metricId = metric
+            value = nv.nvmlGpmMetricsGet(request).metrics[0].value
+            self.assertEqual(value, SLICED[f"{key}_active_percent"])
 
     def test_errors(self):
         with self.assertRaises(nv.NVMLError_InvalidArgument):

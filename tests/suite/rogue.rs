@@ -17,6 +17,7 @@ fn every_bad_reply_is_a_strike_and_never_a_sample() {
     let modes = [
         ("truncated", Crash),
         ("false-report", Crash),
+        ("newer-report", Crash),
         ("oversized", BadFrame),
         ("empty", BadFrame),
         ("trailing", BadFrame),
@@ -42,6 +43,7 @@ fn every_bad_reply_is_a_strike_and_never_a_sample() {
             let problem = attempt.outcome.unwrap_err();
             assert_eq!((problem.kind, attempt.strikes), (kind, strikes), "{mode}: {problem}");
             assert!(!problem.message.contains('\x1b'));
+            assert_eq!(problem.message.contains("SIGSEGV"), mode == "newer-report");
         }
         assert_eq!(host.sample().state, "disabled");
         host.assert_untouched();

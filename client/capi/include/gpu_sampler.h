@@ -144,6 +144,36 @@ typedef struct gpu_sampler_gpu {
   struct gpu_sampler_u64 slice_count;
   // Its processes and those of its slices.
   struct gpu_sampler_u64 process_count;
+  // "nvidia" or "amd".
+  const char *vendor;
+  // The temperature of its die.
+  struct gpu_sampler_u64 temperature_celsius;
+  // The power limit that is in force.
+  struct gpu_sampler_u64 power_limit_milliwatts;
+  // The clock of its SMs.
+  struct gpu_sampler_u64 sm_clock_mhz;
+  // The clock of its memory.
+  struct gpu_sampler_u64 memory_clock_mhz;
+  // The share of the last second or less in which its memory was read or written.
+  struct gpu_sampler_u64 memory_bandwidth_percent;
+  // What is holding its clocks down: names with commas between them, or "" if nothing is.
+  const char *throttle_reasons;
+  // Memory errors that were corrected, since the driver was loaded or the GPU was reset.
+  struct gpu_sampler_u64 ecc_corrected_errors;
+  // Memory errors that could not be corrected, in the same time.
+  struct gpu_sampler_u64 ecc_uncorrected_errors;
+  // 1 if a bad row of its memory will be replaced at the next reset.
+  struct gpu_sampler_u64 remap_pending;
+  // 1 if a bad row could ever not be replaced.
+  struct gpu_sampler_u64 remap_failed;
+  // The last Xid error since this sampler started. Unknown if there was none.
+  struct gpu_sampler_u64 last_xid;
+  // Xid errors since this sampler started.
+  struct gpu_sampler_u64 xid_errors;
+  // The share of its SMs that were busy since the sample before.
+  struct gpu_sampler_u64 sm_active_percent;
+  // The share of that time in which its SMs did tensor operations.
+  struct gpu_sampler_u64 tensor_active_percent;
 } gpu_sampler_gpu;
 
 // One MIG slice of a GPU.
@@ -232,6 +262,14 @@ typedef struct gpu_sampler_gpu_usage {
   // "counter", or "power" if some of the energy is estimated from the power draw.
   const char *energy_method;
   double sm_measured_seconds;
+  // The measured time in which anything held its clocks down.
+  struct gpu_sampler_f64 throttled_seconds;
+  // What did, as names with commas between them.
+  const char *throttle_reasons;
+  // The first Xid error during the job. Unknown if there was none.
+  struct gpu_sampler_u64 first_xid;
+  // Memory errors during the job that could not be corrected.
+  struct gpu_sampler_u64 ecc_uncorrected_errors;
 } gpu_sampler_gpu_usage;
 
 #ifdef __cplusplus

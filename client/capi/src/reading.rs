@@ -100,6 +100,36 @@ pub struct Gpu {
     slice_count: MaybeU64,
     /// Its processes and those of its slices.
     process_count: MaybeU64,
+    /// "nvidia" or "amd".
+    vendor: *const c_char,
+    /// The temperature of its die.
+    temperature_celsius: MaybeU64,
+    /// The power limit that is in force.
+    power_limit_milliwatts: MaybeU64,
+    /// The clock of its SMs.
+    sm_clock_mhz: MaybeU64,
+    /// The clock of its memory.
+    memory_clock_mhz: MaybeU64,
+    /// The share of the last second or less in which its memory was read or written.
+    memory_bandwidth_percent: MaybeU64,
+    /// What is holding its clocks down: names with commas between them, or "" if nothing is.
+    throttle_reasons: *const c_char,
+    /// Memory errors that were corrected, since the driver was loaded or the GPU was reset.
+    ecc_corrected_errors: MaybeU64,
+    /// Memory errors that could not be corrected, in the same time.
+    ecc_uncorrected_errors: MaybeU64,
+    /// 1 if a bad row of its memory will be replaced at the next reset.
+    remap_pending: MaybeU64,
+    /// 1 if a bad row could ever not be replaced.
+    remap_failed: MaybeU64,
+    /// The last Xid error since this sampler started. Unknown if there was none.
+    last_xid: MaybeU64,
+    /// Xid errors since this sampler started.
+    xid_errors: MaybeU64,
+    /// The share of its SMs that were busy since the sample before.
+    sm_active_percent: MaybeU64,
+    /// The share of that time in which its SMs did tensor operations.
+    tensor_active_percent: MaybeU64,
 }
 
 /// One MIG slice of a GPU.
@@ -170,6 +200,7 @@ impl Reading {
 
 impl Device {
     fn new(gpu: &client::Gpu, strings: &mut Strings) -> Self {
+        let reasons = gpu.throttle_reasons.map(|all| all.names().collect::<Vec<_>>().join(","));
         Self {
             gpu: Gpu {
                 uuid: strings.keep(gpu.uuid.as_deref()),
@@ -186,6 +217,21 @@ impl Device {
                 energy_millijoules: whole(gpu.energy_millijoules),
                 slice_count: count(gpu.mig.as_ref()),
                 process_count: count(gpu.processes.as_ref()),
+                vendor: strings.keep(gpu.vendor.map(client::Vendor::name)),
+                temperature_celsius: whole(gpu.temperature_celsius),
+                power_limit_milliwatts: whole(gpu.power_limit_milliwatts),
+                sm_clock_mhz: whole(gpu.sm_clock_mhz),
+                memory_clock_mhz: whole(gpu.memory_clock_mhz),
+                memory_bandwidth_percent: whole(gpu.memory_bandwidth_percent),
+                throttle_reasons: strings.keep(reasons.as_deref()),
+                ecc_corrected_errors: whole(gpu.ecc_corrected_errors),
+                ecc_uncorrected_errors: whole(gpu.ecc_uncorrected_errors),
+                remap_pending: whole(gpu.remap_pending),
+                remap_failed: whole(gpu.remap_failed),
+                last_xid: whole(gpu.last_xid),
+                xid_errors: whole(gpu.xid_errors),
+                sm_active_percent: whole(gpu.sm_active_percent),
+                tensor_active_percent: whole(gpu.tensor_active_percent),
             },
             slices: gpu.mig.iter().flatten().map(|slice| Slice::new(slice, strings)).collect(),
             processes: gpu.processes.iter().flatten().map(|p| Process::new(p, strings)).collect(),

@@ -65,6 +65,14 @@ pub struct GpuUsage {
     /// "counter", or "power" if some of the energy is estimated from the power draw.
     energy_method: *const c_char,
     sm_measured_seconds: f64,
+    /// The measured time in which anything held its clocks down.
+    throttled_seconds: MaybeF64,
+    /// What did, as names with commas between them.
+    throttle_reasons: *const c_char,
+    /// The first Xid error during the job. Unknown if there was none.
+    first_xid: MaybeU64,
+    /// Memory errors during the job that could not be corrected.
+    ecc_uncorrected_errors: MaybeU64,
 }
 
 impl Totals {
@@ -95,7 +103,9 @@ impl Totals {
 
 impl GpuUsage {
     fn new(gpu: &client::GpuTotals, strings: &mut Strings) -> Self {
-        let usage = gpu.usage;
+        let (usage, incidents) = (gpu.usage, &gpu.incidents);
+        let reasons: Vec<_> =
+            incidents.throttle_seconds_by_reason.iter().map(|(name, _)| name.as_str()).collect();
         Self {
             uuid: strings.keep(gpu.uuid.as_str()),
             used: gpu.used,
@@ -109,6 +119,11 @@ impl GpuUsage {
             energy_joules: real(usage.energy_joules),
             energy_method: strings.keep(gpu.energy_method.map(client::EnergyMethod::name)),
             sm_measured_seconds: usage.sm_measured_seconds,
+            throttled_seconds: real(incidents.throttled_seconds),
+            throttle_reasons: strings
+                .keep(incidents.throttled_seconds.and(Some(&*reasons.join(",")))),
+            first_xid: whole(incidents.xids.iter().flatten().next().copied()),
+            ecc_uncorrected_errors: whole(incidents.ecc_uncorrected_errors),
         }
     }
 }

@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 const FRESH: Duration = Duration::from_millis(500);
 /// A caller that never pauses gets a new one at this age.
 const OLDEST: Duration = Duration::from_secs(1);
-/// For this long, the last snapshot stands in while no agent answers.
+/// For this long, the last snapshot stands in for Slurm while no agent answers.
 const HOLD: Duration = Duration::from_secs(15);
 /// The pause after an agent could not be started doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -87,8 +87,8 @@ impl Polls {
     }
 
     fn refresh(&mut self, host: &'static Host) {
-        // Any other program waits for the driver to start, as it would for the real library.
-        let can_wait = !host.is_slurmstepd() && self.link.is_none();
+        // Any other program waits for the driver, as it would for the real library.
+        let can_wait = !host.is_slurmstepd();
         let mut budget = Budget::new(if can_wait { FIRST_DEADLINE } else { POLL_WAIT }, None);
         self.snapshot.is_current = false;
         let may_start = self.failed_start.is_none_or(|(at, pause)| at.elapsed() >= pause);
@@ -114,7 +114,8 @@ impl Polls {
             let pause = self.failed_start.map_or(OLDEST, |(_, pause)| LONGEST_PAUSE.min(2 * pause));
             self.failed_start = Some((Instant::now(), pause));
         }
-        if self.answered.is_some_and(|answered| answered.elapsed() > HOLD) {
+        let is_old = self.answered.is_some_and(|answered| answered.elapsed() > HOLD);
+        if is_old || (can_wait && !self.snapshot.is_current) {
             for gpu in &mut self.snapshot.gpus {
                 (gpu.processes, gpu.power_milliwatts, gpu.energy_millijoules) = Default::default();
                 (gpu.has_list, gpu.has_rows) = (false, false);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::census::Census;
 use super::energy::{Energy, Metered};
 use super::holding::{Finding, Holding};
+use super::incidents::IncidentLog;
 use super::members::Claim;
 use super::notes::{self, Notes};
 use super::tally::{COARSE, Tally};
@@ -48,6 +49,7 @@ struct GpuLedger {
     slices: Vec<String>,
     tally: Tally,
     energy: Energy,
+    log: IncidentLog,
     shared: bool,
 }
 
@@ -154,7 +156,8 @@ impl Ledger {
         let mut job_energy = (!own.is_empty() || self.given_is_all).then(Metered::default);
         let mut gpus = Vec::new();
         for &uuid in &own {
-            let GpuLedger { tally, energy, shared, .. } = self.gpus.get(uuid).unwrap_or(&unseen);
+            let GpuLedger { tally, energy, log, shared, .. } =
+                self.gpus.get(uuid).unwrap_or(&unseen);
             let metered = energy.until(elapsed, reach, self.sealed);
             job_energy = job_energy.zip(metered).map(|(sum, one)| Metered {
                 joules: sum.joules + one.joules,
@@ -166,6 +169,7 @@ impl Ledger {
                 energy_method: energy.method(),
                 used: tally.used,
                 shared: *shared,
+                incidents: log.incidents.clone(),
             });
         }
         let mut usage = self.job.usage(elapsed, pending, job_energy);
@@ -318,7 +322,7 @@ impl Ledger {
         combined
     }
 
-    /// Puts `gpu` on record, and reads its energy.
+    /// Puts `gpu` on record, and reads its energy and health.
     fn meter(&mut self, now: Duration, gpu: &Gpu) {
         let reach = self.reach(gpu).min(COARSE).as_secs_f64();
         let has_room =
@@ -329,6 +333,8 @@ impl Ledger {
         if let Some(slices) = &gpu.mig {
             ledger.slices = slices.iter().map(|slice| slice.uuid.clone()).collect();
         }
+        let span = self.ended.map_or(now, |end| end.min(now)).saturating_sub(self.booked);
+        ledger.log.add(gpu, span.as_secs_f64().min(reach));
         let times = (now.as_secs_f64(), self.ended.map(|end| end.as_secs_f64()));
         let (counter, power) = if self.is_unmetered {
             (None, None)

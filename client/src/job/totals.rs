@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, Source};
+use crate::{Incidents, Problem, Source};
 
 /// A job's totals.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub struct GpuTotals {
     pub used: bool,
     /// Whether other processes were seen on it too, so that the energy is not the job's alone.
     pub shared: bool,
+    /// What happened to it. Serde leaves this out, so that stored totals keep their format.
+    #[serde(skip)]
+    pub incidents: Incidents,
 }
 
 /// The figures that a job and each of its GPUs have alike.

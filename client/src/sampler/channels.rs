@@ -81,7 +81,7 @@ impl Channels {
     pub fn hang_up(&mut self, budget: &mut Budget) -> Result<Report, String> {
         let _ = self.lifeline.shutdown(Shutdown::Write);
         let mut bytes = Vec::new();
-        while frame::missing(&bytes) != Ok(0)
+        while frame::split_first(&bytes).is_none()
             && budget.wait(&mut [PollFd::new(&self.lifeline, PollFlags::IN)])
         {
             // An answer that came too late.
@@ -95,7 +95,8 @@ impl Channels {
                 break;
             }
         }
-        frame::decode(&bytes).map_err(|_| text::printable(bytes.trim_ascii(), limits::NAME_BYTES))
+        let report = frame::split_first(&bytes).map_or(&bytes[..], |(report, _)| report);
+        frame::decode(report).map_err(|_| text::printable(bytes.trim_ascii(), limits::NAME_BYTES))
     }
 }
 

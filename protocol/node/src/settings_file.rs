@@ -11,9 +11,10 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 pub const PATH: &str = "/etc/gpu-sampler.conf";
 const MOST_BYTES: u64 = 64 << 10;
 const PREFIX: &str = "GPU_SAMPLER_";
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "BINARY",
     "DISABLE",
+    "DRAIN_ON",
     "FALLBACK",
     "INTERVAL",
     "LIBRARY",

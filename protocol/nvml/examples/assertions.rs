@@ -4,6 +4,17 @@ use gpu_sampler_nvml_abi::*;
 
 /// Ours ends with one element of an array whose length changes from release to release.
 const OPEN_ENDED: (&str, &str) = ("nvmlGpmMetricsGet_t", "metrics");
+/// Names that older headers lack, with the first CUDA release that is checked to have them.
+const NEWER: [(&str, u32); 8] = [
+    ("ClocksEventReasons", 1209),
+    ("UtilizationInfo", 1209),
+    ("nvmlTemperature_v1", 1209),
+    ("GetTemperatureV", 1209),
+    ("NVML_ERROR_NOT_READY", 1209),
+    ("NVML_ERROR_GPU_NOT_FOUND", 1209),
+    ("NVML_ERROR_INVALID_STATE", 1209),
+    ("NVML_ERROR_RESET_TYPE", 1305),
+];
 
 fn main() {
     require(format!("sizeof(nvmlReturn_t) == {}", size_of::<nvmlReturn_t>()));
@@ -47,6 +58,7 @@ fn in_c(rust: &str) -> String {
     match rust {
         "c_char" => "char",
         "c_double" => "double",
+        "c_int" => "int",
         "c_uint" => "unsigned int",
         "c_ulong" => "unsigned long",
         "c_ulonglong" => "unsigned long long",
@@ -61,10 +73,8 @@ fn require_type(expression: &str, wanted: &str) {
 
 fn require(condition: String) {
     let assertion = format!("_Static_assert({condition}, \"{condition}\");");
-    if condition.contains("UtilizationInfo") {
-        // Headers have it from CUDA 12.4 on.
-        println!("#ifdef nvmlProcessesUtilizationInfo_v1\n{assertion}\n#endif");
-    } else {
-        println!("{assertion}");
+    match NEWER.iter().find(|(name, _)| condition.contains(name)) {
+        Some((_, release)) => println!("#if RELEASE >= {release}\n{assertion}\n#endif"),
+        None => println!("{assertion}"),
     }
 }

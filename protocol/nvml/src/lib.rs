@@ -6,13 +6,14 @@
 
 mod describe;
 
-pub use std::ffi::{c_char, c_double, c_uint, c_ulong, c_ulonglong};
+pub use std::ffi::{c_char, c_double, c_int, c_uint, c_ulong, c_ulonglong};
 
 pub use describe::{Field, Plain, Signature, Struct};
 use describe::{constants, structs};
 
 pub type nvmlReturn_t = c_uint;
 pub type nvmlDevice_t = *mut std::ffi::c_void;
+pub type nvmlEventSet_t = *mut std::ffi::c_void;
 pub type nvmlGpmSample_t = *mut std::ffi::c_void;
 
 constants! {
@@ -21,6 +22,7 @@ constants! {
     NVML_ERROR_INVALID_ARGUMENT = 2,
     NVML_ERROR_NOT_SUPPORTED = 3,
     NVML_ERROR_NO_PERMISSION = 4,
+    NVML_ERROR_ALREADY_INITIALIZED = 5,
     NVML_ERROR_NOT_FOUND = 6,
     NVML_ERROR_INSUFFICIENT_SIZE = 7,
     NVML_ERROR_INSUFFICIENT_POWER = 8,
@@ -29,6 +31,7 @@ constants! {
     NVML_ERROR_IRQ_ISSUE = 11,
     NVML_ERROR_LIBRARY_NOT_FOUND = 12,
     NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+    NVML_ERROR_CORRUPTED_INFOROM = 14,
     NVML_ERROR_GPU_IS_LOST = 15,
     NVML_ERROR_RESET_REQUIRED = 16,
     NVML_ERROR_OPERATING_SYSTEM = 17,
@@ -36,14 +39,37 @@ constants! {
     NVML_ERROR_IN_USE = 19,
     NVML_ERROR_MEMORY = 20,
     NVML_ERROR_NO_DATA = 21,
+    NVML_ERROR_VGPU_ECC_NOT_SUPPORTED = 22,
+    NVML_ERROR_INSUFFICIENT_RESOURCES = 23,
+    NVML_ERROR_FREQ_NOT_SUPPORTED = 24,
     NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
+    NVML_ERROR_DEPRECATED = 26,
+    NVML_ERROR_NOT_READY = 27,
+    NVML_ERROR_GPU_NOT_FOUND = 28,
+    NVML_ERROR_INVALID_STATE = 29,
+    NVML_ERROR_RESET_TYPE_NOT_SUPPORTED = 30,
     NVML_ERROR_UNKNOWN = 999,
     NVML_DEVICE_UUID_V2_BUFFER_SIZE = 96,
     NVML_DEVICE_MIG_DISABLE = 0,
     NVML_DEVICE_MIG_ENABLE = 1,
     NVML_GPM_METRIC_GRAPHICS_UTIL = 1,
+    NVML_GPM_METRIC_SM_UTIL = 2,
+    NVML_GPM_METRIC_ANY_TENSOR_UTIL = 5,
     NVML_GPM_METRICS_GET_VERSION = 1,
     NVML_GPM_SUPPORT_VERSION = 1,
+    NVML_TEMPERATURE_GPU = 0,
+    NVML_CLOCK_SM = 1,
+    NVML_CLOCK_MEM = 2,
+    NVML_MEMORY_ERROR_TYPE_CORRECTED = 0,
+    NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
+    NVML_VOLATILE_ECC = 0,
+    nvmlClocksThrottleReasonSwPowerCap = 0x04,
+    nvmlClocksThrottleReasonHwSlowdown = 0x08,
+    nvmlClocksThrottleReasonSwThermalSlowdown = 0x20,
+    nvmlClocksThrottleReasonHwThermalSlowdown = 0x40,
+    nvmlClocksThrottleReasonHwPowerBrakeSlowdown = 0x80,
+    nvmlEventTypeXidCriticalError = 0x08,
+    nvmlTemperature_v1 = 0x0100_000c,
     nvmlMemory_v2 = 0x0200_0028,
     nvmlProcessesUtilizationInfo_v1 = 0x0100_0018,
 }
@@ -79,6 +105,11 @@ structs! {
         multiprocessorCount: c_uint, sharedCopyEngineCount: c_uint, sharedDecoderCount: c_uint,
         sharedEncoderCount: c_uint, sharedJpegCount: c_uint, sharedOfaCount: c_uint,
         gpuInstanceSliceCount: c_uint, computeInstanceSliceCount: c_uint, memorySizeMB: c_ulonglong
+    }
+    nvmlTemperature_v1_t { version: c_uint, sensorType: c_uint, temperature: c_int }
+    nvmlEventData_t {
+        device: nvmlDevice_t, eventType: c_ulonglong, eventData: c_ulonglong, gpuInstanceId: c_uint,
+        computeInstanceId: c_uint
     }
     nvmlGpmSupport_t { version: c_uint, isSupportedDevice: c_uint }
     nvmlGpmMetric_t {
@@ -148,9 +179,24 @@ macro_rules! functions {
             nvmlGpmSampleAlloc(sample: *mut nvmlGpmSample_t);
             nvmlGpmSampleFree(sample: nvmlGpmSample_t);
             nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t);
+            nvmlGpmSampleGet(device: nvmlDevice_t, sample: nvmlGpmSample_t);
             nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t);
+            nvmlDeviceGetTemperature(device: nvmlDevice_t, sensor: c_uint, celsius: *mut c_uint);
+            nvmlDeviceGetTemperatureV(device: nvmlDevice_t, request: *mut nvmlTemperature_v1_t);
+            nvmlDeviceGetClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetCurrentClocksEventReasons(device: nvmlDevice_t, bits: *mut c_ulonglong);
+            nvmlDeviceGetCurrentClocksThrottleReasons(device: nvmlDevice_t, bits: *mut c_ulonglong);
+            nvmlDeviceGetTotalEccErrors(
+                device: nvmlDevice_t, kind: c_uint, counter: c_uint, count: *mut c_ulonglong);
+            nvmlDeviceGetRemappedRows(
+                device: nvmlDevice_t, corrected: *mut c_uint, uncorrected: *mut c_uint,
+                pending: *mut c_uint, failed: *mut c_uint);
+            nvmlEventSetCreate(set: *mut nvmlEventSet_t);
+            nvmlEventSetFree(set: nvmlEventSet_t);
+            nvmlDeviceRegisterEvents(device: nvmlDevice_t, kinds: c_ulonglong, set: nvmlEventSet_t);
+            nvmlEventSetWait_v2(set: nvmlEventSet_t, event: *mut nvmlEventData_t, timeout: c_uint);
 
-            // The rest are only relayed, for Slurm's discovery and clock control, hwloc and `doctor`.
+            // The rest are only relayed, for Slurm's discovery and clock control, hwloc, monitors and `doctor`.
             nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut c_uint);
             nvmlSystemGetNVMLVersion(version: *mut c_char, length: c_uint);
             nvmlDeviceGetSerial(device: nvmlDevice_t, serial: *mut c_char, length: c_uint);
@@ -165,7 +211,8 @@ macro_rules! functions {
                 device: nvmlDevice_t, link: c_uint, kind: *mut c_uint);
             nvmlDeviceGetNvLinkRemotePciInfo_v2(
                 device: nvmlDevice_t, link: c_uint, pci: *mut nvmlPciInfo_t);
-            nvmlDeviceGetClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetMaxClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
+            nvmlDeviceGetPowerManagementLimit(device: nvmlDevice_t, limit: *mut c_uint);
             nvmlDeviceGetApplicationsClock(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
             nvmlDeviceGetSupportedMemoryClocks(
                 device: nvmlDevice_t, count: *mut c_uint, mhz: *mut c_uint);
@@ -198,6 +245,7 @@ pub fn meaning(code: nvmlReturn_t) -> &'static std::ffi::CStr {
         NVML_ERROR_INVALID_ARGUMENT => c"invalid argument",
         NVML_ERROR_NOT_SUPPORTED => c"not supported",
         NVML_ERROR_NO_PERMISSION => c"no permission",
+        NVML_ERROR_ALREADY_INITIALIZED => c"already initialised",
         NVML_ERROR_NOT_FOUND => c"not found",
         NVML_ERROR_INSUFFICIENT_SIZE => c"buffer too small",
         NVML_ERROR_INSUFFICIENT_POWER => c"a power cable is loose",
@@ -206,6 +254,7 @@ pub fn meaning(code: nvmlReturn_t) -> &'static std::ffi::CStr {
         NVML_ERROR_IRQ_ISSUE => c"interrupt problem",
         NVML_ERROR_LIBRARY_NOT_FOUND => c"library not found",
         NVML_ERROR_FUNCTION_NOT_FOUND => c"function not found",
+        NVML_ERROR_CORRUPTED_INFOROM => c"the infoROM is corrupt",
         NVML_ERROR_GPU_IS_LOST => c"the GPU is lost",
         NVML_ERROR_RESET_REQUIRED => c"the GPU needs a reset",
         NVML_ERROR_OPERATING_SYSTEM => c"blocked by the operating system",
@@ -213,7 +262,15 @@ pub fn meaning(code: nvmlReturn_t) -> &'static std::ffi::CStr {
         NVML_ERROR_IN_USE => c"the GPU is in use",
         NVML_ERROR_MEMORY => c"out of memory",
         NVML_ERROR_NO_DATA => c"no data",
+        NVML_ERROR_VGPU_ECC_NOT_SUPPORTED => c"not supported while ECC is on",
+        NVML_ERROR_INSUFFICIENT_RESOURCES => c"out of resources",
+        NVML_ERROR_FREQ_NOT_SUPPORTED => c"unsupported frequency",
         NVML_ERROR_ARGUMENT_VERSION_MISMATCH => c"unsupported struct version",
+        NVML_ERROR_DEPRECATED => c"deprecated",
+        NVML_ERROR_NOT_READY => c"not ready",
+        NVML_ERROR_GPU_NOT_FOUND => c"no GPU was found",
+        NVML_ERROR_INVALID_STATE => c"in the wrong state",
+        NVML_ERROR_RESET_TYPE_NOT_SUPPORTED => c"unsupported kind of reset",
         _ => c"unknown error",
     }
 }

@@ -142,7 +142,11 @@ impl<'a> Device<'a> {
         let sum = steady.map(|(_, process)| process.sm_percent).fold(timed, u32::saturating_add);
         Ok(nvmlUtilization_t {
             gpu: self.gpu.utilization_percent.unwrap_or(sum.min(100)),
-            memory: 0,
+            memory: self
+                .processes()
+                .map(|(_, it)| it.memory_bandwidth_percent)
+                .fold(0, u32::saturating_add)
+                .min(100),
         })
     }
 
@@ -208,7 +212,7 @@ impl<'a> Device<'a> {
         found.next().map(|slice| slice.utilization_percent).ok_or(NVML_ERROR_NOT_SUPPORTED)
     }
 
-    fn without_mig(self) -> Answer<()> {
+    pub fn without_mig(self) -> Answer<()> {
         if self.has_mig() { Err(NVML_ERROR_NOT_SUPPORTED) } else { Ok(()) }
     }
 

@@ -76,18 +76,16 @@ fn answer_polls(
     let Identity { id, step } = &caller.identity;
     wire::reply(socket, &caller.welcome())?;
     socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
-    let mut is_first = true;
     while let Request::Poll { meters } = wire::read(socket)? {
         let patience = match step {
             Some(_) if id.age() < YOUNG => Patience::None,
-            None if is_first => Patience::Full,
-            _ => Patience::Brief,
+            Some(_) => Patience::Brief,
+            None => Patience::Full,
         };
         let Order::Answer(reply) = ask(Event::Polled { caller: caller.clone(), meters, patience })?
         else {
             break;
         };
-        is_first = false;
         wire::reply(socket, &[reply])?;
     }
     Ok(())

@@ -284,6 +284,7 @@ fn outcome_of(attempt: &Attempt) -> Outcome {
         Err(Error::Off(_)) => Outcome::Off,
         Err(Error::Disabled(_)) => Outcome::Disabled,
         Err(Error::Unavailable { retry_in, .. }) => Outcome::RetryIn(*retry_in),
+        Err(Error::Fault(fault)) if fault.gpu.is_some() => Outcome::GpuFault,
         Err(_) => Outcome::RetryIn(Duration::ZERO),
     }
 }

@@ -9,7 +9,8 @@ use gpu_sampler_protocol::agent::PolledProcess;
 
 use super::caller::Id;
 
-/// For this long, a GPU's last good figures stand in for ones that cannot be had.
+/// For this long, a GPU's last good figures stand in for ones that cannot be had. That is only for
+/// steps, since Slurm cannot be told that a figure is unknown.
 const HOLD: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Held {
     /// When it last answered, and when it last listed its processes.
     taken: Duration,
     listed: Duration,
+    pub has_answered: bool,
     /// The time that the last sample of it adds. It is 0 if it did not answer then.
     pub new_milliseconds: u64,
     /// The step and the task that each pid descends from.
@@ -53,7 +55,8 @@ impl Figures {
                 earlier.iter().position(|held| gpu.uuid.is_some() && held.gpu.uuid == gpu.uuid);
             match place.map(|place| earlier.swap_remove(place)) {
                 Some(mut held) if gpu.status != GpuStatus::Ok && held.is_valid(now) => {
-                    (held.gpu.index, held.new_milliseconds) = (gpu.index, 0);
+                    (held.gpu.index, held.new_milliseconds, held.has_answered) =
+                        (gpu.index, 0, false);
                     held
                 }
                 held => Held::new(gpu.clone(), held, &owners, census, now),
@@ -95,11 +98,24 @@ impl Held {
         }
         let by_step =
             by_step.into_iter().map(|(step, tasks)| (step, tasks.into_values().collect()));
-        Self { gpu, taken: now, listed, new_milliseconds, owners, by_step: by_step.collect() }
+        Self {
+            gpu,
+            taken: now,
+            listed,
+            has_answered: true,
+            new_milliseconds,
+            owners,
+            by_step: by_step.collect(),
+        }
     }
 
     pub fn is_valid(&self, now: Duration) -> bool {
         now.saturating_sub(self.taken) <= HOLD
+    }
+
+    /// Whether its processes are those of an earlier sample.
+    pub fn has_old_list(&self) -> bool {
+        self.listed != self.taken
     }
 
     /// What `step`, or any other caller, is to see, and whether each is one of the step's tasks.

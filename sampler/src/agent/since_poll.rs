@@ -82,14 +82,20 @@ impl SincePoll {
         let Some(gpus) = &figures.gpus else {
             return Reply::Failed(figures.failure.unwrap_or(NVML_ERROR_UNKNOWN));
         };
-        let gpus = gpus.iter().map(|held| self.polled(held, now)).collect();
+        let gpus = gpus.iter().map(|held| self.polled(held, figures, now)).collect();
         *self = Self::new(self.step);
         Reply::Snapshot(Snapshot { is_current: figures.failure.is_none(), gpus })
     }
 
-    fn polled(&self, held: &Held, now: Duration) -> PolledGpu {
-        let (gpu, is_valid) = (&held.gpu, held.is_valid(now));
-        let seen = if is_valid { held.seen_by(self.step) } else { Vec::new() };
+    fn polled(&self, held: &Held, figures: &Figures, now: Duration) -> PolledGpu {
+        let (gpu, is_step) = (&held.gpu, self.step.is_some());
+        let is_valid = if is_step {
+            held.is_valid(now)
+        } else {
+            held.has_answered && figures.failure.is_none()
+        };
+        let has_list = is_valid && (is_step || !held.has_old_list());
+        let seen = if has_list { held.seen_by(self.step) } else { Vec::new() };
         let mut processes: Vec<_> = seen.into_iter().map(|(process, _)| process).collect();
         for (&pid, credit) in self.credits.iter().filter(|(_, credit)| credit.is_task) {
             if credit.uses.contains_key(&gpu.uuid) && !processes.iter().any(|it| it.pid == pid) {
@@ -111,8 +117,8 @@ impl SincePoll {
             id: gpu.id(),
             power_milliwatts: gpu.power_milliwatts.filter(|_| is_valid),
             energy_millijoules: gpu.energy_millijoules.filter(|_| is_valid),
-            has_list: is_valid && gpu.processes.is_some(),
-            has_rows: is_valid && knows_use && processes.iter().all(|it| it.percents.is_some()),
+            has_list: has_list && gpu.processes.is_some(),
+            has_rows: has_list && knows_use && processes.iter().all(|it| it.percents.is_some()),
             processes,
         }
     }

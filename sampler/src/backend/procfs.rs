@@ -60,6 +60,7 @@ fn read() -> io::Result<Sample> {
         }
         let mut gpu = Gpu::default();
         (gpu.index, gpu.name) = (sample.gpus.len() as u32, field("Model:"));
+        gpu.vendor = Some(gpu_sampler_protocol::Vendor::Nvidia);
         gpu.minor = field("Device Minor:").and_then(|minor| minor.parse().ok());
         // With a domain of eight digits, as NVML writes it.
         gpu.pci_address =

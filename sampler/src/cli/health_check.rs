@@ -1,20 +1,20 @@
-//! `health-check`: drains the node on evidence that its driver is dead or hung, and on nothing else.
+//! `health-check`: drains the node on evidence that its driver is dead or hung, and for a sick GPU
+//! only if `GPU_SAMPLER_DRAIN_ON` says so.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{
-    Client, Error, FaultKind, GpuStatus, Problem, ProblemKind, Sample, State,
+    Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, State,
 };
 use gpu_sampler_node::syslog;
 
 use super::args::HealthCheck;
-use super::complain;
+use super::{complain, inventory};
 use crate::slurm::drain;
 
 /// Slurm kills the check after 60 s, and its commands need 6 s of those.
@@ -24,47 +24,56 @@ const LONGEST_START: Duration = Duration::from_secs(51);
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// The default. A site that has raised it knows that its driver is slow to start.
 const USUAL_START_TIMEOUT: Duration = Duration::from_secs(60);
-const NVIDIA: &str = "0x10de";
-const AMD: &str = "0x1002";
-const INTEL: &str = "0x8086";
+const CAUSES: [&str; 3] = ["lost", "missing", "ecc"];
 
 enum Verdict {
     Fit,
+    /// The driver works, and this is wrong with a GPU.
+    Sick(String),
     Dead(Problem),
     Unknown(Problem),
 }
 
 pub fn main(settings: Settings, options: &HealthCheck) -> ExitCode {
-    if has_only_other_vendors_gpus() {
+    let vendors = inventory::vendors();
+    // NVIDIA's library says nothing about another's GPUs.
+    if vendors.has_other && !vendors.has_nvidia {
         return ExitCode::SUCCESS;
     }
-    let problem = match examine_in_time(settings) {
+    for word in settings.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
+        report(format!(
+            "GPU_SAMPLER_DRAIN_ON: {word:?} is ignored. Write any of {}",
+            CAUSES.join(",")
+        ));
+    }
+    let what = match examine_in_time(settings) {
         Verdict::Fit => return ExitCode::SUCCESS,
         Verdict::Unknown(problem) => {
             complain(format!("could not check the driver: {}: {problem}", problem.kind.name()));
             return ExitCode::from(2);
         }
-        Verdict::Dead(problem) => problem,
+        Verdict::Sick(what) => what,
+        Verdict::Dead(problem) => {
+            let call = problem.call.map(|call| format!(" in {call}")).unwrap_or_default();
+            format!("the GPU driver is dead or hung ({}{call})", problem.kind.name())
+        }
     };
-    let call = problem.call.map(|call| format!(" in {call}")).unwrap_or_default();
-    let what = format!("{}{call}", problem.kind.name());
-    let reason =
-        format!("gpu-sampler: the GPU driver is dead or hung ({what}); run gpu-sampler doctor");
+    let reason = format!("gpu-sampler: {what}; run gpu-sampler doctor");
     if !options.no_drain {
         match drain::drain_gpu_node(&reason) {
             Ok(true) => {}
             Ok(false) => return ExitCode::SUCCESS,
-            Err(error) => {
-                // Slurm shows the check's output to nobody.
-                let line =
-                    format!("cannot drain this node, whose GPU driver is dead or hung: {error}");
-                syslog::send(libc::LOG_ERR, &line);
-                complain(line);
-            }
+            Err(error) => report(format!("cannot drain this node, although {what}: {error}")),
         }
     }
     let _ = writeln!(io::stdout(), "{reason}");
     ExitCode::FAILURE
+}
+
+/// Slurm shows the check's output to nobody.
+fn report(line: String) {
+    syslog::send(libc::LOG_ERR, &line);
+    complain(line);
 }
 
 fn examine_in_time(mut settings: Settings) -> Verdict {
@@ -81,26 +90,28 @@ fn examine_in_time(mut settings: Settings) -> Verdict {
 
 /// Crashes and errors come quickly, so one look sees only a moment. A hang has had its time.
 fn examine_twice(settings: Settings) -> Verdict {
-    match examine(settings.clone()) {
-        Verdict::Dead(problem)
-            if !matches!(problem.kind, ProblemKind::Hang | ProblemKind::Stuck) =>
-        {
-            thread::sleep(SECOND_LOOK);
-            examine(settings)
-        }
-        verdict => verdict,
+    let verdict = examine(settings.clone());
+    let may_pass = match &verdict {
+        Verdict::Dead(problem) => !matches!(problem.kind, ProblemKind::Hang | ProblemKind::Stuck),
+        Verdict::Sick(_) => true,
+        Verdict::Fit | Verdict::Unknown(_) => false,
+    };
+    if !may_pass {
+        return verdict;
     }
+    thread::sleep(SECOND_LOOK);
+    examine(settings)
 }
 
 /// One crash is no dead driver, and neither is one bad GPU, so it tries again.
 fn examine(settings: Settings) -> Verdict {
     use ProblemKind::*;
     let start_hang = FaultKind::Hang(settings.start_timeout);
-    let mut client = Client::unlisted(settings);
+    let (causes, mut client) = (settings.drain_on.clone(), Client::unlisted(settings));
     let mut hung_gpus = BTreeSet::new();
     loop {
         match client.sample() {
-            Ok(sample) => return judge(sample, client.status().stuck),
+            Ok(sample) => return judge(sample, client.status().stuck, &causes),
             Err(Error::Fault(fault)) => {
                 if let (FaultKind::Hang(_), Some(gpu)) = (&fault.kind, &fault.gpu) {
                     hung_gpus.insert(gpu.index);
@@ -131,12 +142,12 @@ fn examine(settings: Settings) -> Verdict {
 }
 
 /// A sample is not enough if it cost a sampler that cannot be killed, or if no GPU answered.
-fn judge(mut sample: Sample, stuck: u32) -> Verdict {
+fn judge(mut sample: Sample, stuck: u32, causes: &[String]) -> Verdict {
     if stuck > 0 {
         return Verdict::Dead(Problem::new(ProblemKind::Stuck, "a sampler cannot be killed"));
     }
     if sample.gpus.iter().any(|gpu| gpu.status == GpuStatus::Ok) {
-        return Verdict::Fit;
+        return sickness(&sample.gpus, causes).map_or(Verdict::Fit, Verdict::Sick);
     }
     match sample.problems.pop() {
         Some(problem) if problem.kind == ProblemKind::NoPermission => Verdict::Unknown(problem),
@@ -144,18 +155,20 @@ fn judge(mut sample: Sample, stuck: u32) -> Verdict {
     }
 }
 
-/// One image may serve a mixed cluster, and NVIDIA's library says nothing about another's GPUs.
-fn has_only_other_vendors_gpus() -> bool {
-    let (mut has_nvidia, mut has_other) = (false, Path::new("/sys/class/kfd").exists());
-    for device in fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten() {
-        let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
-        let (vendor, class) = (read("vendor"), read("class"));
-        // Display controllers, and processing accelerators.
-        let is_gpu = class.starts_with("0x03") || class.starts_with("0x12");
-        has_nvidia |= is_gpu && vendor.trim() == NVIDIA;
-        has_other |= is_gpu && vendor.trim() == AMD;
-        // Not the graphics of an Intel processor, which are of class 0x0300.
-        has_other |= vendor.trim() == INTEL && class.starts_with("0x0380");
+/// No Xid counts, since a user can cause many, and neither does an error from before the last reset.
+fn sickness(gpus: &[Gpu], causes: &[String]) -> Option<String> {
+    let is_asked = |cause: &str| causes.iter().any(|asked| asked == cause);
+    for gpu in gpus {
+        if is_asked("lost") && gpu.status == GpuStatus::Lost {
+            return Some(format!("{} is lost", gpu.id()));
+        }
+        if is_asked("ecc") && gpu.ecc_uncorrected_errors > Some(0) {
+            return Some(format!("{} has uncorrected ECC errors", gpu.id()));
+        }
     }
-    has_other && !has_nvidia
+    let (configured, listed) =
+        is_asked("missing").then(|| inventory::configured_and_listed(gpus))??;
+    let files = inventory::device_files(gpus);
+    (listed < configured)
+        .then(|| format!("a GPU is missing: the driver lists {listed} of {configured}, as {files}"))
 }

@@ -1,9 +1,11 @@
 //! The command line.
 
 mod agent;
+mod ailments;
 mod args;
 mod doctor;
 mod health_check;
+mod inventory;
 mod job;
 mod node;
 mod once;

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::time::UNIX_EPOCH;
 
-use gpu_sampler_client::{Gpu, GpuStatus, Process, Slice};
+use gpu_sampler_client::{Gpu, GpuStatus, Process, Slice, ThrottleReasons};
+use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 
 use super::outcome::Outcome;
 
@@ -76,6 +77,7 @@ pub fn render(outcome: &Outcome) -> String {
     for gpu in outcome.sample.iter().flat_map(|sample| &sample.gpus) {
         let own = label("gpu", Some(gpu.index)) + &label("uuid", gpu.uuid.as_ref());
         let info = label("name", gpu.name.as_ref())
+            + &label("vendor", gpu.vendor.map(|vendor| vendor.name()))
             + &label("minor", gpu.minor)
             + &label("pci_address", gpu.pci_address.as_ref())
             + &label("status", Some(gpu.status.name()));
@@ -100,6 +102,7 @@ pub fn render(outcome: &Outcome) -> String {
         families(HEALTH, &[(String::new(), outcome)]),
         families(&[("gpu_info", "What the GPU is.", |()| Some(1.0))], &infos),
         families(GPU, &gpus),
+        FIGURES.iter().map(|row| figure(row, &gpus)).collect(),
         families(SLICE, &slices),
         families(PROCESS, &processes),
     ]
@@ -112,25 +115,63 @@ pub fn label(name: &str, value: Option<impl ToString>) -> String {
     escaped.map(|value| format!(",{name}=\"{value}\"")).unwrap_or_default()
 }
 
+/// Its metric is in base units, which the end of its name says.
+fn figure(figure: &Figure, gpus: &[(String, &Gpu)]) -> String {
+    let (stem, _) = figure.key.rsplit_once('_').unwrap_or_default();
+    let (name, factor, divisor) = match figure.unit {
+        Unit::Vendor => return String::new(),
+        Unit::Reasons => return throttling(figure, gpus),
+        Unit::Milliwatts => (format!("{stem}_watts"), 1.0, 1e3),
+        Unit::Megahertz => (format!("{stem}_hertz"), 1e6, 1.0),
+        Unit::Percent => (format!("{stem}_ratio"), 1.0, 100.0),
+        Unit::Count => (format!("{}_total", figure.key), 1.0, 1.0),
+        Unit::Celsius | Unit::Flag | Unit::Code => (figure.key.into(), 1.0, 1.0),
+    };
+    let known = |(labels, gpu): &(String, &Gpu)| {
+        Some((labels.clone(), (figure.get)(gpu)? as f64 * factor / divisor))
+    };
+    family(&format!("gpu_{name}"), figure.help, gpus.iter().filter_map(known))
+}
+
+fn throttling(figure: &Figure, gpus: &[(String, &Gpu)]) -> String {
+    let mut series = Vec::new();
+    for (labels, gpu) in gpus {
+        let Some(reasons) = gpu.throttle_reasons else { continue };
+        for name in ThrottleReasons::NAMES {
+            series.push((
+                labels.clone() + &label("reason", Some(name)),
+                u8::from(reasons.has(name)).into(),
+            ));
+        }
+    }
+    family("gpu_throttled", figure.help, series.into_iter())
+}
+
 pub fn families<T>(metrics: &[Metric<T>], subjects: &[(String, &T)]) -> String {
+    let of_metric = |(name, help, read): &Metric<T>| {
+        family(
+            name,
+            help,
+            subjects.iter().filter_map(|(labels, subject)| Some((labels.clone(), read(subject)?))),
+        )
+    };
+    metrics.iter().map(of_metric).collect()
+}
+
+/// Nothing if it has no series.
+fn family(name: &str, help: &str, series: impl Iterator<Item = (String, f64)>) -> String {
     let mut text = String::new();
-    for (name, help, read) in metrics {
-        let mut known = subjects
-            .iter()
-            .filter_map(|(labels, subject)| Some((labels, read(subject)?)))
-            .peekable();
-        if known.peek().is_some() {
+    for (labels, value) in series {
+        if text.is_empty() {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             let _ = writeln!(
                 text,
                 "# HELP gpu_sampler_{name} {help}\n# TYPE gpu_sampler_{name} {kind}"
             );
         }
-        for (labels, value) in known {
-            let labels =
-                labels.strip_prefix(',').map(|labels| format!("{{{labels}}}")).unwrap_or_default();
-            let _ = writeln!(text, "gpu_sampler_{name}{labels} {value}");
-        }
+        let labels =
+            labels.strip_prefix(',').map(|labels| format!("{{{labels}}}")).unwrap_or_default();
+        let _ = writeln!(text, "gpu_sampler_{name}{labels} {value}");
     }
     text
 }

@@ -8,10 +8,13 @@ use comfy_table::{CellAlignment, Table, presets};
 use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample, Source};
 use gpu_sampler_protocol::text;
 
+use super::ailments;
 use super::outcome::Outcome;
 use super::units::{self, UNKNOWN, or_unknown};
 
 const HEADING: Style = Style::new().bold();
+const SCREEN: usize = 80;
+const NAME_COLUMN: usize = 2;
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 
 /// With colour codes, which the caller strips where they are not wanted.
@@ -29,8 +32,15 @@ pub fn render(outcome: &Outcome) -> String {
     if let Some(sample) = outcome.sample.as_ref().filter(|sample| !sample.gpus.is_empty()) {
         page += &format!("\n{}\n{}", gpus(sample), processes(sample));
     }
-    if !outcome.problems.is_empty() {
-        page += "\n";
+    let mut warnings = String::new();
+    for gpu in outcome.sample.iter().flat_map(|sample| &sample.gpus) {
+        for ailment in ailments::of(gpu) {
+            let line = format!("{WARNING}Warning:{WARNING:#} GPU {} {}.", gpu.index, ailment.text);
+            warnings += &wrapped(&line, "  ", std::io::stdout());
+        }
+    }
+    if !outcome.problems.is_empty() || !warnings.is_empty() {
+        page += &format!("\n{warnings}");
     }
     for problem in &outcome.problems {
         page += &self::problem(problem, std::io::stdout());
@@ -89,6 +99,7 @@ fn gpus(sample: &Sample) -> String {
             or_unknown(gpu.power_milliwatts, |milliwatts| {
                 format!("{} W", (milliwatts + 500) / 1000)
             }),
+            or_unknown(gpu.temperature_celsius, |celsius| format!("{celsius}°C")),
         ]);
         rows.extend(gpu.mig.iter().flatten().map(|slice| {
             vec![
@@ -102,7 +113,19 @@ fn gpus(sample: &Sample) -> String {
             ]
         }));
     }
-    columns(&["GPU", "UUID", "NAME", ">MEMORY", ">OF", ">UTIL", ">POWER"], rows)
+    let headings = ["GPU", "UUID", "NAME", ">MEMORY", ">OF", ">UTIL", ">POWER", ">TEMP"];
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
+        cells.fold(headings[column].trim_start_matches('>').len(), usize::max)
+    };
+    let others: usize = (0..headings.len())
+        .filter(|column| *column != NAME_COLUMN)
+        .map(|column| width(column) + 2)
+        .sum();
+    for row in &mut rows {
+        row[NAME_COLUMN] = units::plain(&row[NAME_COLUMN], SCREEN.saturating_sub(others).max(15));
+    }
+    columns(&headings, rows)
 }
 
 fn processes(sample: &Sample) -> String {

@@ -6,6 +6,7 @@ pub mod outbox;
 
 use std::collections::BTreeMap;
 
+use gpu_sampler_client::Incidents;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -87,7 +88,56 @@ pub struct GpuRecord {
     /// At the last sample of a running job.
     pub sm_percent: Option<u32>,
     pub memory_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub incidents: IncidentRecord,
     pub timeline: Vec<Option<u32>>,
+}
+
+/// What happened to a GPU, as the reports of jobs, steps and `run` have it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct IncidentRecord {
+    pub throttled_seconds: Option<f64>,
+    pub throttle_seconds_by_reason: Option<BTreeMap<String, f64>>,
+    pub xids: Option<Vec<u32>>,
+    pub ecc_uncorrected_errors: Option<u64>,
+}
+
+impl IncidentRecord {
+    pub fn of(incidents: &Incidents) -> Self {
+        let reasons = incidents
+            .throttle_seconds_by_reason
+            .iter()
+            .map(|(name, time)| (name.clone(), rounded(*time)));
+        Self {
+            throttled_seconds: incidents.throttled_seconds.map(rounded),
+            throttle_seconds_by_reason: incidents.throttled_seconds.map(|_| reasons.collect()),
+            xids: incidents.xids.clone(),
+            ecc_uncorrected_errors: incidents.ecc_uncorrected_errors,
+        }
+    }
+
+    /// Adds those of another run. Each figure is of the runs in which it is known.
+    pub fn add(&mut self, other: &Self) {
+        if let Some(seconds) = other.throttled_seconds {
+            self.throttled_seconds = Some(rounded(self.throttled_seconds.unwrap_or(0.0) + seconds));
+        }
+        for (reason, seconds) in other.throttle_seconds_by_reason.iter().flatten() {
+            let sum = self
+                .throttle_seconds_by_reason
+                .get_or_insert_default()
+                .entry(reason.clone())
+                .or_default();
+            *sum = rounded(*sum + seconds);
+        }
+        for xid in other.xids.iter().flatten() {
+            let xids = self.xids.get_or_insert_default();
+            xids.extend((!xids.contains(xid)).then_some(xid));
+        }
+        if let Some(count) = other.ecc_uncorrected_errors {
+            self.ecc_uncorrected_errors =
+                Some(count.saturating_add(self.ecc_uncorrected_errors.unwrap_or(0)));
+        }
+    }
 }
 
 impl Record {

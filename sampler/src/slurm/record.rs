@@ -15,7 +15,7 @@ use std::{env, thread};
 
 use gpu_sampler_client::internals::{Entry, Settings};
 use gpu_sampler_node::syslog;
-use gpu_sampler_protocol::{frame, text};
+use gpu_sampler_protocol::text;
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 use rustix::process::{self, Resource, Rlimit};
 use serde_json::json;
@@ -39,7 +39,7 @@ pub fn write(last: &Entry, settings: &Settings) {
         let kind = SocketType::SEQPACKET;
         let (ours, theirs) =
             net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
-        net::send(&ours, &frame::encode(last).map_err(io::Error::other)?, SendFlags::DONTWAIT)?;
+        net::send(&ours, &last.encode()?, SendFlags::DONTWAIT)?;
         let mut command = Command::new(program);
         command.arg0("gpu-sampler").arg("record").args(&settings.report_dir).arg(&settings.run_dir);
         // It forks and exits at once.
@@ -116,7 +116,7 @@ fn last_entry() -> Option<Entry> {
     let (mut message, mut last) = (vec![0; MESSAGE_BYTES], None);
     loop {
         match socket.read(&mut message) {
-            Ok(length @ 1..) => last = frame::decode(&message[..length]).ok().or(last),
+            Ok(length @ 1..) => last = Entry::decode(&message[..length]).or(last),
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             _ => return last,
         }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 
+use gpu_sampler_protocol::figures::FIGURES;
 use gpu_sampler_protocol::message::{Answer, Command, Report};
 use gpu_sampler_protocol::{Gpu, GpuId, GpuStatus, Problem, limits};
 
@@ -68,13 +69,15 @@ fn gpu(gpu: &Gpu) {
         let mut labels = Gpu::default();
         (labels.index, labels.minor, labels.status) = (gpu.index, gpu.minor, gpu.status);
         (labels.uuid, labels.name) = (gpu.uuid.clone(), gpu.name.clone());
-        labels.pci_address = gpu.pci_address.clone();
+        (labels.pci_address, labels.vendor) = (gpu.pci_address.clone(), gpu.vendor);
         return assert_eq!(*gpu, labels, "a GPU that did not answer has figures");
     }
     assert!(gpu.uuid.is_some());
     usage(gpu.memory_used_bytes, gpu.memory_total_bytes, gpu.utilization_percent);
     assert!(gpu.power_milliwatts <= Some(limits::POWER_MILLIWATTS));
     assert!(gpu.energy_millijoules <= Some(limits::ENERGY_MILLIJOULES));
+    assert!(gpu.temperature_celsius <= Some(150) && gpu.sm_active_percent <= Some(100));
+    assert!(FIGURES.iter().all(|figure| (figure.get)(gpu) <= Some(figure.most)));
     assert!(gpu.window_milliseconds <= limits::WINDOW_MILLISECONDS);
 
     let slices = || gpu.mig.iter().flatten();

@@ -99,6 +99,14 @@ class Node(socketserver.ThreadingUnixStreamServer):
             "memory.used": sum(held for held, _ in figures),
             "utilization.gpu": sum(sm for _, sm in figures),
             "power.draw": WATTS * (1.25 if off else 1),
+            "enforced.power.limit": 700 - 50 * off,
+            "temperature.gpu": 45 + 9 * off,
+            "clocks.sm": 1980 - 400 * off,
+            "clocks.mem": 2619 - 400 * off,
+            "utilization.memory": 30 * off,
+            "ecc.errors.corrected.volatile.total": int(off),
+            "ecc.errors.uncorrected.volatile.total": int(off),
+            "clocks_throttle_reasons.active": f"0x{1 + 0x20 * off:016X}",
         }
 
     def _figures(self, uuid: str) -> dict[int, tuple[int, int]]:

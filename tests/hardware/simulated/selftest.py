@@ -45,6 +45,8 @@ CASES = [
         Quirks(smi_disagrees=True),
         fails=(
             *("sample: identity", "sample: total memory", "sample: used memory", "sample: power"),
+            *("sample: power limit", "sample: temperature", "sample: SM clock", "sample: bandwidth"),
+            *("sample: memory clock", "sample: corrected", "sample: uncorrected", "sample: throttling"),
             *("sample: utilisation", "sample: process memory", "sample: process SM"),
             *("proxy: process memory", "proxy: process SM", "proxy: after the kill"),
             *("run: peak memory", "run: SM time", "run: idle time", "run: energy"),

@@ -104,3 +104,38 @@ def health_check_other_prefix(node):
     node.launch()
     node.await_state("drained")
     require("crash in nvmlInit" in reason(node), "no reason is given", reason(node))
+
+
+def drains_only_when_asked(node, cause, sicken, words):
+    def check(causes):
+        Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_DRAIN_ON={causes}\n")
+        return check_by_hand(node), node.state()
+
+    node.start()
+    healthy = "[[gpu]]\necc_earlier_errors = 9\nxids = [13, 31]\n" * 4
+    node.driver.write(healthy)
+    same(check("lost,missing,ecc"), (0, "idle"), "a healthy node is drained")
+    same(attempt(SAMPLER, "doctor").returncode, 0, "doctor finds fault")
+    node.driver.write(sicken(healthy))
+    same(attempt(SAMPLER, "doctor").returncode, 1, "doctor finds the node fit")
+    for others in "", ",".join({"lost", "missing", "ecc"} - {cause}):
+        same(check(others), (0, "idle"), "it drains unasked")
+    same(check(cause), (1, "drained"), "it does not drain")
+    require(words in reason(node), "the reason is wrong", reason(node))
+
+
+@case(stock=None, gpus=4)
+def drain_on_lost(node):
+    fault = '[[fault]]\ncall = "*MigMode"\ngpu = 2\naction = { return = 15 }'
+    drains_only_when_asked(node, "lost", lambda gpus: gpus + fault, "GPU 2 (GPU-00000002-")
+
+
+@case(stock=None, gpus=4)
+def drain_on_missing(node):
+    drains_only_when_asked(node, "missing", lambda _: "[[gpu]]", "lists 1 of 4, as /dev/nvidia[0]")
+
+
+@case(stock=None, gpus=4)
+def drain_on_ecc(node):
+    error = "ecc_uncorrected_errors = 1"
+    drains_only_when_asked(node, "ecc", lambda gpus: gpus + error, "GPU 3 (GPU-00000003-")

@@ -139,8 +139,10 @@ def job_after_a_gpu_is_gone(node):
     start(node)
     node.driver.change(gpus=2)
     job = Job([node], "sbatch", gpus=(None, None))
-    found = record(job.id, lambda found: "fewer GPUs" in str(found["problems"]), "it guesses")
-    same((found["gpus"], found["coverage"]), ([], 0), "it guesses")
+    # Later versions give the Prolog the UUID.
+    if run("sinfo", "--version").split()[1] < "26":
+        found = record(job.id, lambda found: "fewer GPUs" in str(found["problems"]), "it guesses")
+        same((found["gpus"], found["coverage"]), ([], 0), "it guesses")
     node.driver.change(gpus=3)
     record(job.id, lambda found: found["gpus"], "it does not ask again")
     job.finish(memory=None)

@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use std::{thread, time::Duration};
 
 use gpu_sampler_protocol::handshake::{self, Greeting};
-use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
+use gpu_sampler_protocol::message::{
+    Answer, Command, DriverChoice, Ending, Reply, Report, Request,
+};
 use gpu_sampler_protocol::{Gpu, Sample, Source, frame};
 
 fn send(bytes: &[u8]) {
@@ -70,6 +72,11 @@ fn main() {
             send(byte);
             thread::sleep(Duration::from_secs(1));
         }),
+        b"newer-report" => {
+            let report = Report { ending: Ending::Signalled(11), ..Report::default() };
+            let frames = [frame::encode(&report).unwrap(), frame::encode(&"unknown").unwrap()];
+            return io::stderr().write_all(&frames.concat()).unwrap();
+        }
         b"false-report" => loop {
             let _ = io::stderr().write_all(&[0x1b; 1000]);
         },

@@ -78,8 +78,10 @@ unsafe fn meter<T>(
     }
     let polls = proxy.polls(true)?;
     let gpu = lists::gpu(&polls.snapshot, &device).filter(|_| device.slice.is_none());
+    let has_failed = gpu.is_some_and(|gpu| !gpu.has_list);
+    let code = if has_failed { NVML_ERROR_UNKNOWN } else { NVML_ERROR_NOT_SUPPORTED };
     // SAFETY: the caller's promise.
-    unsafe { put(out, gpu.and_then(read).ok_or(NVML_ERROR_NOT_SUPPORTED)?) }
+    unsafe { put(out, gpu.and_then(read).ok_or(code)?) }
 }
 
 macro_rules! process_lists {

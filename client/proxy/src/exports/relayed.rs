@@ -118,7 +118,14 @@ plain! {
     nvmlDeviceGetNvLinkVersion(link) -> c_uint;
     nvmlDeviceGetNvLinkRemoteDeviceType(link) -> c_uint;
     nvmlDeviceGetClockInfo(clock) -> c_uint;
+    nvmlDeviceGetMaxClockInfo(clock) -> c_uint;
     nvmlDeviceGetApplicationsClock(clock) -> c_uint;
+    nvmlDeviceGetTemperature(sensor) -> c_uint;
+    nvmlDeviceGetEnforcedPowerLimit() -> c_uint;
+    nvmlDeviceGetPowerManagementLimit() -> c_uint;
+    nvmlDeviceGetCurrentClocksEventReasons() -> c_ulonglong;
+    nvmlDeviceGetCurrentClocksThrottleReasons() -> c_ulonglong;
+    nvmlDeviceGetTotalEccErrors(kind, counter) -> c_ulonglong;
 }
 
 macro_rules! clock_controls {
@@ -172,6 +179,23 @@ export! {
         let bytes = size_of::<nvmlMemory_v2_t>() as u32;
         let versioned = Argument::Buffer { bytes, first_word: (*checked(out)?.as_ptr()).version };
         put_bytes(out, &fetch(proxy, "nvmlDeviceGetMemoryInfo_v2", device, &[versioned])?)
+    };
+    nvmlDeviceGetTemperatureV(device: nvmlDevice_t, out: *mut nvmlTemperature_v1_t) |proxy| {
+        let asked = checked(out)?.read();
+        // A relayed buffer can be given only its first word, so the sensor stays 0.
+        if asked.sensorType != NVML_TEMPERATURE_GPU {
+            return Err(NVML_ERROR_NOT_SUPPORTED);
+        }
+        let versioned = Argument::Buffer { bytes: size_of_val(&asked) as u32, first_word: asked.version };
+        put_bytes(out, &fetch(proxy, "nvmlDeviceGetTemperatureV", device, &[versioned])?)
+    };
+    nvmlDeviceGetRemappedRows(
+        device: nvmlDevice_t, corrected: *mut c_uint, uncorrected: *mut c_uint, pending: *mut c_uint,
+        failed: *mut c_uint
+    ) |proxy| {
+        let words = fetch(proxy, "nvmlDeviceGetRemappedRows", device, &[buffer(16)])?;
+        let mut pairs = [corrected, uncorrected, pending, failed].into_iter().zip(words.chunks(4));
+        pairs.try_for_each(|(out, bytes)| put(out, word(bytes)?))
     };
     nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, words: c_uint, out: *mut c_ulong) |proxy| {
         let words = words.min((limits::BUFFER_BYTES / size_of::<c_ulong>()) as c_uint);

@@ -10,10 +10,9 @@ use super::functions::export;
 /// Fastest first. A change of clocks is accepted, shows in the journal, and changes nothing.
 const MEMORY_MHZ: [c_uint; 2] = [2619, 1593];
 const GRAPHICS_MHZ: [c_uint; 4] = [1980, 1500, 1005, 345];
-const MEMORY_CLOCK: c_uint = 2;
 
 fn clock(kind: c_uint) -> c_uint {
-    if kind == MEMORY_CLOCK { MEMORY_MHZ[0] } else { GRAPHICS_MHZ[0] }
+    if kind == NVML_CLOCK_MEM { MEMORY_MHZ[0] } else { GRAPHICS_MHZ[0] }
 }
 
 /// # Safety
@@ -89,6 +88,10 @@ export! {
     ) |name| value(name, Handle(device), out, |node, d| Ok(d?.link_peer(node, link)?.pci()));
 
     nvmlDeviceGetClockInfo(device: nvmlDevice_t, kind: c_uint, out: *mut c_uint) |name|
+        value(name, Handle(device), out, |_, device| {
+            Ok(if kind == NVML_CLOCK_MEM { device?.gpu.memory_clock_mhz } else { device?.gpu.sm_clock_mhz })
+        });
+    nvmlDeviceGetMaxClockInfo(device: nvmlDevice_t, kind: c_uint, out: *mut c_uint) |name|
         value(name, Handle(device), out, |_, device| device.map(|_| clock(kind)));
     nvmlDeviceGetApplicationsClock(device: nvmlDevice_t, kind: c_uint, out: *mut c_uint) |name|
         value(name, Handle(device), out, |_, device| device.map(|_| clock(kind)));

@@ -150,8 +150,18 @@ export! {
     });
     nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t) |name|
         call(name, Handle(device), NO_OUT, |_, device| {
-            let busy_percent = device?.busy_percent(instance)?;
-            sample.cast::<Counters>().write(Counters { taken: microseconds_now(), busy_percent });
+            let percents = vec![(NVML_GPM_METRIC_GRAPHICS_UTIL, device?.busy_percent(instance)?)];
+            *sample.cast::<Counters>() = Counters { taken: microseconds_now(), percents };
+            Ok(())
+        });
+    nvmlGpmSampleGet(device: nvmlDevice_t, sample: nvmlGpmSample_t) |name|
+        call(name, Handle(device), NO_OUT, |_, device| {
+            let gpu = Some(device?.gpu).filter(|gpu| gpu.gpm).ok_or(NVML_ERROR_NOT_SUPPORTED)?;
+            let percents = vec![
+                (NVML_GPM_METRIC_SM_UTIL, gpu.sm_active_percent),
+                (NVML_GPM_METRIC_ANY_TENSOR_UTIL, gpu.tensor_active_percent),
+            ];
+            *sample.cast::<Counters>() = Counters { taken: microseconds_now(), percents };
             Ok(())
         });
     nvmlGpmMetricsGet(out: *mut nvmlGpmMetricsGet_t) |name| value(name, System, out, |_, _| {
@@ -159,13 +169,10 @@ export! {
         expect_version(request.version, NVML_GPM_METRICS_GET_VERSION)?;
         let [first, second] = [request.sample1, request.sample2].map(|s| &*s.cast::<Counters>());
         let [metric] = &mut request.metrics;
-        if request.numMetrics != 1
-            || metric.metricId != NVML_GPM_METRIC_GRAPHICS_UTIL
-            || second.taken <= first.taken + 100_000
-        {
-            return Err(NVML_ERROR_INVALID_ARGUMENT);
-        }
-        (metric.nvmlReturn, metric.value) = (NVML_SUCCESS, second.busy_percent.into());
+        let found = second.percents.iter().find(|(id, _)| *id == metric.metricId);
+        let is_valid = request.numMetrics == 1 && second.taken > first.taken + 100_000;
+        let (_, percent) = found.filter(|_| is_valid).ok_or(NVML_ERROR_INVALID_ARGUMENT)?;
+        (metric.nvmlReturn, metric.value) = (NVML_SUCCESS, f64::from(*percent));
         Ok(request)
     });
 }
@@ -179,10 +186,11 @@ extern "C" fn nvmlErrorString(code: nvmlReturn_t) -> *const c_char {
 #[derive(Default)]
 struct Counters {
     taken: u64,
-    busy_percent: u32,
+    /// By metric.
+    percents: Vec<(c_uint, u32)>,
 }
 
-fn expect_version(given: c_uint, wanted: c_uint) -> Answer<()> {
+pub(super) fn expect_version(given: c_uint, wanted: c_uint) -> Answer<()> {
     if given == wanted { Ok(()) } else { Err(NVML_ERROR_ARGUMENT_VERSION_MISMATCH) }
 }
 

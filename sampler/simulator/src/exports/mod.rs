@@ -4,6 +4,7 @@
 mod call;
 mod discovery;
 mod functions;
+mod health;
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,7 @@ use gpu_sampler_nvml_abi::*;
 use crate::driver;
 
 mod all {
-    pub use super::{discovery::*, functions::*};
+    pub use super::{discovery::*, functions::*, health::*};
 }
 
 macro_rules! lookup {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shares::Hold;
 use super::units::Label;
-use crate::job_record::{self, GpuRecord, Record, State};
+use crate::job_record::{self, GpuRecord, IncidentRecord, Record, State};
 use crate::json::{self, rounded};
 use crate::slurm::NODE;
 use crate::slurm::allocation::Device;
@@ -281,6 +281,7 @@ impl Account {
             energy_share_joules: unit.and_then(share).map(rounded),
             sm_percent,
             memory_bytes,
+            incidents: IncidentRecord::of(&gpu.incidents),
             timeline: unit.map_or(Vec::new(), |unit| whole(unit.timeline.means())),
         };
         if let (Some(false), Some(Unit { visit, .. })) = (record.held, unit) {

@@ -47,6 +47,8 @@ pub enum Patience {
 pub enum Outcome {
     Sampled,
     Off,
+    /// One GPU has ended the sampler, so the next attempt is likely to give the others.
+    GpuFault,
     RetryIn(Duration),
     Disabled,
 }
@@ -145,7 +147,8 @@ impl Planner {
         self.is_hurried = self.wants_meters() && !attempt.meters;
         for (id, until) in &mut self.waiting {
             let lacks_meters = self.callers[id].meters && !attempt.meters;
-            if !lacks_meters || outcome != Outcome::Sampled {
+            let awaits_others = *until == Duration::MAX && outcome == Outcome::GpuFault;
+            if !awaits_others && (!lacks_meters || outcome != Outcome::Sampled) {
                 *until = now;
             }
         }
@@ -195,8 +198,10 @@ impl Planner {
         let Some(last) = self.last else { return Some(Duration::ZERO) };
         let gap = if self.is_hurried { period.min(SHORTEST_GAP) } else { period };
         let mut at = last.attempt.began + gap;
-        if let Outcome::RetryIn(wait) = last.outcome {
-            at = at.min(last.at + wait);
+        match last.outcome {
+            Outcome::RetryIn(wait) => at = at.min(last.at + wait),
+            Outcome::GpuFault => at = last.at,
+            _ => {}
         }
         Some(self.rearm_at.map_or(at, |rearm_at| at.min(rearm_at)))
     }

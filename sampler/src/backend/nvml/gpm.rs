@@ -1,11 +1,13 @@
-//! The utilisation of MIG slices, from the performance counters of Hopper and later GPUs.
+//! The performance counters of Hopper and later GPUs: each slice's utilisation, and the activity of a
+//! whole GPU's SMs.
 
 use std::time::{Duration, Instant};
 
-use gpu_sampler_nvml_abi::NVML_GPM_SUPPORT_VERSION;
+use gpu_sampler_nvml_abi::*;
 
 use super::calls::{Calls, Counters, Device};
 use super::failure::Queried;
+use super::health::{Answer, answer};
 use super::query::{Query, at_most};
 
 /// Two readings must be more than 100 ms apart.
@@ -35,12 +37,8 @@ impl Gpm {
     ) -> Queried<Vec<Option<u8>>> {
         let table = query.calls.table;
         if self.supported.is_none() {
-            let version = Some(NVML_GPM_SUPPORT_VERSION);
-            let support =
-                query.calls.get_versioned(table.nvmlGpmQueryDeviceSupport, gpu, version, |s| {
-                    at_most(1)(s.isSupportedDevice)
-                });
-            self.supported = query.field("slice utilisation", support)?.map(|flag| flag == 1);
+            let support = is_supported(query.calls, gpu);
+            self.supported = query.field("slice utilisation", support)?;
         }
         if self.supported != Some(true) {
             return Ok(vec![None; slices.len()]);
@@ -83,7 +81,15 @@ impl Gpm {
         }
         let counters = calls.new_counters()?;
         let busy = calls.read_counters(gpu, instance, &counters).and_then(|()| {
-            previous.map(|previous| calls.busy_between(&previous.counters, &counters)).transpose()
+            previous
+                .map(|previous| {
+                    calls.percent_between(
+                        NVML_GPM_METRIC_GRAPHICS_UTIL,
+                        &previous.counters,
+                        &counters,
+                    )
+                })
+                .transpose()
         });
         self.forget(calls, |known| known == uuid);
         match busy {
@@ -95,4 +101,63 @@ impl Gpm {
         }
         busy
     }
+}
+
+/// The last two readings of a whole GPU.
+#[derive(Default)]
+pub struct GpuCounters {
+    is_unsupported: bool,
+    /// The newer first.
+    readings: Vec<Counters>,
+    /// When the newer was taken.
+    taken: Option<Instant>,
+    has_both: bool,
+}
+
+impl GpuCounters {
+    /// Nothing the first time, and on a GPU without counters.
+    pub fn activity(&mut self, calls: &mut Calls, gpu: Device) -> Vec<Answer> {
+        let metrics = [
+            ("sm_active_percent", NVML_GPM_METRIC_SM_UTIL),
+            ("tensor_active_percent", NVML_GPM_METRIC_ANY_TENSOR_UTIL),
+        ];
+        if let Err(failure) = self.advance(calls, gpu) {
+            self.is_unsupported = failure.is_unsupported() || failure.is(NVML_ERROR_NO_PERMISSION);
+            (self.taken, self.has_both) = (None, false);
+            return vec![(metrics[0].0, Err(failure))];
+        }
+        let ([newer, older], true) = (&self.readings[..], self.has_both) else { return Vec::new() };
+        let call = calls.table.nvmlGpmMetricsGet.name;
+        metrics
+            .map(|(key, metric)| answer(key, call, calls.percent_between(metric, older, newer)))
+            .into()
+    }
+
+    pub fn forget(self, calls: &mut Calls) {
+        self.readings.into_iter().for_each(|counters| _ = calls.free_counters(counters));
+    }
+
+    fn advance(&mut self, calls: &mut Calls, gpu: Device) -> Queried<()> {
+        if !self.is_unsupported && self.readings.is_empty() {
+            self.is_unsupported = !is_supported(calls, gpu)?;
+        }
+        if self.is_unsupported || self.taken.is_some_and(|taken| taken.elapsed() < SHORTEST_SPAN) {
+            return Ok(());
+        }
+        while self.readings.len() < 2 {
+            self.readings.push(calls.new_counters()?);
+        }
+        self.readings.swap(0, 1);
+        calls.read_gpu_counters(gpu, &self.readings[0])?;
+        self.has_both = self.taken.replace(Instant::now()).is_some();
+        Ok(())
+    }
+}
+
+fn is_supported(calls: &mut Calls, gpu: Device) -> Queried<bool> {
+    let (function, version) =
+        (calls.table.nvmlGpmQueryDeviceSupport, Some(NVML_GPM_SUPPORT_VERSION));
+    calls.get_versioned(function, gpu, version, |support| {
+        at_most(1)(support.isSupportedDevice).map(|flag| flag == 1)
+    })
 }

@@ -7,6 +7,7 @@ use gpu_sampler_protocol::{Gpu, limits};
 use super::calls::{Calls, Device, terminated};
 use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
+use super::health::Health;
 use super::query::{self, Detail, Query, at_most, percent};
 use super::{mig, processes, utilization};
 use crate::backend::attribution::Attribution;
@@ -30,6 +31,7 @@ pub struct Known {
     older_rows_work: bool,
     attribution: Attribution,
     pub gpm: Gpm,
+    pub health: Health,
 }
 
 impl Known {
@@ -37,7 +39,7 @@ impl Known {
         let device = calls.device(index)?;
         let mut labels = Gpu::default();
         (labels.index, labels.uuid) = (index, Some(query::uuid(calls, device)?));
-        let (attribution, gpm) = Default::default();
+        let (attribution, gpm, health) = Default::default();
         Ok(Self {
             device,
             labels,
@@ -49,6 +51,7 @@ impl Known {
             older_rows_work: false,
             attribution,
             gpm,
+            health,
         })
     }
 
@@ -73,6 +76,9 @@ impl Known {
             gpu.memory_total_bytes = self.memory_total_bytes;
         }
 
+        if query.detail == Detail::Everything {
+            self.health.read(query, device, mig == Some(true), &mut gpu)?;
+        }
         if mig == Some(true) {
             gpu.window_milliseconds =
                 self.attribution.window(procfs::since_boot()).as_millis() as u32;
@@ -95,8 +101,11 @@ impl Known {
         let usage = query.field("SM use", usage)?;
         if query.detail == Detail::Everything || usage.as_ref().is_some_and(|it| !it.has_work()) {
             let function = query.calls.table.nvmlDeviceGetUtilizationRates;
-            let rates = query.calls.get(function, device, |rates| percent(rates.gpu));
-            gpu.utilization_percent = query.field("utilisation", rates)?;
+            let rates = query
+                .calls
+                .get(function, device, |rates| Some((percent(rates.gpu)?, percent(rates.memory))));
+            let (busy, memory) = query.field("utilisation", rates)?.unzip();
+            (gpu.utilization_percent, gpu.memory_bandwidth_percent) = (busy, memory.flatten());
         }
         let Some(mut usage) = usage else { return Ok(()) };
         usage.busy_percent = gpu.utilization_percent;

@@ -4,6 +4,7 @@ mod calls;
 mod failure;
 mod gpm;
 mod gpu;
+mod health;
 mod library;
 mod mig;
 pub mod probe;
@@ -16,7 +17,7 @@ mod utilization;
 
 use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::relay::{Call, Returned};
-use gpu_sampler_protocol::{Driver, Gpu, GpuId, GpuStatus, Problem, Sample, limits};
+use gpu_sampler_protocol::{Driver, Gpu, GpuId, GpuStatus, Problem, Sample, Vendor, limits};
 
 use crate::backend::activity::Activity;
 use calls::Calls;
@@ -116,6 +117,7 @@ impl Nvml {
     }
 
     fn finish(&self, mut sample: Sample) -> Sample {
+        sample.gpus.iter_mut().for_each(|gpu| gpu.vendor = Some(Vendor::Nvidia));
         (sample.source, sample.driver) = (self.calls.activity.source(), self.driver.clone());
         sample.problems.truncate(limits::PROBLEMS);
         sample
@@ -173,6 +175,7 @@ impl Nvml {
         let slot = &mut self.slots[index];
         if let Some(mut known) = slot.known.take() {
             known.gpm.forget(&mut self.calls, |_| true);
+            known.health.forget(&mut self.calls);
             // A GPU that fails before it is labelled again keeps the labels that it had.
             if known.labels.name.is_some() || known.labels.uuid != slot.labels.uuid {
                 slot.labels = known.labels;

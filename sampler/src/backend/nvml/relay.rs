@@ -1,6 +1,6 @@
 //! Makes one call for the client, on exactly the device that it names.
 
-use gpu_sampler_nvml_abi::{NVML_ERROR_GPU_IS_LOST, NVML_ERROR_INVALID_ARGUMENT};
+use gpu_sampler_nvml_abi::{NVML_ERROR_GPU_IS_LOST, NVML_ERROR_INVALID_ARGUMENT, NVML_SUCCESS};
 use gpu_sampler_protocol::relay::{self, Argument, Call, Returned};
 use gpu_sampler_protocol::{GpuId, limits};
 
@@ -15,11 +15,25 @@ pub fn relay(calls: &mut Calls, call: &Call) -> Returned {
         Argument::Device(device) => find(calls, device).map(Passed::Device),
     };
     let returned = match call.arguments.iter().map(pass).collect::<Queried<Vec<_>>>() {
+        Ok(arguments) if call.function == calls.table.nvmlDeviceGetRemappedRows.name => {
+            remapped_rows(calls, &arguments)
+        }
         Ok(arguments) => calls.relay(&call.function, &arguments),
         Err(failure) => Returned { code: failure.code(), buffers: Vec::new() },
     };
     calls.activity.leave_gpu(false);
     returned
+}
+
+/// It takes more arguments than a relayed call can have, so its four answers come in one buffer.
+fn remapped_rows(calls: &mut Calls, arguments: &[Passed]) -> Returned {
+    let [Passed::Device(device), Passed::Buffer(16, _)] = arguments else {
+        return Returned { code: NVML_ERROR_INVALID_ARGUMENT, buffers: Vec::new() };
+    };
+    match calls.remapped_rows(*device) {
+        Ok(words) => Returned { code: NVML_SUCCESS, buffers: words.map(u32::to_ne_bytes).concat() },
+        Err(failure) => Returned { code: failure.code(), buffers: Vec::new() },
+    }
 }
 
 fn find(calls: &mut Calls, wanted: &relay::Device) -> Queried<Device> {

@@ -6,7 +6,8 @@ use gpu_sampler_node::run_dir::is_unsafe;
 
 use super::examination::Examination;
 use super::finding::{Finding, Level};
-use crate::cli::units;
+use crate::cli::ailments::{self, Ailment};
+use crate::cli::{inventory, units};
 
 /// slurmstepd holds its task list while it polls, so a call this slow is felt.
 const SLOW_MICROSECONDS: u64 = 2_000_000;
@@ -20,6 +21,7 @@ pub fn findings(examination: &Examination) -> Vec<Finding> {
     problems.retain(|problem| problem.kind != ProblemKind::Quarantined);
     findings.extend(problems.into_iter().map(|found| problem(found, has_gpus)));
     findings.extend(examination.gpus().iter().map(|found| gpu(found, examination)));
+    findings.extend(examination.gpus().iter().flat_map(sickness));
     if examination.persistence.values().any(|is_on| !is_on) {
         findings.push(Finding::new(Level::Info, "persistence", "Persistence mode is off.").means(
             "Each program that starts NVML on an idle GPU waits seconds for it.",
@@ -134,6 +136,36 @@ fn gpu(gpu: &Gpu, examination: &Examination) -> Finding {
         "gpu",
         format!("{name} answers: {mig}, persistence mode {persistence}."),
     )
+}
+
+fn sickness(gpu: &Gpu) -> Vec<Finding> {
+    let uuid = units::or_unknown(gpu.uuid.as_deref(), units::short_uuid);
+    let finding = |ailment: Ailment| {
+        let message = format!("GPU {} ({uuid}) {}.", gpu.index, ailment.text);
+        Finding::new(Level::Warning, ailment.check, message).means(ailment.impact, ailment.remedy)
+    };
+    ailments::of(gpu).into_iter().map(finding).collect()
+}
+
+/// Compares the GPUs with those that Slurm has configured.
+pub fn count(gpus: &[Gpu]) -> Finding {
+    let silent = gpus.iter().filter(|gpu| gpu.status != GpuStatus::Ok).count();
+    let Some((configured, listed)) = inventory::configured_and_listed(gpus) else {
+        return Finding::new(
+            Level::Info,
+            "gpu_count",
+            "The GPUs could not be compared with those that Slurm has configured.",
+        );
+    };
+    let message =
+        format!("GPUs that Slurm has configured: {configured}. That answer: {}.", listed - silent);
+    match configured > listed - silent {
+        true => Finding::new(Level::Warning, "gpu_count", message).means(
+            "Slurm gives jobs a GPU that is not there.",
+            "Drain the node. Check lspci and the kernel log, or correct Gres= in slurm.conf.",
+        ),
+        false => Finding::new(Level::Ok, "gpu_count", message),
+    }
 }
 
 fn speed(examination: &Examination) -> Option<Finding> {

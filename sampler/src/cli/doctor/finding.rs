@@ -5,7 +5,7 @@ pub enum Level {
     Ok,
     /// Harmless, or could not be determined.
     Info,
-    /// It would hurt a program that calls NVML directly.
+    /// It would hurt a job, or a program that calls NVML directly.
     Warning,
     /// Nothing can be sampled.
     Error,

@@ -21,6 +21,9 @@ pub fn main(settings: Settings, options: &Doctor) -> Exit {
     let mut findings = driver::findings(&examination);
     findings.extend(lists::findings(&examination));
     findings.extend(driver::run_folder(&settings));
+    if !daemons.is_empty() && examination.outcome.sample.is_some() {
+        findings.push(driver::count(examination.gpus()));
+    }
     let of_slurm = slurm::findings(&daemons, options.require_proxy);
     // Whoever requires the proxy asks about Slurm, which it shields from these.
     if options.require_proxy && of_slurm.iter().all(|finding| finding.level == Level::Ok) {

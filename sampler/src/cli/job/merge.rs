@@ -135,6 +135,7 @@ fn add_gpu(sum: &mut GpuRecord, more: &GpuRecord) {
         energy_share_joules: energy(sum.energy_share_joules, more.energy_share_joules),
         ..sum.clone()
     };
+    sum.incidents.add(&more.incidents);
 }
 
 pub fn note(record: &mut Record, message: String) {

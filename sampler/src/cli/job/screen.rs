@@ -4,6 +4,7 @@ use std::io::stdout;
 
 use jiff::tz::TimeZone;
 
+use crate::cli::ailments;
 use crate::cli::table::{self, WARNING};
 use crate::cli::units::{self, or_unknown, plain};
 use crate::job_record::{GpuRecord, Record, State};
@@ -19,7 +20,7 @@ pub fn render(job: &Record, shows_all: bool) -> String {
     if !job.gpus.is_empty() {
         page += &format!("\n{}", gpus(job, shows_all));
     }
-    let advice = advice(job);
+    let advice = [incidents(job, shows_all), advice(job)].concat();
     if !advice.is_empty() || !job.problems.is_empty() {
         page += "\n";
     }
@@ -119,13 +120,6 @@ fn gpus(job: &Record, shows_all: bool) -> String {
         );
     }
     let row = |gpu: &GpuRecord| {
-        let slice = if gpu.parent_uuid.is_some() { " slice" } else { "" };
-        let name = gpu.index.map_or_else(
-            || plain(&units::short_uuid(&gpu.uuid), 12),
-            |index| format!("{index}{slice}"),
-        );
-        let node =
-            if job.nodes.len() > 1 { format!("{}:", plain(&gpu.node, 12)) } else { String::new() };
         let note = match gpu {
             GpuRecord { held: Some(false), .. } => "not its",
             GpuRecord { used: false, coverage: 0.9.., .. } => "unused",
@@ -136,7 +130,7 @@ fn gpus(job: &Record, shows_all: bool) -> String {
             or_unknown(bytes, |it| format!("{:.1}", it as f64 / f64::from(1 << 30)))
         };
         vec![
-            node + &name,
+            name(job, gpu),
             sparkline(&gpu.timeline),
             units::percent(gpu.sm_mean_percent),
             format!(
@@ -152,6 +146,27 @@ fn gpus(job: &Record, shows_all: bool) -> String {
         &["GPU", "USE OVER TIME", ">MEAN", ">PEAK GiB", ">kWh", ""],
         shown.into_iter().map(row),
     ) + &footnote
+}
+
+fn name(job: &Record, gpu: &GpuRecord) -> String {
+    let slice = if gpu.parent_uuid.is_some() { " slice" } else { "" };
+    let name = gpu.index.map_or_else(
+        || plain(&units::short_uuid(&gpu.uuid), 12),
+        |index| format!("{index}{slice}"),
+    );
+    if job.nodes.len() > 1 { format!("{}:{name}", plain(&gpu.node, 12)) } else { name }
+}
+
+/// Errors come before throttling, which a healthy GPU has too.
+fn incidents(job: &Record, shows_all: bool) -> Vec<String> {
+    let of_gpu = |gpu| ailments::during_job(&format!("GPU {}", name(job, gpu)), &gpu.incidents);
+    let mut lines: Vec<String> = job.gpus.iter().flat_map(of_gpu).collect();
+    lines.sort_by_key(|line| line.contains(" was slowed "));
+    if lines.len() > MOST_PROBLEMS && !shows_all {
+        let more = lines.split_off(MOST_PROBLEMS - 1).len();
+        lines.push(format!("--all shows {more} more such lines."));
+    }
+    lines
 }
 
 fn sparkline(timeline: &[Option<u32>]) -> String {

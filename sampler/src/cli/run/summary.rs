@@ -2,7 +2,8 @@
 
 use gpu_sampler_client::{GpuTotals, Source, Totals, Usage};
 
-use crate::cli::{table, units};
+use crate::cli::{ailments, table, units};
+use crate::job_record::IncidentRecord;
 
 pub fn render(totals: &Totals, source: Source) -> String {
     let label = if source == Source::Simulated { " (simulated: no figure is real)" } else { "" };
@@ -25,6 +26,13 @@ pub fn render(totals: &Totals, source: Source) -> String {
         Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
         None if totals.gpus.is_empty() => text += "Whether a GPU was used is unknown.\n",
         None => {}
+    }
+    for gpu in &totals.gpus {
+        for line in
+            ailments::during_job(&units::short_uuid(&gpu.uuid), &IncidentRecord::of(&gpu.incidents))
+        {
+            text += &table::wrapped(&line, "  ", std::io::stderr());
+        }
     }
     totals
         .problems

@@ -19,9 +19,6 @@ use crate::backend::activity::Activity;
 #[derive(Clone, Copy)]
 pub struct Device(nvmlDevice_t);
 
-/// A set of GPM counters that the driver allocated.
-pub struct Counters(nvmlGpmSample_t);
-
 /// An argument of a relayed call.
 pub enum Passed {
     Number(u32),
@@ -39,8 +36,6 @@ pub type Row = nvmlProcessUtilizationSample_t;
 
 /// A list can grow between the call that sizes it and the next.
 const LIST_ATTEMPTS: usize = 8;
-/// Enough for the largest `nvmlGpmMetricsGet_t` so far, four times over.
-const GPM_REQUEST_BYTES: usize = 80_000;
 
 pub struct Calls {
     pub table: &'static Table,
@@ -71,6 +66,10 @@ macro_rules! invoke {
         }
     }};
 }
+
+// After the macro, which it uses.
+mod health;
+pub use health::{Counters, EventSet};
 
 fn read<T: Plain>(bytes: &[u8]) -> T {
     assert!(bytes.len() >= size_of::<T>());
@@ -239,43 +238,6 @@ impl Calls {
             .take(count)
             .map(row)
             .collect())
-    }
-
-    pub fn new_counters(&mut self) -> Queried<Counters> {
-        let (function, out) = (self.table.nvmlGpmSampleAlloc, self.buffer());
-        invoke!(self, function, out)?;
-        self.take_handle(function.name).map(Counters)
-    }
-
-    pub fn free_counters(&mut self, counters: Counters) -> Queried<()> {
-        invoke!(self, self.table.nvmlGpmSampleFree, counters.0)
-    }
-
-    pub fn read_counters(&mut self, gpu: Device, instance: u32, into: &Counters) -> Queried<()> {
-        invoke!(self, self.table.nvmlGpmMigSampleGet, gpu.0, instance, into.0)
-    }
-
-    /// The busy time between two readings, in percent.
-    pub fn busy_between(&mut self, first: &Counters, second: &Counters) -> Queried<u8> {
-        let function = self.table.nvmlGpmMetricsGet;
-        let wanted = NVML_GPM_METRIC_GRAPHICS_UTIL;
-        let request = nvmlGpmMetricsGet_t {
-            version: NVML_GPM_METRICS_GET_VERSION,
-            numMetrics: 1,
-            sample1: first.0,
-            sample2: second.0,
-            metrics: [nvmlGpmMetric_t { metricId: wanted, value: f64::NAN, ..Default::default() }],
-        };
-        let out = self.out.prepare(GPM_REQUEST_BYTES).as_mut_ptr().cast::<nvmlGpmMetricsGet_t>();
-        // SAFETY: the buffer is aligned, and larger than the request.
-        unsafe { out.write(request) };
-        invoke!(self, function, out)?;
-        let [metric] = read::<nvmlGpmMetricsGet_t>(self.out.contents(GPM_REQUEST_BYTES)).metrics;
-        match (metric.nvmlReturn, metric.value.round()) {
-            (NVML_SUCCESS, percent @ 0.0..=100.0) => Ok(percent as u8),
-            (NVML_SUCCESS, _) => Err(Failure::nonsense(function.name, "an impossible value")),
-            (code, _) => Err(Failure { call: function.name, cause: Cause::Code(code) }),
-        }
     }
 
     /// Calls the function `name` on the client's word for its signature.

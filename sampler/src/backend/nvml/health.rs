@@ -1,0 +1,222 @@
+//! What tells a sick GPU from a healthy one. No poll of Slurm's asks for these.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::{Gpu, ThrottleReasons, figures};
+
+use super::calls::{Calls, Device, EventSet};
+use super::failure::{Failure, Queried};
+use super::gpm::GpuCounters;
+use super::query::Query;
+
+/// How long the figures that change slowly stand, unless there is an Xid.
+const SLOW_PACE: Duration = Duration::from_secs(10);
+/// The most events that are fetched in one sample, and that wait to be reported.
+const MOST_EVENTS: usize = 16;
+/// NVML's bit for each of [`ThrottleReasons::NAMES`].
+const REASON_BITS: [u32; 5] = [
+    nvmlClocksThrottleReasonSwPowerCap,
+    nvmlClocksThrottleReasonSwThermalSlowdown,
+    nvmlClocksThrottleReasonHwThermalSlowdown,
+    nvmlClocksThrottleReasonHwSlowdown,
+    nvmlClocksThrottleReasonHwPowerBrakeSlowdown,
+];
+
+/// A figure's key, and what the driver said of it. `None` is no failure, and no value either.
+pub type Answer = (&'static str, Queried<Option<u64>>);
+
+#[derive(Default)]
+pub struct Health {
+    slow: Vec<(&'static str, Option<u64>)>,
+    slow_read: Option<Instant>,
+    xids: Option<Xids>,
+    counters: GpuCounters,
+}
+
+struct Xids {
+    set: EventSet,
+    /// A sample names one, so that the cause is not hidden by those that follow from it.
+    waiting: VecDeque<u64>,
+    last: Option<u64>,
+    count: u64,
+}
+
+impl Health {
+    /// Fails only if the GPU is lost.
+    pub fn read(
+        &mut self,
+        query: &mut Query,
+        device: Device,
+        has_mig: bool,
+        gpu: &mut Gpu,
+    ) -> Queried<()> {
+        let has_new_xid = self.read_xids(query, gpu)?;
+        if has_new_xid || self.slow_read.is_none_or(|read| read.elapsed() >= SLOW_PACE) {
+            (self.slow_read, self.slow) = (Some(Instant::now()), Vec::new());
+            for (key, answer) in slow_figures(query.calls, device) {
+                self.slow.push((key, accept(query, key, answer)?));
+            }
+            if self.xids.is_none() {
+                let listening = Xids::listen(query.calls, device);
+                self.xids = optional(query, "Xid", listening)?;
+                self.read_xids(query, gpu)?;
+            }
+        }
+        self.slow.iter().for_each(|(key, value)| set(gpu, key, *value));
+
+        let mut answers = Vec::from(quick_figures(query.calls, device));
+        if !has_mig {
+            answers.extend(self.counters.activity(query.calls, device));
+        }
+        for (key, answer) in answers {
+            let value = accept(query, key, answer)?;
+            set(gpu, key, value);
+        }
+        Ok(())
+    }
+
+    /// Frees what the driver has allocated.
+    pub fn forget(self, calls: &mut Calls) {
+        self.counters.forget(calls);
+        if let Some(xids) = self.xids {
+            let _ = calls.free_events(xids.set);
+        }
+    }
+
+    /// Returns whether it reports a new one.
+    fn read_xids(&mut self, query: &mut Query, gpu: &mut Gpu) -> Queried<bool> {
+        let Some(xids) = &mut self.xids else { return Ok(false) };
+        let fetched = xids.fetch(query.calls);
+        if optional(query, "Xid", fetched)?.is_none() {
+            return Ok(false);
+        }
+        let new = xids.waiting.pop_front();
+        (xids.last, xids.count) = (new.or(xids.last), xids.count + u64::from(new.is_some()));
+        set(gpu, "last_xid", xids.last);
+        set(gpu, "xid_errors", Some(xids.count));
+        Ok(new.is_some())
+    }
+}
+
+impl Xids {
+    fn listen(calls: &mut Calls, device: Device) -> Queried<Self> {
+        let set = calls.new_events()?;
+        match calls.register_xids(device, &set) {
+            Ok(()) => Ok(Self { set, waiting: VecDeque::new(), last: None, count: 0 }),
+            Err(failure) => {
+                let _ = calls.free_events(set);
+                Err(failure)
+            }
+        }
+    }
+
+    fn fetch(&mut self, calls: &mut Calls) -> Queried<()> {
+        for _ in 0..MOST_EVENTS {
+            let Some(xid) = calls.next_xid(&self.set)? else { break };
+            let xid = bounded("last_xid", calls.table.nvmlEventSetWait_v2.name, xid)?;
+            if !self.waiting.contains(&xid) && self.waiting.len() < MOST_EVENTS {
+                self.waiting.push_back(xid);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn quick_figures(calls: &mut Calls, device: Device) -> [Answer; 4] {
+    let table = calls.table;
+    let mut clock = |key, kind| {
+        let mhz = calls.select(table.nvmlDeviceGetClockInfo, device, kind);
+        answer(key, table.nvmlDeviceGetClockInfo.name, mhz)
+    };
+    let [sm, memory] =
+        [clock("sm_clock_mhz", NVML_CLOCK_SM), clock("memory_clock_mhz", NVML_CLOCK_MEM)];
+    [temperature(calls, device), sm, memory, throttle_reasons(calls, device)]
+}
+
+fn slow_figures(calls: &mut Calls, device: Device) -> Vec<Answer> {
+    let table = calls.table;
+    let limit = calls.get(table.nvmlDeviceGetEnforcedPowerLimit, device, Some);
+    let mut answers =
+        vec![answer("power_limit_milliwatts", table.nvmlDeviceGetEnforcedPowerLimit.name, limit)];
+    for (key, kind) in [
+        ("ecc_corrected_errors", NVML_MEMORY_ERROR_TYPE_CORRECTED),
+        ("ecc_uncorrected_errors", NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+    ] {
+        answers.push(answer(
+            key,
+            table.nvmlDeviceGetTotalEccErrors.name,
+            calls.recent_ecc_errors(device, kind),
+        ));
+    }
+    let call = table.nvmlDeviceGetRemappedRows.name;
+    match calls.remapped_rows(device) {
+        Ok([_, _, pending, failed]) => answers.extend([
+            answer("remap_pending", call, Ok(pending)),
+            answer("remap_failed", call, Ok(failed)),
+        ]),
+        Err(failure) => answers.push(("remap_pending", Err(failure))),
+    }
+    answers
+}
+
+/// CUDA 13 has deprecated the older call.
+fn temperature(calls: &mut Calls, device: Device) -> Answer {
+    let (key, table) = ("temperature_celsius", calls.table);
+    match calls.temperature(device) {
+        Err(failure)
+            if failure.is_unsupported() || failure.is(NVML_ERROR_ARGUMENT_VERSION_MISMATCH) =>
+        {
+            let older = table.nvmlDeviceGetTemperature;
+            answer(key, older.name, calls.select(older, device, NVML_TEMPERATURE_GPU))
+        }
+        outcome => answer(key, table.nvmlDeviceGetTemperatureV.name, outcome),
+    }
+}
+
+/// The same goes for the call that says "throttle".
+fn throttle_reasons(calls: &mut Calls, device: Device) -> Answer {
+    let table = calls.table;
+    let (newer, older) = (
+        table.nvmlDeviceGetCurrentClocksEventReasons,
+        table.nvmlDeviceGetCurrentClocksThrottleReasons,
+    );
+    // A newer driver may have more reasons, but not thirty-two.
+    let ours = |bits: u64| {
+        let bits = u32::try_from(bits).ok()?;
+        let set = (0..).zip(REASON_BITS).filter(|(_, theirs)| bits & theirs != 0);
+        Some(Some(ThrottleReasons::from_bits(set.map(|(place, _)| 1 << place).sum()).into()))
+    };
+    (
+        "throttle_reasons",
+        calls.get(if newer.pointer.is_some() { newer } else { older }, device, ours),
+    )
+}
+
+pub fn answer(key: &'static str, call: &'static str, outcome: Queried<impl Into<u64>>) -> Answer {
+    (key, outcome.and_then(|value| bounded(key, call, value.into())).map(Some))
+}
+
+fn bounded(key: &str, call: &'static str, value: u64) -> Queried<u64> {
+    let is_plausible = figures::named(key).is_some_and(|figure| value <= figure.most);
+    if is_plausible { Ok(value) } else { Err(Failure::nonsense(call, "an impossible value")) }
+}
+
+fn accept(query: &mut Query, key: &str, answer: Queried<Option<u64>>) -> Queried<Option<u64>> {
+    optional(query, key, answer).map(Option::flatten)
+}
+
+/// Some of these take a privilege, and to lack it is no fault of the GPU's.
+fn optional<T>(query: &mut Query, what: &str, outcome: Queried<T>) -> Queried<Option<T>> {
+    match outcome {
+        Err(failure) if failure.is(NVML_ERROR_NO_PERMISSION) => Ok(None),
+        outcome => query.field(what, outcome),
+    }
+}
+
+fn set(gpu: &mut Gpu, key: &str, value: Option<u64>) {
+    if let Some(figure) = figures::named(key) {
+        (figure.set)(gpu, value);
+    }
+}
