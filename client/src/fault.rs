@@ -26,6 +26,10 @@ pub struct Fault {
     pub output: String,
     /// Whether the sampler outlived SIGKILL.
     pub unkillable: bool,
+    /// Whether it was in a query about a GPU's health. It is then no strike, and later samples do
+    /// without those figures until the client is re-armed.
+    #[serde(skip)]
+    pub costs_only_health: bool,
     pub(crate) source: Source,
 }
 
@@ -63,8 +67,16 @@ impl Fault {
             driver_version: report.driver_version,
             output: report.output,
             unkillable: report.ending == Ending::Unkillable,
+            costs_only_health: false,
             source: report.source,
         }
+    }
+
+    /// What later samples say of a fault that costs only health.
+    pub(crate) fn loss_of_health(&self) -> Problem {
+        let message = format!("the health of the GPUs is unknown, because {self}");
+        let problem = Problem::new(ProblemKind::QueryFailed, message);
+        problem.on(self.gpu.clone()).in_call(self.call.as_deref())
     }
 
     /// The fault, in the form that samples use.

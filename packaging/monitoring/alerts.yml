@@ -53,11 +53,12 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} does not answer. Drain the node, and reset it."
-      # Without a sample, as while sampling is off, no GPU is listed and none is missing.
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} does not answer. Run gpu-sampler doctor there."
+      # While sampling is off, no GPU is listed and none is missing.
       - alert: GpuMissing
         expr: |
-          count by (instance) (gpu_sampler_gpu_up) < max_over_time(count by (instance) (gpu_sampler_gpu_up)[7d:10m])
+          (count by (instance) (gpu_sampler_gpu_up) or 0 * count by (instance) (gpu_sampler_info{state!="off"}))
+          < max_over_time(count by (instance) (gpu_sampler_gpu_up)[7d:10m])
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::figures::{FIGURES, Unit};
+use crate::figures::FIGURES;
 use crate::message::Answer;
 use crate::{Error, Gpu, GpuStatus, Process, limits};
 
@@ -15,6 +15,8 @@ const UNLISTED_SM: u16 = 2;
 const MEMORY_BANDWIDTH: u16 = 3;
 const ENCODER: u16 = 4;
 const DECODER: u16 = 5;
+/// The figures that a GPU which has not answered may have.
+const OUTLIVE_A_GPU: [&str; 3] = ["vendor", "last_xid", "xid_errors"];
 
 /// One figure of a GPU or a process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ impl Answer {
             let joined = match FIGURES.iter().find(|figure| figure.number == extra.figure) {
                 Some(figure) => {
                     let may_have_it =
-                        extra.pid == 0 && (has_answered || figure.unit == Unit::Vendor);
+                        extra.pid == 0 && (has_answered || OUTLIVE_A_GPU.contains(&figure.key));
                     let gpu = gpu.filter(|_| may_have_it && extra.value <= figure.most);
                     gpu.map(|gpu| (figure.set)(gpu, Some(extra.value)))
                 }

@@ -19,7 +19,7 @@ macro_rules! gpu_figures {
             24 ecc_uncorrected_errors: u64, Count, 1 << 53, "Memory errors that could not be corrected, in the same time.";
             25 remap_pending: bool, Flag, 1, "Whether a bad row of its memory will be replaced at the next reset.";
             26 remap_failed: bool, Flag, 1, "Whether a bad row could ever not be replaced.";
-            27 last_xid: u32, Code, 9999, "The driver's last Xid error since this sampler started, if there was one.";
+            27 last_xid: u32, Code, 9999, "The driver's last Xid error since this sampler started. Of a burst, it is the first that a program cannot cause.";
             28 xid_errors: u64, Count, 1 << 53, "Xid errors since this sampler started. A burst of one kind counts once.";
             29 sm_active_percent: u8, Percent, 100, "The share of its SMs that were busy since the sample before.";
             30 tensor_active_percent: u8, Percent, 100, "The share of that time in which its SMs did tensor operations.";

@@ -45,6 +45,8 @@ pub enum Command {
     },
     /// Tell how long the driver's functions have taken.
     Timings,
+    /// From version 2 on: ask no GPU for its health. Sent before `Start`.
+    LeaveOutHealth,
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.
@@ -120,7 +122,12 @@ pub enum Answer {
         #[serde(deserialize_with = "capped::list::<_, _, { limits::EXTRAS }>")]
         extras: Vec<Extra>,
     },
+    /// The command has been noted.
+    Noted,
 }
+
+/// From version 2 on, this frame follows a [`Report`] whose call was about a GPU's health.
+pub const IN_HEALTH_QUERY: [u8; 5] = [1, 0, 0, 0, 1];
 
 /// From the keeper, when the client has sent it a `u32` of milliseconds and a driver call has
 /// returned within that time. It is an empty frame, which no [`Report`] is.

@@ -73,7 +73,7 @@ macro_rules! gpu {
             pub name: Option<String>,
             /// The PCI address, as `domain:bus:device.function`.
             pub pci_address: Option<String>,
-            /// Whether it answered. If not, every figure below is unknown.
+            /// Whether it answered. If not, every figure below is unknown, except its vendor and its last Xid.
             pub status: GpuStatus,
             /// Installed memory.
             pub memory_total_bytes: Option<u64>,

@@ -46,9 +46,11 @@ impl Validate for Request {
                 line(Some(function), NAME_BYTES)?;
                 GpuId { index: *gpu, uuid: None }.validate()
             }
-            Command::Start(_) | Command::Enter(_) | Command::Inspect(_) | Command::Timings => {
-                Ok(())
-            }
+            Command::Start(_)
+            | Command::Enter(_)
+            | Command::Inspect(_)
+            | Command::Timings
+            | Command::LeaveOutHealth => Ok(()),
             Command::Relay(call) => call.validate(),
         }
     }
@@ -77,6 +79,7 @@ impl Validate for Reply {
             Answer::Started { .. }
             | Answer::Returned(_)
             | Answer::Entered(_)
+            | Answer::Noted
             | Answer::Probed(_) => Ok(()),
             Answer::Inspected { library, .. } => {
                 line(library.path.as_deref(), TEXT_BYTES)?;

@@ -42,6 +42,10 @@ tests:
       - { series: 'gpu_sampler_gpu_up{instance="lost",gpu="0"}', values: 1+0x20 0+0x20 }
       - { series: 'gpu_sampler_gpu_up{instance="missing",gpu="0"}', values: 1+0x40 }
       - { series: 'gpu_sampler_gpu_up{instance="missing",gpu="1"}', values: 1+0x20 stale }
+      - { series: 'gpu_sampler_gpu_up{instance="none",gpu="0"}', values: 1+0x20 stale }
+      - { series: 'gpu_sampler_info{instance="none",state="waiting"}', values: 1+0x40 }
+      - { series: 'gpu_sampler_gpu_up{instance="off",gpu="0"}', values: 1+0x20 stale }
+      - { series: 'gpu_sampler_info{instance="off",state="off"}', values: 1+0x40 }
       - { series: 'gpu_sampler_gpu_throttled{instance="hot",gpu="0",reason="hw_thermal"}', values: 1+0x40 }
       - { series: 'gpu_sampler_gpu_ecc_uncorrected_errors_total{instance="ecc",gpu="0"}', values: 2+0x40 }
       - { series: 'gpu_sampler_gpu_remap_failed{instance="remap",gpu="0"}', values: 1+0x40 }
@@ -54,6 +58,7 @@ tests:
         exp_samples:
           - { labels: '{instance="lost",alertname="GpuLost"}', value: 1 }
           - { labels: '{instance="missing",alertname="GpuMissing"}', value: 1 }
+          - { labels: '{instance="none",alertname="GpuMissing"}', value: 1 }
           - { labels: '{instance="hot",alertname="GpuOverheating"}', value: 1 }
           - { labels: '{instance="ecc",alertname="GpuFailing"}', value: 1 }
           - { labels: '{instance="remap",alertname="GpuFailing"}', value: 1 }

@@ -19,7 +19,7 @@ fn the_json_is_the_contract() {
         json!({"pid": pid, "kinds": ["compute"], "memory_bytes": bytes, "sm_percent": sm, "mig_uuid": null,
                "memory_bandwidth_percent": 0, "encoder_percent": 0, "decoder_percent": 0})
     };
-    let expected = json!({
+    let mut expected = json!({
         "schema": 1, "time": null, "source": "simulated",
         "driver": {"version": "535.54.03", "library": node.library(), "process_record_bytes": 32},
         "gpus": [{
@@ -32,6 +32,13 @@ fn the_json_is_the_contract() {
         "sampler": {"starts": 1, "state": "running", "strikes": 0, "stuck": 0, "confined": true},
         "problems": [],
     });
+    let health = json!({
+        "vendor": "nvidia", "temperature_celsius": 45, "power_limit_milliwatts": 700_000, "sm_clock_mhz": 1980,
+        "memory_clock_mhz": 2619, "memory_bandwidth_percent": 0, "throttle_reasons": [], "ecc_corrected_errors": 0,
+        "ecc_uncorrected_errors": 0, "remap_pending": false, "remap_failed": false, "last_xid": null, "xid_errors": 0,
+        "sm_active_percent": null, "tensor_active_percent": null,
+    });
+    expected["gpus"][0].as_object_mut().unwrap().extend(health.as_object().unwrap().clone());
     assert_eq!((ran.code, sample, &*ran.stderr), (Some(0), expected.clone(), ""));
     assert_eq!(node.run("--once --in-process --json").json()["gpus"], expected["gpus"]);
     node.assert_nothing_left();
@@ -140,11 +147,11 @@ fn the_table_has_units_names_and_dashes_and_no_escapes() {
         "[[gpu]]\nprocess = [{{ pid = {}, memory_bytes = 144392192, sm_percent = 30 }}]\n",
         process.pid()
     );
-    node.rewrite(&(scenario + &fault("*Power*", "{ return = 10 }", "")));
+    node.rewrite(&(scenario + &fault("*PowerUsage", "{ return = 10 }", "")));
     let table = node.run("--once").stdout;
     let lines: Vec<_> =
         table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(lines[3], "0 GPU-00000000 Simulated H100 138 MiB 80.0 GiB 30% -");
+    assert_eq!(lines[3], "0 GPU-00000000 Simulated H100 138 MiB 80.0 GiB 30% - 45°C");
     assert_eq!(lines[6], format!(r"0 {} tr\u{{1b}}[2Jain compute 138 MiB 30%", process.pid()));
     assert_eq!(
         lines[8],

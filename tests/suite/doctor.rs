@@ -53,7 +53,8 @@ fn each_built_in_scenario_gets_its_verdict_and_remedy() {
         "hang" => (4, "hang", "proxy"),
         _ => panic!("{name} has no verdict"),
     };
-    for (name, _) in gpu_sampler_simulator::builtins() {
+    // It has several, which `gpu_health` checks one by one.
+    for (name, _) in gpu_sampler_simulator::builtins().filter(|(name, _)| *name != "sick") {
         let timeout = if name == "hang" { "--timeout 1s" } else { "" };
         assert_verdict(
             &Node::new("gpu = []"),

@@ -29,6 +29,18 @@ const QUERIES: [&str; 14] = [
     "nvmlDeviceGetUtilizationRates",
 ];
 
+/// The same for its health.
+const HEALTH: [&str; 8] = [
+    "nvmlDeviceGetEnforcedPowerLimit",
+    "nvmlDeviceGetTotalEccErrors",
+    "nvmlDeviceGetRemappedRows",
+    "nvmlDeviceRegisterEvents",
+    "nvmlDeviceGetTemperatureV",
+    "nvmlDeviceGetClockInfo",
+    "nvmlDeviceGetCurrentClocksEventReasons",
+    "nvmlGpmQueryDeviceSupport",
+];
+
 /// What the host should notice of a fault.
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
@@ -167,10 +179,36 @@ fn each_query_fails_alone() {
 }
 
 #[test]
+fn a_fatal_health_query_costs_one_sample_and_the_health_figures() {
+    let check = |call: &str, action: &str, timeout: &str| {
+        let node = Node::new(&(truth::scenario(2) + &truth::fault(call, action, "")));
+        let mut host = Host::with_timeout(&node, timeout);
+        assert_eq!(host.sample().outcome.unwrap_err().call.as_deref(), Some(call));
+        for _ in 0..3 {
+            let attempt = host.sample();
+            let sample = attempt.outcome.unwrap();
+            assert_eq!((truth::check(&sample, 2), attempt.strikes), (2, 0));
+            assert!(sample.problems[0].message.starts_with("the health of the GPUs is unknown"));
+        }
+        host.finish(&node);
+        assert_eq!(node.count(call), 1);
+        let check = node.run(&format!("health-check --no-drain --timeout {timeout}"));
+        assert_eq!((check.code, &*check.stdout), (Some(0), ""));
+    };
+    thread::scope(|scope| {
+        for call in HEALTH.into_iter().chain(["nvmlEventSetWait_v2"]) {
+            scope.spawn(move || check(call, r#""segfault""#, "20s"));
+        }
+    });
+    check(HEALTH[0], r#""hang""#, "2s");
+}
+
+#[test]
 fn the_list_of_queries_is_complete() {
     let node = Node::new(&truth::scenario(1));
     node.builder().build().unwrap().sample().unwrap();
-    assert!(
-        node.calls().iter().filter(|call| call.gpu.is_some()).map(|call| &call.name).eq(QUERIES)
-    );
+    let calls = node.calls().into_iter().filter(|call| call.gpu.is_some()).map(|call| call.name);
+    let (health, others): (Vec<_>, Vec<_>) = calls.partition(|it| HEALTH.contains(&it.as_str()));
+    assert_eq!(others, QUERIES);
+    assert!(HEALTH.iter().all(|call| health.iter().any(|made| made == call)), "{health:?}");
 }

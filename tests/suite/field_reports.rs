@@ -124,7 +124,7 @@ fn calls_do_not_grow_with_pids_and_the_interval_has_a_floor() {
         client.sample().unwrap();
         let before = node.calls().len();
         assert_eq!(processes(&client.sample().unwrap(), 1).len(), pids);
-        assert_eq!(node.calls().len() - before, 1 + 2 * 9);
+        assert_eq!(node.calls().len() - before, 1 + 2 * 14);
     }
     assert!(
         Client::builder()

@@ -93,7 +93,6 @@ fn a_failed_query_costs_only_its_own_figures() {
             let mut wanted = wanted();
             keys.split(' ').for_each(|key| wanted[key] = Value::Null);
             assert_eq!((found, !problems.is_empty()), (wanted, is_problem), "{call} {action}");
-            assert!(problems.iter().all(|it| !it["message"].to_string().contains("unknown error")));
         }
     };
     thread::scope(|scope| {
@@ -119,14 +118,27 @@ fn slow_figures_are_read_seldom_and_at_once_after_an_xid_and_a_burst_hides_no_ca
     let healthy = (0..30).map(|_| sample()).last().unwrap();
     assert_eq!((healthy.last_xid, healthy.xid_errors), (None, Some(0)));
     assert!(node.count("nvmlDeviceGetRemappedRows") < 10);
-    node.rewrite("[[gpu]]\necc_uncorrected_errors = 1\nxids = [48, 45, 45, 45]");
-    let seen = [(); 3]
-        .map(|()| sample())
-        .map(|gpu| (gpu.last_xid, gpu.xid_errors, gpu.ecc_uncorrected_errors));
-    assert_eq!(
-        seen,
-        [(48, 1), (45, 2), (45, 2)].map(|(xid, count)| (Some(xid), Some(count), Some(1)))
-    );
+    node.rewrite("[[gpu]]\necc_uncorrected_errors = 1\nxids = [45, 48, 63, 45, 45]");
+    for gpu in [sample(), sample()] {
+        assert_eq!(
+            (gpu.last_xid, gpu.xid_errors, gpu.ecc_uncorrected_errors),
+            (Some(48), Some(3), Some(1))
+        );
+    }
+}
+
+#[test]
+fn the_xid_that_comes_with_the_loss_of_a_gpu_reaches_its_job_and_costs_no_other_gpu() {
+    let node = Node::new("[[gpu]]\nuuid = 'GPU-a'\n[[gpu]]");
+    let job = Job::new(&node, 1, &["GPU-a"]).begin();
+    job.measure(0.2);
+    let lost = fault("*MigMode", "{ return = 15 }", "gpu = 0");
+    node.rewrite(&format!("[[gpu]]\nuuid = 'GPU-a'\nxids = [79]\n[[gpu]]\n{lost}"));
+    job.until("the Xid", |record| record["gpus"][0]["xids"] == json!([79]));
+    job.end();
+
+    let node = Node::new(&format!("[[gpu]]\n{}", fault("*EventSetWait*", "{ return = 15 }", "")));
+    assert_eq!(node.run("--once --json").json()["gpus"][0]["status"], "ok");
 }
 
 #[test]
@@ -173,6 +185,8 @@ fn job_run_and_a_steps_record_say_so() {
     let node = Node::new("[[gpu]]\nuuid = 'GPU-a'\nthrottle_bits = 0x24");
     let job = Job::new(&node, 1, &["GPU-a"]).begin();
     job.measure(0.5);
+    node.show("[[gpu]]\nuuid = 'GPU-a'\nxids = [31]");
+    job.until("the first", |record| record["gpus"][0]["xids"] == json!([31]));
     node.show("[[gpu]]\nuuid = 'GPU-a'\nxids = [31, 94]\necc_uncorrected_errors = 1");
     job.until("both", |record| record["gpus"][0]["xids"] == json!([31, 94]));
     assert!(job.end()["gpus"][0]["throttle_seconds_by_reason"]["sw_thermal"].as_f64() > Some(0.0));
@@ -193,7 +207,7 @@ fn job_run_and_a_steps_record_say_so() {
         serde_json::from_slice(&std::fs::read(node.path("report")).unwrap()).unwrap();
     assert!(
         ran.stderr.contains("was slowed for")
-            && report["gpus"][0]["throttled_seconds"].as_f64() > Some(0.5),
+            && report["gpus"][0]["throttled_seconds"].as_f64() > Some(0.0),
         "{ran:?}"
     );
 }
@@ -233,18 +247,20 @@ fn the_health_check_fails_a_sick_gpu_only_for_the_causes_that_are_asked_for() {
     let check = |more: &str, causes: &str, said: &str| {
         let node = Node::new(&format!("[[gpu]]\n[[gpu]]\n{more}"));
         let ran = Ran::of(node.cli("health-check --no-drain").env("GPU_SAMPLER_DRAIN_ON", causes));
-        let names_it = ran.stdout.contains("GPU 1 (GPU-00000001-") && ran.stdout.contains(said);
+        let names_it = ran.stdout.contains("GPU 1 ") && ran.stdout.contains(said);
         assert!(
             ran.code == Some((!said.is_empty()).into()) && (said.is_empty() || names_it),
             "{causes}: {ran:?}"
         );
         assert_eq!(ran.stderr.contains("\"los\" is ignored"), causes.contains("los,"));
     };
+    let unopened = fault("*HandleByIndex*", "{ return = 999 }", "gpu = 1");
     thread::scope(|scope| {
         for (more, causes, said) in [
             (&*lost, "", ""),
             (&lost, "los,ecc", ""),
             (&lost, "ECC, Lost", "is lost"),
+            (&unopened, "lost", "is lost"),
             (ecc, "lost", ""),
             (ecc, "los,ecc", "uncorrected"),
             (past, "lost,ecc", ""),

@@ -134,7 +134,7 @@ fn is_stopped_for_longer_than_the_deadline() {
     let gate = node.path("gate");
     assert!(node.command("mkfifo").arg(&gate).status().unwrap().success());
     node.rewrite(
-        &(truth::scenario(1) + &fault("*Power*", &format!("{{ block-on = {gate:?} }}"), "")),
+        &(truth::scenario(1) + &fault("*PowerUsage", &format!("{{ block-on = {gate:?} }}"), "")),
     );
     let mut host = Host::with_timeout(&node, "2s");
     host.send("sample");

@@ -293,7 +293,9 @@ fn a_requeue_adds_to_its_job_and_a_reused_id_does_not() {
     assert_eq!(both["started"], first["started"]);
     assert!(number(&both["gpu_seconds"]) > number(&first["gpu_seconds"]) + 1.0);
 
-    let other = run(1_790_000_200, 0).end();
+    let other = run(1_790_000_200, 0);
+    other.hook("epilog");
+    let other = other.until("its end", |it| it["state"] == "ended" && it["restarts"] == 0);
     assert_eq!((&other["restarts"], &other["problems"]), (&json!(0), &json!([])));
     assert_ne!(other["started"], first["started"]);
     let missed = fs::read_to_string(node.path("records/jobs/0/1.n1.1790000100.1.json")).unwrap();

@@ -107,7 +107,8 @@ fn a_crash_is_seen_at_once_although_the_drivers_child_holds_the_pipe() {
 
 #[test]
 fn a_crash_is_seen_at_once_although_the_pipe_never_closes() {
-    let node = Node::new(&(truth::scenario(1) + &fault("*Power*", r#""segfault""#, "after = 1")));
+    let node =
+        Node::new(&(truth::scenario(1) + &fault("*PowerUsage", r#""segfault""#, "after = 1")));
     let mut host = Host::start(&node);
     host.sample().outcome.unwrap();
     // Writers that even the keeper cannot end.

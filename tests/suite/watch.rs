@@ -53,7 +53,9 @@ fn metrics_replace_their_file_and_leave_out_what_is_unknown() {
         truth::uuid(0)
     );
     assert!(
-        text.ends_with(&line) && text.contains("\ngpu_sampler_up 1\n") && !text.contains("power"),
+        text.ends_with(&line)
+            && text.contains("\ngpu_sampler_up 1\n")
+            && !text.contains("power_watts"),
         "{text}"
     );
 }

@@ -89,7 +89,12 @@ impl Polls {
     fn refresh(&mut self, host: &'static Host) {
         // Any other program waits for the driver, as it would for the real library.
         let can_wait = !host.is_slurmstepd();
-        let mut budget = Budget::new(if can_wait { FIRST_DEADLINE } else { POLL_WAIT }, None);
+        let deadline = self.link.as_ref().map_or(FIRST_DEADLINE, |link| link.deadline);
+        let mut budget = Budget::new(if can_wait { deadline } else { POLL_WAIT }, None);
+        if can_wait && self.is_owed {
+            // That answer would be an old one.
+            (self.link, self.is_owed) = (None, false);
+        }
         self.snapshot.is_current = false;
         let may_start = self.failed_start.is_none_or(|(at, pause)| at.elapsed() >= pause);
         // Enough to find the old agent gone, be refused by the new, and start a private one.

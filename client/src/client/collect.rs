@@ -86,6 +86,7 @@ impl Client {
             let problem = self.explain_quarantine(gpu, &sample.problems);
             sample.problems.push(problem);
         }
+        sample.problems.extend(self.health_fault.clone());
         sample.problems.truncate(limits::PROBLEMS);
         self.policy.sampled(self.now());
         Ok(sample)
@@ -144,8 +145,7 @@ impl Client {
         if self.probe.is_some() || self.now() < self.next_probe {
             return None;
         }
-        self.probe =
-            Some(Probe::start(&self.settings, gpu.clone(), self.probe_token.clone()).ok()?);
+        self.probe = Some(Probe::start(self, gpu.clone()).ok()?);
         self.history.starts += 1;
         if self.policy.quarantined().iter().any(|quarantined| quarantined.matches(gpu)) {
             return None;
@@ -163,7 +163,11 @@ impl Client {
                 return Some(sample);
             }
             Err(Error::Fault(fault)) => {
-                self.policy.fault(self.now(), fault.problem().on(gpu), true);
+                if fault.costs_only_health {
+                    (self.health_fault, self.worn_out) = (Some(fault.loss_of_health()), true);
+                } else {
+                    self.policy.fault(self.now(), fault.problem().on(gpu), true);
+                }
                 self.history.faults += 1;
                 self.history.last_fault = Some(*fault);
             }

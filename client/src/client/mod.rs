@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem, process};
 
-use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending, Report};
+use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending};
 
 mod collect;
 mod internal;
@@ -50,6 +50,8 @@ pub struct Client {
     history: Status,
     off: bool,
     worn_out: bool,
+    /// Why no GPU is asked for its health.
+    health_fault: Option<Problem>,
     /// The session of the last sampler.
     last_session: Option<u32>,
 }
@@ -57,7 +59,7 @@ pub struct Client {
 /// How a request failed.
 enum Setback {
     /// Somebody else terminated or suspended the sampler.
-    Dismissed(Report),
+    Dismissed(Box<Stopped>),
     Failed(Error),
 }
 
@@ -87,6 +89,7 @@ impl Client {
             logbook: Logbook::default(),
             history: Status { source, ..Status::default() },
             worn_out: false,
+            health_fault: None,
             last_session: None,
         }
     }
@@ -164,6 +167,7 @@ impl Client {
     /// Forgets every strike, quarantine and wait, as after a driver upgrade.
     pub fn rearm(&mut self) {
         self.policy = Policy::default();
+        self.worn_out |= self.health_fault.take().is_some();
     }
 
     /// Does `work` with a running sampler.
@@ -206,13 +210,10 @@ impl Client {
 
     fn broke(&mut self, broken: Broken, budget: &Budget, answered: bool) -> Setback {
         let was_suspended = self.sampler.as_ref().is_some_and(Sampler::resume);
-        let Stopped { mut report, keeper_was_killed } = self
-            .sampler
-            .take()
-            .and_then(|mut sampler| sampler.stop())
-            .unwrap_or_else(Stopped::unheard);
-        report.another_answered |= answered;
-        let seen = match (broken, report.ending) {
+        let stopped = self.sampler.take().and_then(|mut sampler| sampler.stop());
+        let mut stopped = stopped.unwrap_or_else(Stopped::unheard);
+        stopped.report.another_answered |= answered;
+        let seen = match (broken, stopped.report.ending) {
             _ if self.cancel.load(Ordering::Relaxed) => {
                 return Setback::Failed(Error::off("sampling has been stopped"));
             }
@@ -228,23 +229,26 @@ impl Client {
                 );
                 return self.unavailable(Problem::new(ProblemKind::NoSampler, message));
             }
-            (Broken::Ended, Ending::Stopped) => return Setback::Dismissed(report),
-            (Broken::Late, Ending::Stopped) if was_suspended => return Setback::Dismissed(report),
+            (Broken::Ended, Ending::Stopped) => return Setback::Dismissed(stopped.into()),
+            (Broken::Late, Ending::Stopped) if was_suspended => {
+                return Setback::Dismissed(stopped.into());
+            }
             (Broken::Ended, _) => FaultKind::Vanished,
             (Broken::Late, _) => FaultKind::Hang(budget.total),
             (Broken::BadFrame(why), _) => FaultKind::BadFrame(why),
         };
-        Setback::Failed(self.fault(seen, report, keeper_was_killed))
+        Setback::Failed(self.fault(seen, stopped))
     }
 
     fn give_up(&mut self, setback: Setback) -> Error {
         match setback {
-            Setback::Dismissed(report) => self.fault(FaultKind::Vanished, report, false),
+            Setback::Dismissed(stopped) => self.fault(FaultKind::Vanished, *stopped),
             Setback::Failed(error) => error,
         }
     }
 
-    fn fault(&mut self, seen: FaultKind, report: Report, keeper_was_killed: bool) -> Error {
+    fn fault(&mut self, seen: FaultKind, stopped: Stopped) -> Error {
+        let Stopped { report, keeper_was_killed, in_health_query } = stopped;
         if report.source == Source::Simulated {
             self.history.source = report.source;
         }
@@ -252,9 +256,16 @@ impl Client {
         // The OOM killer picks a sampler first, whoever needed the memory.
         let is_sacrificed = seen == FaultKind::Vanished
             && (report.ending == Ending::Signalled(libc::SIGKILL) || keeper_was_killed);
-        let fault = Fault::new(seen, report);
+        let mut fault = Fault::new(seen, report);
+        // Only once, so that a sampler which always claims it still gets its strikes.
+        fault.costs_only_health = in_health_query
+            && !is_sacrificed
+            && fault.call.is_some()
+            && self.health_fault.is_none();
         if is_sacrificed {
             self.policy.interrupted(self.now(), fault.problem());
+        } else if fault.costs_only_health {
+            self.health_fault = Some(fault.loss_of_health());
         } else {
             self.policy.fault(self.now(), fault.problem(), another_answered);
         }

@@ -10,8 +10,6 @@ use gpu_sampler_protocol::message::Command;
 
 use super::Client;
 use super::collect::Patience;
-use crate::sampler::Token;
-use crate::settings::Settings;
 use crate::{Error, GpuId, Sample, os};
 
 /// Dropping it ends its thread and its sampler, and waits for neither.
@@ -22,9 +20,10 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn start(settings: &Settings, gpu: GpuId, token: Token) -> io::Result<Self> {
-        let mut client = Client::unlisted(settings.clone());
-        client.token = token;
+    pub fn start(parent: &Client, gpu: GpuId) -> io::Result<Self> {
+        let mut client = Client::unlisted(parent.settings.clone());
+        client.token = parent.probe_token.clone();
+        client.health_fault = parent.health_fault.clone();
         let (cancel, command) = (client.cancel.clone(), Command::SampleOne(gpu.index));
         let (sender, outcome) = crossbeam_channel::bounded(1);
         os::spawn_thread(move || {

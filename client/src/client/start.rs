@@ -15,6 +15,9 @@ impl Client {
         if matches!(self.settings.driver, DriverChoice::System | DriverChoice::Library(_)) {
             self.enter(&mut budget)?;
         }
+        if self.health_fault.is_some() {
+            self.ask(Command::LeaveOutHealth, &mut budget)?;
+        }
         let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget)?;
         if let Answer::Started { source, confined } = answer {
             (self.history.source, self.history.confined) = (source, Some(confined));

@@ -92,7 +92,19 @@ impl Job {
     /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
     /// of the energy counters, unless there has just been one. Later calls return the same totals.
     pub fn finish(&self) -> Totals {
-        if self.account.end(Instant::now()) {
+        self.conclude(self.account.end(Instant::now()))
+    }
+
+    /// As [`finish`](Self::finish), but always with a last reading, which may name the error that
+    /// ended the job.
+    #[doc(hidden)]
+    pub fn finish_with_last_reading(&self) -> Totals {
+        self.account.end(Instant::now());
+        self.conclude(true)
+    }
+
+    fn conclude(&self, wants_last_reading: bool) -> Totals {
+        if wants_last_reading {
             self.monitor.tell(|board| board.hurry = true);
             self.monitor.wait(LAST_READING_WAIT, |_| self.account.is_sealed());
         }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use gpu_sampler_node::os::above_stdio;
-use gpu_sampler_protocol::message::{Report, STILL_WORKING};
+use gpu_sampler_protocol::message::{IN_HEALTH_QUERY, Report, STILL_WORKING};
 use gpu_sampler_protocol::{frame, limits, text};
 use interprocess::os::unix::unnamed_pipe::UnnamedPipeExt;
 use interprocess::unnamed_pipe::{Recver, Sender};
@@ -77,8 +77,8 @@ impl Channels {
     /// Tells the keeper to stop, and waits for its report. Unlike `close`, `shutdown` is heard
     /// even while a forked copy of the host holds the socket.
     ///
-    /// Without a report, returns the text that came instead, such as the dynamic loader's.
-    pub fn hang_up(&mut self, budget: &mut Budget) -> Result<Report, String> {
+    /// Also tells whether the report's call was about a GPU's health. Without a report, returns the text that came instead, such as the dynamic loader's.
+    pub fn hang_up(&mut self, budget: &mut Budget) -> Result<(Report, bool), String> {
         let _ = self.lifeline.shutdown(Shutdown::Write);
         let mut bytes = Vec::new();
         while frame::split_first(&bytes).is_none()
@@ -95,8 +95,11 @@ impl Channels {
                 break;
             }
         }
-        let report = frame::split_first(&bytes).map_or(&bytes[..], |(report, _)| report);
-        frame::decode(report).map_err(|_| text::printable(bytes.trim_ascii(), limits::NAME_BYTES))
+        let (report, rest) = frame::split_first(&bytes).unwrap_or((&bytes, &[]));
+        match frame::decode(report) {
+            Ok(report) => Ok((report, rest.starts_with(&IN_HEALTH_QUERY))),
+            Err(_) => Err(text::printable(bytes.trim_ascii(), limits::NAME_BYTES)),
+        }
     }
 }
 

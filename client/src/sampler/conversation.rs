@@ -93,6 +93,7 @@ fn answers(command: &Command, answer: &Answer) -> bool {
         | (Command::Enter(_), Answer::Entered(_))
         | (Command::Inspect(_), Answer::Inspected { .. })
         | (Command::Probe { .. }, Answer::Probed(_))
+        | (Command::LeaveOutHealth, Answer::Noted)
         | (Command::Timings, Answer::Timings(_)) => true,
         (Command::Relay(call), Answer::Returned(returned)) => call.is_answered_by(returned),
         (

@@ -39,12 +39,13 @@ pub struct Stopped {
     pub report: Report,
     /// By somebody else, with SIGKILL, so that it could not report.
     pub keeper_was_killed: bool,
+    pub in_health_query: bool,
 }
 
 impl Stopped {
     pub fn unheard() -> Self {
         let report = Report { ending: Ending::Killed, ..Report::default() };
-        Self { report, keeper_was_killed: false }
+        Self { report, keeper_was_killed: false, in_health_query: false }
     }
 }
 
@@ -96,7 +97,7 @@ impl Sampler {
         let is_silent = report.as_ref().is_err_and(String::is_empty) && self.has_ended();
         // A keeper that has reported is clearing up, and is best left to it.
         let gone = match &report {
-            Ok(report) if report.ending == Ending::Unkillable => false,
+            Ok((report, _)) if report.ending == Ending::Unkillable => false,
             Ok(_) => child.reap(&mut budget),
             Err(_) => {
                 child.signal(Signal::KILL);
@@ -110,8 +111,9 @@ impl Sampler {
                 drop(token);
             });
         }
-        let report = report.unwrap_or_else(|output| Report { output, ..Stopped::unheard().report });
-        Some(Stopped { report, keeper_was_killed })
+        let (report, in_health_query) =
+            report.unwrap_or_else(|output| (Report { output, ..Stopped::unheard().report }, false));
+        Some(Stopped { report, keeper_was_killed, in_health_query })
     }
 }
 

@@ -70,7 +70,7 @@ impl Account {
         if let Some(totals) = &account.totals {
             totals.resume(&checkpoint.ledger);
         }
-        account.entry = checkpoint.entry;
+        account.entry = Entry::decode(&checkpoint.entry)?;
         Some(account)
     }
 
@@ -150,11 +150,11 @@ impl Account {
     }
 
     fn save(&self, checkpoints: &Checkpoints) {
-        let Some(totals) = &self.totals else { return };
+        let (Some(totals), Ok(entry)) = (&self.totals, self.entry.encode()) else { return };
         checkpoints.save(&Checkpoint {
             identity: self.caller.identity.clone(),
             variables: self.caller.variables.clone(),
-            entry: self.entry.clone(),
+            entry,
             ledger: totals.checkpoint(),
         });
     }

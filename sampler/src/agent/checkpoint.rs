@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use gpu_sampler_client::GpuId;
-use gpu_sampler_client::internals::Entry;
 use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_protocol::agent::Variables;
 use gpu_sampler_protocol::{Error, Validate, frame};
@@ -25,13 +24,14 @@ const DRAFT: &str = "agent.draft";
 pub struct Checkpoint {
     pub identity: Identity,
     pub variables: Variables,
-    pub entry: Entry,
+    /// An encoded entry of its status file.
+    pub entry: Vec<u8>,
     pub ledger: Vec<u8>,
 }
 
 impl Validate for Checkpoint {
     fn validate(&self) -> Result<(), Error> {
-        self.entry.validate()
+        Ok(())
     }
 }
 

@@ -182,16 +182,17 @@ mod tests {
     }
 
     #[test]
-    fn the_last_good_list_stands_in_for_a_short_time_and_the_meters_go_on() {
-        let (mut figures, mut caller) = (Figures::default(), SincePoll::new(None));
+    fn for_a_step_the_last_good_list_stands_in_for_a_short_time_and_the_meters_go_on() {
+        let (mut figures, mut caller) = (Figures::default(), SincePoll::new(Some(Id::JOBS)));
         add(&mut figures, Some(50), Duration::ZERO);
         for (seconds, has_list) in [(10, true), (20, false)] {
             add(&mut figures, None, seconds * SECOND);
             let gpu = poll(&mut caller, &figures, seconds * SECOND);
             assert_eq!(
-                (gpu.has_list, gpu.processes.len(), gpu.has_rows, gpu.power_milliwatts),
-                (has_list, has_list.into(), false, Some(seconds))
+                (gpu.has_list, gpu.has_rows, gpu.power_milliwatts),
+                (has_list, false, Some(seconds))
             );
+            assert!(!poll(&mut SincePoll::new(None), &figures, seconds * SECOND).has_list);
         }
         assert_eq!(poll(&mut caller, &figures, 40 * SECOND).power_milliwatts, None);
     }

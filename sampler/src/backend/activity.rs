@@ -21,6 +21,7 @@ pub struct Activity {
     gpu_uuid: Note,
     gpu_count: AtomicU32,
     another_answered: AtomicU8,
+    in_health_query: AtomicU8,
 }
 
 /// Clears the call when dropped.
@@ -72,6 +73,18 @@ impl Activity {
     pub fn leave_gpu(&self, answered: bool) {
         self.gpu.store(0, Relaxed);
         self.another_answered.fetch_or(answered.into(), Relaxed);
+    }
+
+    /// Runs `queries`, whose crash or hang is to cost no other figure.
+    pub fn about_health<T>(&self, queries: impl FnOnce() -> T) -> T {
+        self.in_health_query.store(1, Relaxed);
+        let outcome = queries();
+        self.in_health_query.store(0, Relaxed);
+        outcome
+    }
+
+    pub fn is_in_health_query(&self) -> bool {
+        self.in_health_query.load(Relaxed) == 1
     }
 
     /// A report of everything but the ending and the output.

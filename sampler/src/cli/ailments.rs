@@ -3,10 +3,8 @@
 use gpu_sampler_client::Gpu;
 
 use super::units;
+use crate::backend::nvml::PROGRAMS_XIDS;
 use crate::job_record::IncidentRecord;
-
-/// The Xids that NVIDIA's catalogue puts down to the user's own program, or to cleaning up after one.
-const PROGRAMS_XIDS: [u32; 5] = [13, 31, 43, 45, 68];
 
 pub struct Ailment {
     /// For programs.
@@ -23,8 +21,10 @@ pub fn of(gpu: &Gpu) -> Vec<Ailment> {
     let mut add = |check, text: String, impact, remedy| {
         ailments.push(Ailment { check, text, impact, remedy })
     };
-    let (reasons, reset) =
-        (gpu.throttle_reasons.unwrap_or_default(), "Drain the node, and reset the GPU.");
+    let (reasons, reset) = (
+        gpu.throttle_reasons.unwrap_or_default(),
+        "Drain the node, run `gpu-sampler off --wait`, and reset the GPU.",
+    );
     let slow = "Jobs on it run slowly.";
     if reasons.has("sw_thermal") || reasons.has("hw_thermal") {
         let heat =

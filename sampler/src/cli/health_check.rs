@@ -112,6 +112,7 @@ fn examine(settings: Settings) -> Verdict {
     loop {
         match client.sample() {
             Ok(sample) => return judge(sample, client.status().stuck, &causes),
+            Err(Error::Fault(fault)) if fault.costs_only_health => {}
             Err(Error::Fault(fault)) => {
                 if let (FaultKind::Hang(_), Some(gpu)) = (&fault.kind, &fault.gpu) {
                     hung_gpus.insert(gpu.index);
@@ -159,7 +160,8 @@ fn judge(mut sample: Sample, stuck: u32, causes: &[String]) -> Verdict {
 fn sickness(gpus: &[Gpu], causes: &[String]) -> Option<String> {
     let is_asked = |cause: &str| causes.iter().any(|asked| asked == cause);
     for gpu in gpus {
-        if is_asked("lost") && gpu.status == GpuStatus::Lost {
+        // For a GPU that was lost before it started, the driver often has only an unknown error.
+        if is_asked("lost") && !matches!(gpu.status, GpuStatus::Ok | GpuStatus::NoPermission) {
             return Some(format!("{} is lost", gpu.id()));
         }
         if is_asked("ecc") && gpu.ecc_uncorrected_errors > Some(0) {

@@ -43,6 +43,7 @@ pub fn configured_and_listed(gpus: &[Gpu]) -> Option<(usize, usize)> {
     let count = |gpu: &Gpu| match &gpu.mig {
         _ if gpu.has_hidden_slices || gpu.status == GpuStatus::NoPermission => None,
         Some(slices) => Some(slices.len().max(1)),
+        None if gpu.status == GpuStatus::Ok => None,
         // It has not answered, and may be in slices as its neighbours are.
         None => (!has_slices && gpus.iter().any(|gpu| gpu.mig.is_some())).then_some(1),
     };

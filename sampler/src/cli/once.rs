@@ -43,6 +43,8 @@ pub fn supervised(client: &mut Client) -> Outcome {
             Err(Error::Unavailable { cause, retry_in }) if problems.last() == Some(&cause) => {
                 thread::sleep(retry_in)
             }
+            // The next sample names it.
+            Err(Error::Fault(fault)) if fault.costs_only_health => {}
             Err(error) => {
                 problems.push(error.problem());
                 let Error::Fault(fault) = error else { break None };

@@ -46,7 +46,7 @@ pub fn keep(
     let mut keeper = Keeper::new(worker, lifeline, output)?;
     let died = keeper.watch(activity);
     // Taken now, because a call that is merely slow may still return during the grace.
-    let doing = activity.read();
+    let (doing, in_health_query) = (activity.read(), activity.is_in_health_query());
     drop(stop_switch);
     // A stopped worker can still shut the driver down in good order.
     let _ = process::kill_process(worker, Signal::CONT);
@@ -56,7 +56,11 @@ pub fn keep(
     let ending = ending
         .unwrap_or_else(|| keeper.wait(KILL_WAIT).map_or(Ending::Unkillable, |_| Ending::Killed));
     keeper.output.drain();
-    super::send(lifeline, &Report { ending, output: keeper.output.line(), ..doing });
+    super::send(
+        lifeline,
+        &Report { ending, output: keeper.output.line(), ..doing },
+        in_health_query,
+    );
     reap_all();
     Ok(())
 }

@@ -16,7 +16,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use gpu_sampler_protocol::frame;
-use gpu_sampler_protocol::message::{Ending, Report};
+use gpu_sampler_protocol::message::{Ending, IN_HEALTH_QUERY, Report};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
 use crate::os::{self, Side};
@@ -33,7 +33,7 @@ pub fn main() -> ! {
     };
     if let Err(error) = split(&lifeline) {
         let ending = Ending::NotStarted(error.raw_os_error().unwrap_or(0));
-        send(&lifeline, &Report { ending, ..Report::default() });
+        send(&lifeline, &Report { ending, ..Report::default() }, false);
     }
     os::leave(0)
 }
@@ -88,6 +88,11 @@ fn detach() -> io::Result<()> {
     Ok(())
 }
 
-fn send(mut lifeline: &UnixStream, report: &Report) {
-    let _ = frame::encode(report).map(|frame| lifeline.write_all(&frame));
+/// In one write, since the client does not wait for a second frame.
+fn send(mut lifeline: &UnixStream, report: &Report, in_health_query: bool) {
+    let Ok(mut bytes) = frame::encode(report) else { return };
+    if in_health_query {
+        bytes.extend(IN_HEALTH_QUERY);
+    }
+    let _ = lifeline.write_all(&bytes);
 }

@@ -35,6 +35,8 @@ pub fn serve(
     let Some(version) = Greeting::OURS.common(client) else { return Ok(()) };
     let mut session = Session {
         version,
+        // Version 1 has no room for the health figures.
+        detail: if version >= 2 { Detail::Everything } else { Detail::Meters },
         activity,
         confine,
         driver: None,
@@ -51,6 +53,8 @@ pub fn serve(
 
 struct Session {
     version: u16,
+    /// Of a full sample.
+    detail: Detail,
     activity: &'static Activity,
     confine: Confine,
     driver: Option<Nvml>,
@@ -84,6 +88,10 @@ impl Session {
                 let is_stuck = |pid| ProcessStatus::of(pid).is_some_and(|status| status.is_stuck());
                 return Ok(Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck)));
             }
+            (Command::LeaveOutHealth, _) if !self.started => {
+                self.detail = Detail::Meters;
+                return Ok(Answer::Noted);
+            }
             (Command::Inspect(choice), _) if !self.started => {
                 self.started = true;
                 let mut outcome = Ok(Default::default());
@@ -115,7 +123,7 @@ impl Session {
                 return Ok(outcome.map_or_else(|problem| self.unavailable(problem), |()| started));
             }
             (Command::SampleExcept(avoid), Some(driver)) => {
-                driver.sample_except(&avoid, Detail::Everything)
+                driver.sample_except(&avoid, self.detail)
             }
             (Command::ListExcept(avoid), Some(driver)) => {
                 driver.sample_except(&avoid, Detail::Processes)
@@ -128,7 +136,7 @@ impl Session {
                 return Ok(procfs::relay(&call)
                     .map_or_else(|problem| self.unavailable(problem), Answer::Returned));
             }
-            (Command::SampleOne(index), Some(driver)) => driver.sample_one(index),
+            (Command::SampleOne(index), Some(driver)) => driver.sample_one(index, self.detail),
             _ => return Err(io::Error::other("a command came out of turn")),
         };
         Ok(match sample {

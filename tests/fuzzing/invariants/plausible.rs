@@ -70,6 +70,7 @@ fn gpu(gpu: &Gpu) {
         (labels.index, labels.minor, labels.status) = (gpu.index, gpu.minor, gpu.status);
         (labels.uuid, labels.name) = (gpu.uuid.clone(), gpu.name.clone());
         (labels.pci_address, labels.vendor) = (gpu.pci_address.clone(), gpu.vendor);
+        (labels.last_xid, labels.xid_errors) = (gpu.last_xid, gpu.xid_errors);
         return assert_eq!(*gpu, labels, "a GPU that did not answer has figures");
     }
     assert!(gpu.uuid.is_some());

@@ -69,7 +69,7 @@ impl Known {
         let mut gpu = self.labels.clone();
 
         // Its size is asked for once in any case, to check its processes' memory against.
-        if !std::mem::replace(&mut self.has_sampled, true) || query.detail == Detail::Everything {
+        if !std::mem::replace(&mut self.has_sampled, true) || query.detail >= Detail::Meters {
             self.read_meters(query, mig == Some(true), &mut gpu)?;
             self.memory_total_bytes = gpu.memory_total_bytes;
         } else {
@@ -77,7 +77,9 @@ impl Known {
         }
 
         if query.detail == Detail::Everything {
-            self.health.read(query, device, mig == Some(true), &mut gpu)?;
+            let activity = query.calls.activity;
+            activity
+                .about_health(|| self.health.read(query, device, mig == Some(true), &mut gpu))?;
         }
         if mig == Some(true) {
             gpu.window_milliseconds =
@@ -99,7 +101,7 @@ impl Known {
         // Even with an empty list: rows outlive their processes.
         let usage = utilization::fetch(query.calls, device, window, &mut self.older_rows_work);
         let usage = query.field("SM use", usage)?;
-        if query.detail == Detail::Everything || usage.as_ref().is_some_and(|it| !it.has_work()) {
+        if query.detail >= Detail::Meters || usage.as_ref().is_some_and(|it| !it.has_work()) {
             let function = query.calls.table.nvmlDeviceGetUtilizationRates;
             let rates = query
                 .calls

@@ -1,6 +1,5 @@
-//! What tells a sick GPU from a healthy one. No poll of Slurm's asks for these.
+//! What tells a sick GPU from a healthy one. No poll of Slurm's waits for these.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_nvml_abi::*;
@@ -13,8 +12,10 @@ use super::query::Query;
 
 /// How long the figures that change slowly stand, unless there is an Xid.
 const SLOW_PACE: Duration = Duration::from_secs(10);
-/// The most events that are fetched in one sample, and that wait to be reported.
-const MOST_EVENTS: usize = 16;
+/// The most events that are fetched in one sample.
+const MOST_EVENTS: usize = 256;
+/// The Xids that NVIDIA's catalogue puts down to the user's own program, or to cleaning up after one.
+pub const PROGRAMS_XIDS: [u32; 5] = [13, 31, 43, 45, 68];
 /// NVML's bit for each of [`ThrottleReasons::NAMES`].
 const REASON_BITS: [u32; 5] = [
     nvmlClocksThrottleReasonSwPowerCap,
@@ -37,9 +38,7 @@ pub struct Health {
 
 struct Xids {
     set: EventSet,
-    /// A sample names one, so that the cause is not hidden by those that follow from it.
-    waiting: VecDeque<u64>,
-    last: Option<u64>,
+    last: Option<u32>,
     count: u64,
 }
 
@@ -52,7 +51,7 @@ impl Health {
         has_mig: bool,
         gpu: &mut Gpu,
     ) -> Queried<()> {
-        let has_new_xid = self.read_xids(query, gpu)?;
+        let has_new_xid = self.read_xids(query, gpu);
         if has_new_xid || self.slow_read.is_none_or(|read| read.elapsed() >= SLOW_PACE) {
             (self.slow_read, self.slow) = (Some(Instant::now()), Vec::new());
             for (key, answer) in slow_figures(query.calls, device) {
@@ -60,8 +59,8 @@ impl Health {
             }
             if self.xids.is_none() {
                 let listening = Xids::listen(query.calls, device);
-                self.xids = optional(query, "Xid", listening)?;
-                self.read_xids(query, gpu)?;
+                self.xids = of_events(query, listening);
+                self.read_xids(query, gpu);
             }
         }
         self.slow.iter().for_each(|(key, value)| set(gpu, key, *value));
@@ -77,34 +76,37 @@ impl Health {
         Ok(())
     }
 
-    /// Frees what the driver has allocated.
-    pub fn forget(self, calls: &mut Calls) {
+    /// Frees what the driver has allocated. Returns the last Xid and their count, which may tell why
+    /// the GPU was lost.
+    pub fn forget(self, calls: &mut Calls) -> (Option<u32>, Option<u64>) {
         self.counters.forget(calls);
-        if let Some(xids) = self.xids {
-            let _ = calls.free_events(xids.set);
-        }
+        let Some(mut xids) = self.xids else { return (None, None) };
+        let _ = xids.fetch(calls);
+        let _ = calls.free_events(xids.set);
+        (xids.last, xids.last.map(|_| xids.count))
     }
 
-    /// Returns whether it reports a new one.
-    fn read_xids(&mut self, query: &mut Query, gpu: &mut Gpu) -> Queried<bool> {
-        let Some(xids) = &mut self.xids else { return Ok(false) };
-        let fetched = xids.fetch(query.calls);
-        if optional(query, "Xid", fetched)?.is_none() {
-            return Ok(false);
+    /// Returns whether there is a new one.
+    fn read_xids(&mut self, query: &mut Query, gpu: &mut Gpu) -> bool {
+        let Some(xids) = &mut self.xids else { return false };
+        let (before, fetched) = (xids.count, xids.fetch(query.calls));
+        if of_events(query, fetched).is_some() || xids.count > before {
+            (gpu.last_xid, gpu.xid_errors) = (xids.last, Some(xids.count));
         }
-        let new = xids.waiting.pop_front();
-        (xids.last, xids.count) = (new.or(xids.last), xids.count + u64::from(new.is_some()));
-        set(gpu, "last_xid", xids.last);
-        set(gpu, "xid_errors", Some(xids.count));
-        Ok(new.is_some())
+        xids.count > before
     }
+}
+
+/// An event set is no GPU's, so the one that it calls lost may be another.
+fn of_events<T>(query: &mut Query, outcome: Queried<T>) -> Option<T> {
+    optional(query, "Xid", outcome).ok().flatten()
 }
 
 impl Xids {
     fn listen(calls: &mut Calls, device: Device) -> Queried<Self> {
         let set = calls.new_events()?;
         match calls.register_xids(device, &set) {
-            Ok(()) => Ok(Self { set, waiting: VecDeque::new(), last: None, count: 0 }),
+            Ok(()) => Ok(Self { set, last: None, count: 0 }),
             Err(failure) => {
                 let _ = calls.free_events(set);
                 Err(failure)
@@ -112,12 +114,17 @@ impl Xids {
         }
     }
 
+    /// Takes a whole burst, and keeps its likeliest cause: the others follow from that.
     fn fetch(&mut self, calls: &mut Calls) -> Queried<()> {
+        let mut burst = Vec::new();
         for _ in 0..MOST_EVENTS {
             let Some(xid) = calls.next_xid(&self.set)? else { break };
-            let xid = bounded("last_xid", calls.table.nvmlEventSetWait_v2.name, xid)?;
-            if !self.waiting.contains(&xid) && self.waiting.len() < MOST_EVENTS {
-                self.waiting.push_back(xid);
+            let xid = bounded("last_xid", calls.table.nvmlEventSetWait_v2.name, xid)? as u32;
+            if !burst.contains(&xid) {
+                burst.push(xid);
+                self.count += 1;
+                let is_serious = |xid: &&u32| !PROGRAMS_XIDS.contains(xid);
+                self.last = burst.iter().find(is_serious).or(burst.first()).copied();
             }
         }
         Ok(())

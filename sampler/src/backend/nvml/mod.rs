@@ -23,6 +23,7 @@ use crate::backend::activity::Activity;
 use calls::Calls;
 use failure::{Failure, Queried};
 use gpu::Known;
+pub use health::PROGRAMS_XIDS;
 pub use query::Detail;
 use query::Query;
 
@@ -86,8 +87,8 @@ impl Nvml {
     }
 
     /// The GPU at `index`, or none if there is no such GPU.
-    pub fn sample_one(&mut self, index: u32) -> Result<Sample, Problem> {
-        let mut sample = self.begin(Detail::Everything)?;
+    pub fn sample_one(&mut self, index: u32, detail: Detail) -> Result<Sample, Problem> {
+        let mut sample = self.begin(detail)?;
         if (index as usize) < self.slots.len() {
             self.visit(index, &[], &mut sample);
         }
@@ -109,7 +110,7 @@ impl Nvml {
             );
         }
         if count as usize != self.slots.len() {
-            (0..self.slots.len()).for_each(|index| self.forget(index));
+            (0..self.slots.len()).for_each(|index| _ = self.forget(index));
             self.slots = (0..count).map(|_| Slot::default()).collect();
         }
         self.calls.activity.begin_sample(count);
@@ -126,8 +127,9 @@ impl Nvml {
     /// Adds one GPU to `sample`, whether it answers or not.
     fn visit(&mut self, index: u32, avoid: &[GpuId], sample: &mut Sample) {
         let gpu = self.ask(index, avoid, sample).unwrap_or_else(|failure| {
-            self.forget(index as usize);
+            let xids = self.forget(index as usize);
             let mut gpu = self.slots[index as usize].labels.clone();
+            (gpu.last_xid, gpu.xid_errors) = xids;
             (gpu.index, gpu.status) = (index, failure.status());
             gpu.uuid
                 .take_if(|uuid| sample.gpus.iter().any(|seen| seen.uuid.as_ref() == Some(uuid)));
@@ -170,16 +172,15 @@ impl Nvml {
         Ok(gpu)
     }
 
-    /// Drops a GPU's handle, so that it is looked up again.
-    fn forget(&mut self, index: usize) {
-        let slot = &mut self.slots[index];
-        if let Some(mut known) = slot.known.take() {
-            known.gpm.forget(&mut self.calls, |_| true);
-            known.health.forget(&mut self.calls);
-            // A GPU that fails before it is labelled again keeps the labels that it had.
-            if known.labels.name.is_some() || known.labels.uuid != slot.labels.uuid {
-                slot.labels = known.labels;
-            }
+    /// Drops a GPU's handle, so that it is looked up again. Returns its last Xid and their count.
+    fn forget(&mut self, index: usize) -> (Option<u32>, Option<u64>) {
+        let (slot, calls) = (&mut self.slots[index], &mut self.calls);
+        let Some(mut known) = slot.known.take() else { return (None, None) };
+        known.gpm.forget(calls, |_| true);
+        // A GPU that fails before it is labelled again keeps the labels that it had.
+        if known.labels.name.is_some() || known.labels.uuid != slot.labels.uuid {
+            slot.labels = known.labels;
         }
+        calls.activity.about_health(|| known.health.forget(calls))
     }
 }

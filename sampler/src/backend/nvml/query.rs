@@ -7,10 +7,13 @@ use super::calls::{Calls, Device};
 use super::failure::{Failure, Queried};
 
 /// How much of a GPU to ask for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
-    Everything,
     Processes,
+    /// Also memory, utilisation, power and energy.
+    Meters,
+    /// Also health.
+    Everything,
 }
 
 pub struct Query<'a> {

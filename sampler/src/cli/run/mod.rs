@@ -42,8 +42,10 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
         ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8)
     });
 
-    let (mut totals, status) =
-        accounting.as_ref().map(|accounting| accounting.finish(doubts)).unwrap_or_else(|error| {
+    let (mut totals, status) = accounting
+        .as_ref()
+        .map(|accounting| accounting.finish(doubts, ending))
+        .unwrap_or_else(|error| {
             let mut totals = Totals::default();
             totals.elapsed_seconds = began.elapsed().as_secs_f64();
             totals
@@ -99,9 +101,11 @@ impl Accounting {
         Some(doubts)
     }
 
-    fn finish(&self, doubts: Option<Doubts>) -> (Totals, Status) {
+    fn finish(&self, doubts: Option<Doubts>, ending: ExitStatus) -> (Totals, Status) {
         let doubts = doubts.or_else(|| self.name_gpus()).unwrap_or_default();
-        let mut totals = self.job.finish();
+        let has_failed = !ending.success();
+        let mut totals =
+            if has_failed { self.job.finish_with_last_reading() } else { self.job.finish() };
         totals.problems.extend(doubts.left_by(&totals));
         (totals, self.monitor.latest().status().clone())
     }
