@@ -36,7 +36,7 @@ proxy := lib/gpu-sampler/proxy
 shared := share/gpu-sampler
 
 programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so \
-	$(proxy)/slurm-preload.so
+	$(proxy)/librocm_smi64.so $(proxy)/slurm-preload.so
 # Slurm passes these no arguments, so the program knows them by their names.
 links := bin/gpu-sampler-health-check bin/gpu-sampler-prolog bin/gpu-sampler-epilog
 # Patterns too, which the shell expands.
@@ -53,6 +53,7 @@ $(stage)/complete: $(sources)
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler --bin gpu-sampler
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy-rocm-smi --crate-type cdylib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib
 	rm -rf $(stage)
 	mkdir -p $(stage)/$(proxy) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
@@ -62,6 +63,7 @@ $(stage)/complete: $(sources)
 	cp $(built)/libgpu_sampler_capi.so $(stage)/lib/$(soname)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
 	cp $(built)/libgpu_sampler_proxy.so $(stage)/$(proxy)/libnvidia-ml.so.1
+	cp $(built)/libgpu_sampler_proxy_rocm_smi.so $(stage)/$(proxy)/librocm_smi64.so
 	cp $(built)/libgpu_sampler_preload.so $(stage)/$(proxy)/slurm-preload.so
 	# Not a link: a preloaded library answers only to its soname, and Slurm asks for both names.
 	$(LD) -shared -soname libnvidia-ml.so -z nodelete -z noexecstack --disable-new-dtags -rpath '$$ORIGIN' \

@@ -50,7 +50,7 @@ pub use gpu_sampler_protocol::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
     ThrottleReasons, Vendor,
 };
-pub use job::{EnergyMethod, GpuTotals, Incidents, Job, Members, Totals, Usage};
+pub use job::{EnergyMethod, GpuTotals, Incidents, Job, Members, SmMethod, Totals, Usage};
 pub use monitor::{Monitor, Reading};
 pub use settings::{Builder, Fallback, SettingError};
 pub use status::{State, Status};

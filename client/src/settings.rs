@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, time::Duration};
 
 use gpu_sampler_node::settings_file::{self, Variables};
+use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::DriverChoice;
 
 use crate::{Client, run_dir};
@@ -14,8 +15,9 @@ const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 /// Faster polling holds the driver's lock long enough to stall the job.
 pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// The longest time between samples: well inside the 12 s of utilisation that a driver keeps.
-pub const LONGEST_PERIOD: Duration = Duration::from_secs(8);
+/// The longest time between samples: well inside the longest that one of them can speak for.
+pub const LONGEST_PERIOD: Duration =
+    Duration::from_millis(limits::WINDOW_MILLISECONDS as u64 * 2 / 3);
 /// While there is a job, samples are at most this far apart, whatever the interval.
 pub const ACCOUNTING_PERIOD: Duration = Duration::from_secs(1);
 
@@ -72,6 +74,7 @@ pub struct Builder {
     simulate: Option<PathBuf>,
     binary: Option<PathBuf>,
     run_dir: Option<PathBuf>,
+    sysfs: Option<PathBuf>,
     timeout: Option<Duration>,
     start_timeout: Option<Duration>,
     interval: Option<Duration>,
@@ -101,6 +104,11 @@ impl Builder {
     /// The folder of the off switch, and of what `gpu-sampler status` reads. Default `/run/gpu-sampler`.
     pub fn run_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { run_dir: Some(path.into()), ..self }
+    }
+
+    /// Where the host's sysfs is mounted, which tells of AMD's GPUs. Default `/sys`.
+    pub fn sysfs(self, path: impl Into<PathBuf>) -> Self {
+        Self { sysfs: Some(path.into()), ..self }
     }
 
     /// The deadline for one sample. Default 10 s.
@@ -191,8 +199,10 @@ impl Builder {
             (Some(_), Some(_)) => return refuse("library and simulate", "both are set; keep one"),
         };
         let run_dir = self.run_dir.map_or_else(|| environment.run_dir(), Ok)?;
+        let sysfs = self.sysfs.or_else(|| environment.path("SYSFS")).unwrap_or("/sys".into());
         Ok(Settings {
             driver,
+            sysfs: Some(absolute("sysfs", &sysfs)?),
             binary: self
                 .binary
                 .or_else(|| environment.path("BINARY"))
@@ -219,6 +229,8 @@ impl Builder {
 #[doc(hidden)]
 pub struct Settings {
     pub driver: DriverChoice,
+    /// Where to look for the GPUs of other drivers. With `None`, `driver` is the only one.
+    pub sysfs: Option<PathBuf>,
     pub binary: Option<PathBuf>,
     pub run_dir: PathBuf,
     /// Only the agent uses it, and checks it.
@@ -238,13 +250,18 @@ pub struct Settings {
 impl Settings {
     /// The settings of a client that reads the kernel's files, if that was asked for.
     pub fn for_fallback(&self) -> Option<Self> {
-        (self.fallback == Fallback::Procfs)
-            .then(|| Self { driver: DriverChoice::Procfs, ..self.clone() })
+        (self.fallback == Fallback::Procfs).then(|| self.for_only(DriverChoice::Procfs))
+    }
+
+    /// The settings of a client that has just this `driver`.
+    pub fn for_only(&self, driver: DriverChoice) -> Self {
+        Self { driver, sysfs: None, ..self.clone() }
     }
 
     /// Whether a sampler of each would load the same driver.
     pub fn has_driver_of(&self, other: &Self) -> bool {
-        self.driver == other.driver && self.library_path == other.library_path
+        (&self.driver, &self.sysfs, &self.library_path)
+            == (&other.driver, &other.sysfs, &other.library_path)
     }
 
     /// Whether an admin has switched sampling off, and how.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::Step;
 use crate::run_dir::{self, RunDir};
-use crate::{Error, Incidents, Problem, Sample, State, Status, logbook, procfs};
+use crate::{Error, Incidents, Problem, Sample, SmMethod, State, Status, logbook, procfs};
 
 /// The number is the format's. The client of a long job meets newer readers, so the bytes of an
 /// [`Entry`] never change, and what is new follows it in frames of its own.
@@ -47,12 +47,12 @@ impl Entry {
         Self { status, problem, step: None }
     }
 
-    /// Its frame, and for a step a second one with its GPUs' incidents.
+    /// Its frame, and for a step a second one with what serde leaves out of its GPUs.
     pub fn encode(&self) -> io::Result<Vec<u8>> {
         let mut bytes = frame::encode(self).map_err(io::Error::other)?;
         if let Some(step) = &self.step {
-            let incidents: Vec<_> = step.totals.gpus.iter().map(|gpu| &gpu.incidents).collect();
-            bytes.extend(frame::encode(&incidents).map_err(io::Error::other)?);
+            let gpus = step.totals.gpus.iter().map(|gpu| (&gpu.incidents, gpu.sm_method));
+            bytes.extend(frame::encode(&gpus.collect::<Vec<_>>()).map_err(io::Error::other)?);
         }
         Ok(bytes)
     }
@@ -62,16 +62,16 @@ impl Entry {
         let (first, rest) = frame::split_first(bytes)?;
         let mut entry: Self = frame::decode(first).ok()?;
         let second = frame::split_first(rest).and_then(|(second, _)| frame::decode(second).ok());
-        let (EachGpus(incidents), step) = (second.unwrap_or_default(), entry.step.iter_mut());
-        for (gpu, incidents) in step.flat_map(|step| &mut step.totals.gpus).zip(incidents) {
-            gpu.incidents = incidents;
+        let (EachGpus(rests), step) = (second.unwrap_or_default(), entry.step.iter_mut());
+        for (gpu, rest) in step.flat_map(|step| &mut step.totals.gpus).zip(rests) {
+            (gpu.incidents, gpu.sm_method) = rest;
         }
         Some(entry)
     }
 }
 
 #[derive(Default, Deserialize)]
-struct EachGpus(Vec<Incidents>);
+struct EachGpus(Vec<(Incidents, Option<SmMethod>)>);
 
 impl Validate for EachGpus {
     fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {

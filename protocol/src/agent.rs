@@ -17,6 +17,26 @@ impl Version {
     pub const OURS: Self = Self(1);
 }
 
+/// The vendor's library that a proxy stands in for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Library {
+    /// NVIDIA's.
+    #[default]
+    Nvml,
+    /// AMD's.
+    RocmSmi,
+}
+
+impl Library {
+    /// The word after `gpu-sampler` that starts its relay.
+    pub fn relay_role(self) -> &'static str {
+        match self {
+            Self::Nvml => "relay",
+            Self::RocmSmi => "relay-rocm-smi",
+        }
+    }
+}
+
 /// Names and values of settings, as bytes.
 pub type Variables = Vec<(Vec<u8>, Vec<u8>)>;
 
@@ -29,10 +49,12 @@ pub enum Request {
     Poll {
         /// With power and energy, which cost further driver calls from then on.
         meters: bool,
+        /// Whose GPUs to list.
+        library: Library,
     },
     /// Start the driver for relayed calls.
     Start,
-    /// Make one call.
+    /// Make one call. A relay serves the library that its role names.
     Relay(Call),
     /// In place of `Hello`: show that the agent works.
     Ping,
@@ -101,7 +123,8 @@ pub struct PolledProcess {
     pub is_listed: bool,
     /// What it holds. For a step, that is at its peak since the previous snapshot.
     pub memory_bytes: Option<u64>,
-    /// [`Process::percents`](crate::Process::percents) since the caller's previous snapshot.
+    /// [`Process::percents`](crate::Process::percents) since the caller's previous snapshot. Where
+    /// SM use cannot be had, the first is its occupancy.
     pub percents: Option<[u8; 4]>,
     /// It has a compute context, or is an MPS client.
     pub computes: bool,

@@ -15,6 +15,8 @@ const UNLISTED_SM: u16 = 2;
 const MEMORY_BANDWIDTH: u16 = 3;
 const ENCODER: u16 = 4;
 const DECODER: u16 = 5;
+const HAS_ONLY_DEVICE_USE: u16 = 6;
+const OCCUPANCY: u16 = 7;
 /// The figures that a GPU which has not answered may have.
 const OUTLIVE_A_GPU: [&str; 3] = ["vendor", "last_xid", "xid_errors"];
 
@@ -53,7 +55,7 @@ impl Answer {
                     let gpu = gpu.filter(|_| may_have_it && extra.value <= figure.most);
                     gpu.map(|gpu| (figure.set)(gpu, Some(extra.value)))
                 }
-                None if extra.figure <= DECODER => {
+                None if extra.figure <= OCCUPANCY => {
                     gpu.filter(|_| has_answered).and_then(|gpu| join(gpu, extra))
                 }
                 // A newer sampler's.
@@ -77,6 +79,7 @@ fn extras_of(gpu: &Gpu) -> Vec<Extra> {
     };
     add(0, KNOWS_UNLISTED, gpu.unlisted_processes.is_some().then_some(1));
     add(0, HAS_HIDDEN_SLICES, gpu.has_hidden_slices.then_some(1));
+    add(0, HAS_ONLY_DEVICE_USE, gpu.has_only_device_use.then_some(1));
     for process in gpu.unlisted_processes.iter().flatten() {
         add(process.pid, UNLISTED_SM, process.sm_percent);
     }
@@ -84,6 +87,7 @@ fn extras_of(gpu: &Gpu) -> Vec<Extra> {
         add(process.pid, MEMORY_BANDWIDTH, process.memory_bandwidth_percent);
         add(process.pid, ENCODER, process.encoder_percent);
         add(process.pid, DECODER, process.decoder_percent);
+        add(process.pid, OCCUPANCY, process.occupancy_percent);
     }
     for figure in FIGURES {
         extras.extend((figure.get)(gpu).map(|value| Extra {
@@ -102,6 +106,7 @@ fn join(gpu: &mut Gpu, Extra { pid, figure, value, .. }: Extra) -> Option<()> {
     match figure {
         KNOWS_UNLISTED => gpu.unlisted_processes = Some(Vec::new()),
         HAS_HIDDEN_SLICES => gpu.has_hidden_slices = true,
+        HAS_ONLY_DEVICE_USE => gpu.has_only_device_use = true,
         UNLISTED_SM => {
             let unlisted = gpu.unlisted_processes.as_mut()?;
             let least = unlisted.last().map_or(1, |last| last.pid + 1);
@@ -118,7 +123,8 @@ fn join(gpu: &mut Gpu, Extra { pid, figure, value, .. }: Extra) -> Option<()> {
             match figure {
                 MEMORY_BANDWIDTH => process.memory_bandwidth_percent = percent,
                 ENCODER => process.encoder_percent = percent,
-                _ => process.decoder_percent = percent,
+                DECODER => process.decoder_percent = percent,
+                _ => process.occupancy_percent = percent,
             }
         }
     }

@@ -6,6 +6,8 @@ pub const FRAME_BYTES: usize = 8 << 20;
 pub const REQUEST_BYTES: usize = 256 << 10;
 /// Settings in one such request.
 pub const VARIABLES: usize = 64;
+/// Drivers of one node.
+pub const DRIVERS: usize = 2;
 /// GPUs in one sample.
 pub const GPUS: usize = 64;
 /// MIG slices of one GPU.
@@ -41,5 +43,5 @@ pub const MEMORY_BYTES: u64 = 1 << 44;
 pub const POWER_MILLIWATTS: u32 = 10_000_000;
 /// The largest energy counter: the largest power draw for 28 years.
 pub const ENERGY_MILLIJOULES: u64 = 1 << 53;
-/// The longest time that a utilisation figure covers. Drivers keep no more history.
+/// The longest time that a figure of use may cover. Each sample says how much its own do.
 pub const WINDOW_MILLISECONDS: u32 = 12_000;

@@ -47,6 +47,14 @@ pub enum Command {
     Timings,
     /// From version 2 on: ask no GPU for its health. Sent before `Start`.
     LeaveOutHealth,
+    /// From version 2 on: name the drivers that this node needs, without loading any.
+    Survey {
+        /// What the settings ask for.
+        wanted: DriverChoice,
+        /// Where sysfs is mounted.
+        #[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")]
+        sysfs: Vec<u8>,
+    },
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.
@@ -61,6 +69,25 @@ pub enum DriverChoice {
     Simulated(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
     /// No library: the kernel driver's files under `/proc` and `/sys`.
     Procfs,
+    /// From version 2 on: the files of AMD's kernel driver.
+    Amdgpu {
+        /// Where sysfs is mounted, or the scenario.
+        #[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")]
+        place: Vec<u8>,
+        /// Whether `place` is a scenario.
+        is_simulated: bool,
+        /// The index of its first GPU, so that each GPU of a node has its own.
+        first_index: u8,
+    },
+    /// From version 2 on: AMD's library, which only relays calls.
+    RocmSmi,
+}
+
+impl DriverChoice {
+    /// Whether its figures are known to be made up before it has started.
+    pub fn is_simulated(&self) -> bool {
+        matches!(self, Self::Simulated(_) | Self::Amdgpu { is_simulated: true, .. })
+    }
 }
 
 /// From the worker, one for each request.
@@ -124,6 +151,10 @@ pub enum Answer {
     },
     /// The command has been noted.
     Noted,
+    /// Each needs a sampler of its own. There is at least one, and their GPUs come in this order.
+    Drivers(
+        #[serde(deserialize_with = "capped::list::<_, _, { limits::DRIVERS }>")] Vec<DriverChoice>,
+    ),
 }
 
 /// From version 2 on, this frame follows a [`Report`] whose call was about a GPU's health.

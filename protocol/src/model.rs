@@ -32,15 +32,25 @@ pub enum Source {
     Simulated,
     /// The kernel driver's files, which name the GPUs and give no figures.
     Procfs,
+    /// The files of AMD's kernel driver.
+    Amdgpu,
+    /// Several drivers, on a node with GPUs of several vendors.
+    Mixed,
 }
 
 impl Source {
+    /// Every source, each at the place of its number.
+    pub const ALL: &[Self] =
+        &[Self::Nvml, Self::Simulated, Self::Procfs, Self::Amdgpu, Self::Mixed];
+
     /// The name used in JSON and metrics.
     pub fn name(self) -> &'static str {
         match self {
             Self::Nvml => "nvml",
             Self::Simulated => "simulated",
             Self::Procfs => "procfs",
+            Self::Amdgpu => "amdgpu",
+            Self::Mixed => "mixed",
         }
     }
 }
@@ -67,7 +77,7 @@ macro_rules! gpu {
             pub uuid: Option<String>,
             /// Its position as this process sees it, which differs between cgroups.
             pub index: u32,
-            /// The N of `/dev/nvidiaN`.
+            /// The N of `/dev/nvidiaN`, or of `/dev/dri/renderDN`.
             pub minor: Option<u32>,
             /// The product name.
             pub name: Option<String>,
@@ -96,6 +106,8 @@ macro_rules! gpu {
             pub unlisted_processes: Option<Vec<Process>>,
             /// Whether it has slices that this process may not look at.
             pub has_hidden_slices: bool,
+            /// Whether its driver tells only how busy it is as a whole, and not which process is.
+            pub has_only_device_use: bool,
             $(#[doc = $help] pub $key: Option<$type>,)*
         }
     };
@@ -205,6 +217,8 @@ pub struct Process {
     pub encoder_percent: Option<u8>,
     /// Its use of the video decoders over that window.
     pub decoder_percent: Option<u8>,
+    /// The share of the compute units that its waves filled at that instant. It is not SM use.
+    pub occupancy_percent: Option<u8>,
 }
 
 impl Process {

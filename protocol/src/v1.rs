@@ -115,7 +115,8 @@ frozen_structs! {
 }
 
 frozen_enums! {
-    Source { Nvml, Simulated, Procfs, }
+    // The last two only follow a `Survey`, which version 1 lacks.
+    Source { Nvml, Simulated, Procfs, Amdgpu, Mixed, }
     GpuStatus { Ok, Lost, NoPermission, Failed, Quarantined, }
     ProblemKind {
         QueryFailed, Implausible, GpuLost, NoPermission, NoLibrary, BadScenario, DriverNotLoaded,

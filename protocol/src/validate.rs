@@ -50,6 +50,7 @@ impl Validate for Request {
             | Command::Enter(_)
             | Command::Inspect(_)
             | Command::Timings
+            | Command::Survey { .. }
             | Command::LeaveOutHealth => Ok(()),
             Command::Relay(call) => call.validate(),
         }
@@ -81,6 +82,7 @@ impl Validate for Reply {
             | Answer::Entered(_)
             | Answer::Noted
             | Answer::Probed(_) => Ok(()),
+            Answer::Drivers(drivers) => require(!drivers.is_empty(), "list of drivers"),
             Answer::Inspected { library, .. } => {
                 line(library.path.as_deref(), TEXT_BYTES)?;
                 line(library.version.as_deref(), NAME_BYTES)

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use gpu_sampler_client::{
-    EnergyMethod, Gpu, GpuTotals, Problem, Process, Slice, Status, Totals, Usage,
+    EnergyMethod, Gpu, GpuTotals, Problem, Process, Slice, SmMethod, Status, Totals, Usage,
 };
 use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
@@ -97,6 +97,7 @@ fn process(process: &Process) -> Value {
         "memory_bandwidth_percent": process.memory_bandwidth_percent,
         "encoder_percent": process.encoder_percent,
         "decoder_percent": process.decoder_percent,
+        "occupancy_percent": process.occupancy_percent,
     })
 }
 
@@ -135,7 +136,12 @@ pub fn usage(usage: &Usage) -> Value {
 
 fn gpu_totals(gpu: &GpuTotals) -> Value {
     let method = gpu.energy_method.map(EnergyMethod::name);
-    let tail = json!({ "energy_method": method, "used": gpu.used, "shared": gpu.shared });
+    let tail = json!({
+        "energy_method": method,
+        "sm_method": gpu.sm_method.map(SmMethod::name),
+        "used": gpu.used,
+        "shared": gpu.shared,
+    });
     joined([
         json!({ "uuid": gpu.uuid }),
         usage(&gpu.usage),

@@ -13,10 +13,12 @@ mod serve;
 mod slurm;
 
 use agent::hook::Hook;
+use gpu_sampler_protocol::agent::Library;
 
 #[doc(hidden)]
 pub use {
-    agent::wire, backend::attribution, backend::nvml::records, cli::definition, serve::session,
+    agent::wire, backend::amdgpu::metrics, backend::attribution, backend::nvml::records,
+    cli::definition, serve::session,
 };
 
 #[doc(hidden)]
@@ -34,7 +36,8 @@ pub fn main() -> std::process::ExitCode {
         (Some("serve"), 1) => serve::main(),
         (Some("guard"), 1) => agent::guard::main(),
         (Some("private-agent"), 1) => agent::run_private(),
-        (Some("relay"), 1) => agent::relay::main(),
+        (Some("relay"), 1) => agent::relay::main(Library::Nvml),
+        (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
         (Some("deliver"), 2) => job_record::outbox::main(),
         (Some("record"), _) => slurm::record::main(),
         _ => cli::main(),

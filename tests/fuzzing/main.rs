@@ -25,4 +25,4 @@ macro_rules! targets {
     )*};
 }
 
-targets!(agent conversation frame policy records session);
+targets!(agent conversation frame metrics policy records session);

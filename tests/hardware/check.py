@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Checks an installed gpu-sampler against nvidia-smi on a real GPU, which it keeps busy for a
-short time. It changes no setting. Exits 0 if it passed, 1 if it failed, 2 on wrong usage and 3 if
+short time, or against rocm-smi on AMD's. It changes no setting. Exits 0 if it passed, 1 if it failed, 2 on wrong usage and 3 if
 there is no GPU that it can use."""
 # ruff: noqa: E402
 
@@ -15,6 +15,7 @@ import traceback
 from pathlib import Path
 from typing import List, Optional
 
+import amd
 import compare
 import smi
 from children import Trouble
@@ -83,6 +84,9 @@ def check(tree: Tree, wanted: Optional[str], report: Report) -> None:
     report.attach("version", version)
     report.attach("sample", sample)
     report.is_simulated = sample["source"] == "simulated"
+    if {gpu["vendor"] for gpu in sample["gpus"]} == {"amd"}:
+        amd.check(tree, report)
+        return
     try:
         gpus = smi.gpus()
         report.attach("smi", [gpu._asdict() for gpu in gpus])

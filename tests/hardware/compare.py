@@ -43,7 +43,7 @@ def identity(sample: Json, gpus: List[smi.Gpu]) -> Verdict:
     ours = {
         gpu["uuid"]: (gpu["name"], gpu["pci_address"], driver)
         for gpu in sample["gpus"]
-        if gpu["status"] != "no_permission"
+        if gpu["status"] != "no_permission" and gpu["vendor"] != "amd"
     }
     theirs = {gpu.uuid: (gpu.name, gpu.pci_address, gpu.driver) for gpu in gpus}
     return _same("sample: identity", ours, theirs, f"{len(gpus)} GPU{'s' * (len(gpus) > 1)}")
@@ -57,7 +57,7 @@ def device(gpu: Json, before: smi.Gpu, after: smi.Gpu) -> Iterator[Verdict]:
         ("utilisation", gpu["utilization_percent"], "utilization", "%", UTILIZATION_POINTS),
     ):
         readings = [getattr(before, figure), getattr(after, figure)]
-        yield _near(f"sample: {name}", ours, readings, unit, slack)
+        yield near(f"sample: {name}", ours, readings, unit, slack)
     watts = gpu["power_milliwatts"] and gpu["power_milliwatts"] / 1000
     yield _metered("sample: power", watts, [before.power, after.power], "W", POWER_SHARE)
 
@@ -75,7 +75,7 @@ def condition(gpu: Json, before: smi.Gpu, after: smi.Gpu) -> Iterator[Verdict]:
         ("uncorrected", gpu["ecc_uncorrected_errors"], "ecc_uncorrected", "errors", 0),
     ):
         readings = [getattr(before, figure), getattr(after, figure)]
-        verdict = _near(f"sample: {name}", ours, readings, unit, slack)
+        verdict = near(f"sample: {name}", ours, readings, unit, slack)
         yield verdict._replace(passed=True) if {ours, *readings} == {None} else verdict
     theirs = [_reasons(reading.throttle_bits) for reading in (before, after)]
     found = gpu["throttle_reasons"]
@@ -168,9 +168,9 @@ def totals(
     peak, slack = _mib(report["memory_peak_bytes"]), ROUNDING_MIB * len(held)
     least = f"{LEAST_COVERAGE} or more"
     yield Verdict("run: coverage", coverage >= LEAST_COVERAGE, str(coverage), least)
-    yield _near("run: peak memory", peak, [_sum(list(held.values()))], "MiB", slack)
-    yield _near("run: SM time", report["sm_seconds"], [busy_seconds], "s", SM_SECONDS + gap)
-    yield _near("run: idle time", report["idle_seconds"], [idle_seconds], "s", IDLE_SECONDS + gap)
+    yield near("run: peak memory", peak, [_sum(list(held.values()))], "MiB", slack)
+    yield near("run: SM time", report["sm_seconds"], [busy_seconds], "s", SM_SECONDS + gap)
+    yield near("run: idle time", report["idle_seconds"], [idle_seconds], "s", IDLE_SECONDS + gap)
     yield _metered("run: energy", report["energy_joules"], [joules], "J", ENERGY_SHARE)
 
 
@@ -184,11 +184,11 @@ def _metered(
     name: str, ours: Optional[float], readings: List[Optional[float]], unit: str, share: float
 ) -> Verdict:
     """Some GPUs have no power meter, and then unknown is the right answer."""
-    verdict = _near(name, ours, readings, unit, share * (readings[0] or 0))
+    verdict = near(name, ours, readings, unit, share * (readings[0] or 0))
     return verdict._replace(passed=True) if {ours, *readings} == {None} else verdict
 
 
-def _near(
+def near(
     name: str, ours: Optional[float], readings: List[Optional[float]], unit: str, slack: float
 ) -> Verdict:
     reference = " to ".join(dict.fromkeys(map(_figure, readings)))

@@ -8,7 +8,7 @@ from typing import Any, List, Optional
 from children import Child, Trouble
 
 # Any other setting would change what is measured.
-KEPT_SETTINGS = ("GPU_SAMPLER_LIBRARY", "GPU_SAMPLER_RUN_DIR", "GPU_SAMPLER_DISABLE")
+KEPT_SETTINGS = [f"GPU_SAMPLER_{name}" for name in ("LIBRARY", "SYSFS", "RUN_DIR", "DISABLE")]
 
 
 class Tree:

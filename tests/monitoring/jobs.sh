@@ -59,7 +59,8 @@ while read -r query; do
     [[ $(series "$query") == [1-9]* ]] || fail "no data for $query"
 done < <(jq -r '.panels[].targets[].expr' $shipped/dashboard.json |
     sed 's/$__rate_interval/1m/g; s/$user/alice/g; s/$account/.*/g')
-for name in $(grep -o 'gpu_sampler_\(job\|node\|gpu\)\w*' $shipped/alerts.yml | sort -u); do
+mapfile -t names < <(grep -o 'gpu_sampler_\(job\|node\|gpu\)\w*' $shipped/alerts.yml | sort -u)
+for name in "${names[@]}"; do
     [[ $(series "$name") == [1-9]* ]] || fail "a rule needs $name"
 done
 echo "ok: every query of the dashboard has data"

@@ -18,6 +18,7 @@ download_packages() (
     "${apt[@]}" update
     "${apt[@]}" install --download-only --no-install-recommends munge slurmd slurmctld slurmdbd \
         slurm-client slurm-wlm-mysql-plugin slurm-wlm-nvml-plugin mariadb-server \
+        slurm-wlm-rsmi-plugin librocm-smi-dev rocm-smi \
         busybox dbus hwloc-nox iproute2 patchelf procps python3 systemd util-linux-extra
     cd contrib
     "${apt[@]}" download libhwloc-contrib-plugins python3-pynvml

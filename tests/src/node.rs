@@ -67,6 +67,24 @@ impl Node {
         fs::rename(self.path("draft"), self.scenario()).unwrap();
     }
 
+    /// Gives the node the files that AMD's kernel driver would have for this scenario.
+    pub fn show_amd(&self, scenario: &str) {
+        fs::write(self.path("amd.toml"), scenario).unwrap();
+        fs::create_dir_all(self.path("sys/class/kfd/kfd/proc")).unwrap();
+        self.put("gpu-sampler-simulated", "");
+        for (path, contents) in Scenario::open(&self.path("amd.toml")).unwrap().amd_files() {
+            self.put(&path, contents);
+        }
+    }
+
+    /// Replaces a file of its sysfs at one stroke.
+    pub fn put(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let file = self.path("sys").join(path);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(self.path("sys.draft"), contents).unwrap();
+        fs::rename(self.path("sys.draft"), file).unwrap();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -86,6 +104,7 @@ impl Node {
 
     pub fn builder(&self) -> Builder {
         let builder = Client::builder().ignore_environment().run_dir(self.path(""));
+        let builder = builder.sysfs(self.path("sys"));
         builder.binary(self.sampler()).library(self.library())
     }
 
@@ -97,7 +116,9 @@ impl Node {
         command
             .env("GPU_SAMPLER_BINARY", self.sampler())
             .env("GPU_SAMPLER_LIBRARY", self.library());
-        command.env("GPU_SAMPLER_RUN_DIR", self.path(""));
+        command
+            .env("GPU_SAMPLER_RUN_DIR", self.path(""))
+            .env("GPU_SAMPLER_SYSFS", self.path("sys"));
         command
     }
 

@@ -176,7 +176,10 @@ fn a_peer_that_sends_junk_half_a_frame_or_nothing_costs_the_others_nothing() {
     let version = frame::encode(&Version::OURS).unwrap();
     let _idle =
         [connect(b""), connect(&version[..3]), connect(&[&version[..], &[9, 0, 0, 0, 0]].concat())];
-    let out_of_turn = [version.clone(), frame::encode(&Request::Poll { meters: true }).unwrap()];
+    let out_of_turn = [
+        version.clone(),
+        frame::encode(&Request::Poll { meters: true, library: Default::default() }).unwrap(),
+    ];
     let huge = Request::Hello(vec![(Vec::new(), vec![0; limits::REQUEST_BYTES])]);
     let oversized = [version.clone(), frame::encode(&huge).unwrap()];
     for junk in [&[0xee; 64][..], &[0; 4], &out_of_turn.concat(), &oversized.concat()] {

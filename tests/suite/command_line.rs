@@ -17,7 +17,7 @@ fn the_json_is_the_contract() {
     assert!(time.as_str().is_some_and(|time| time.len() == 24 && time.ends_with('Z')));
     let process = |(pid, bytes, sm)| {
         json!({"pid": pid, "kinds": ["compute"], "memory_bytes": bytes, "sm_percent": sm, "mig_uuid": null,
-               "memory_bandwidth_percent": 0, "encoder_percent": 0, "decoder_percent": 0})
+               "memory_bandwidth_percent": 0, "encoder_percent": 0, "decoder_percent": 0, "occupancy_percent": null})
     };
     let mut expected = json!({
         "schema": 1, "time": null, "source": "simulated",
@@ -36,7 +36,7 @@ fn the_json_is_the_contract() {
         "vendor": "nvidia", "temperature_celsius": 45, "power_limit_milliwatts": 700_000, "sm_clock_mhz": 1980,
         "memory_clock_mhz": 2619, "memory_bandwidth_percent": 0, "throttle_reasons": [], "ecc_corrected_errors": 0,
         "ecc_uncorrected_errors": 0, "remap_pending": false, "remap_failed": false, "last_xid": null, "xid_errors": 0,
-        "sm_active_percent": null, "tensor_active_percent": null,
+        "sm_active_percent": null, "tensor_active_percent": null, "board_index": null,
     });
     expected["gpus"][0].as_object_mut().unwrap().extend(health.as_object().unwrap().clone());
     assert_eq!((ran.code, sample, &*ran.stderr), (Some(0), expected.clone(), ""));

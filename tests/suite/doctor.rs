@@ -41,7 +41,7 @@ const FINE: (i32, &str, &str) = (0, "", "");
 #[test]
 fn each_built_in_scenario_gets_its_verdict_and_remedy() {
     let expected = |name| match name {
-        "healthy" | "idle" | "mig" | "mps" | "440.33.01" => FINE,
+        "healthy" | "idle" | "mig" | "mps" | "440.33.01" | "amd" | "mixed" => FINE,
         "535.54.03" | "future" => (1, "record_size", "proxy"),
         "535.86.10" => (1, "missing_symbol", "535.104.05"),
         "flaky" | "bad-gpu" => (1, "crash", "Reset the GPU"),

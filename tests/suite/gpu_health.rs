@@ -35,7 +35,7 @@ fn wanted() -> Value {
         "memory_clock_mhz": 1593, "memory_bandwidth_percent": 22,
         "throttle_reasons": ["sw_power_cap", "sw_thermal", "hw_power_brake"], "ecc_corrected_errors": 11,
         "ecc_uncorrected_errors": 2, "remap_pending": true, "remap_failed": false, "last_xid": 48,
-        "xid_errors": 1, "sm_active_percent": 17, "tensor_active_percent": 3,
+        "xid_errors": 1, "sm_active_percent": 17, "tensor_active_percent": 3, "board_index": null,
     })
 }
 

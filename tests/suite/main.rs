@@ -2,6 +2,8 @@
 
 mod accounting;
 mod agent;
+mod amd;
+mod amd_faults;
 mod command_line;
 mod doctor;
 mod fault_matrix;

@@ -40,7 +40,7 @@ pub struct Sample {
     number: u64,
     /// How old the sample is now. Unknown if there has been none.
     age_seconds: MaybeF64,
-    /// "nvml", or "simulated" if no figure is real.
+    /// "nvml", "amdgpu", "mixed", or "simulated" if no figure is real.
     source: *const c_char,
     /// Such as "535.54.03".
     driver_version: *const c_char,
@@ -84,7 +84,7 @@ pub struct Gpu {
     index: u32,
     /// The time up to the sample that its processes' `sm_percent` is a mean over.
     window_milliseconds: u32,
-    /// The N of /dev/nvidiaN. Not `minor`, which is a macro in C.
+    /// The N of /dev/nvidiaN or /dev/dri/renderDN. Not `minor`, which is a macro in C.
     minor_number: MaybeU64,
     /// Installed memory.
     memory_total_bytes: MaybeU64,
@@ -130,6 +130,8 @@ pub struct Gpu {
     sm_active_percent: MaybeU64,
     /// The share of that time in which its SMs did tensor operations.
     tensor_active_percent: MaybeU64,
+    /// For one of several GPUs on a board: the index of the one that has the power and energy of all.
+    board_index: MaybeU64,
 }
 
 /// One MIG slice of a GPU.
@@ -160,6 +162,8 @@ pub struct Process {
     memory_bytes: MaybeU64,
     /// Its SM use; 0 when idle.
     sm_percent: MaybeU64,
+    /// The share of an AMD GPU's compute units that its waves filled at that instant. It is not SM use.
+    occupancy_percent: MaybeU64,
 }
 
 impl Reading {
@@ -232,6 +236,7 @@ impl Device {
                 xid_errors: whole(gpu.xid_errors),
                 sm_active_percent: whole(gpu.sm_active_percent),
                 tensor_active_percent: whole(gpu.tensor_active_percent),
+                board_index: whole(gpu.board_index),
             },
             slices: gpu.mig.iter().flatten().map(|slice| Slice::new(slice, strings)).collect(),
             processes: gpu.processes.iter().flatten().map(|p| Process::new(p, strings)).collect(),
@@ -264,6 +269,7 @@ impl Process {
             mig_uuid: strings.keep(process.mig_uuid.as_deref()),
             memory_bytes: whole(process.memory_bytes),
             sm_percent: whole(process.sm_percent),
+            occupancy_percent: whole(process.occupancy_percent),
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct Totals {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct JobUsage {
-    /// "nvml", or "simulated" if no figure is real.
+    /// "nvml", "amdgpu", "mixed", or "simulated" if no figure is real.
     source: *const c_char,
     /// The time since the job was attached, on a monotonic clock.
     elapsed_seconds: f64,
@@ -73,6 +73,8 @@ pub struct GpuUsage {
     first_xid: MaybeU64,
     /// Memory errors during the job that could not be corrected.
     ecc_uncorrected_errors: MaybeU64,
+    /// "process", or "device" if SM use is the utilisation of a GPU that the job had alone.
+    sm_method: *const c_char,
 }
 
 impl Totals {
@@ -124,6 +126,7 @@ impl GpuUsage {
                 .keep(incidents.throttled_seconds.and(Some(&*reasons.join(",")))),
             first_xid: whole(incidents.xids.iter().flatten().next().copied()),
             ecc_uncorrected_errors: whole(incidents.ecc_uncorrected_errors),
+            sm_method: strings.keep(gpu.sm_method.map(client::SmMethod::name)),
         }
     }
 }

@@ -1,48 +1,46 @@
 //! One process's NVML: whether it is initialised, its handles, and who answers which call.
 
+use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::{process, ptr};
+use std::sync::{Mutex, MutexGuard};
 
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
+use gpu_sampler_proxy_common::host::Host;
+use gpu_sampler_proxy_common::per_process::PerProcess;
+use gpu_sampler_proxy_common::polls::Polls;
+use gpu_sampler_proxy_common::relay::Relay;
 
-use crate::host::{self, Host};
-use crate::polls::Polls;
-use crate::relay::Relay;
-use crate::{Answer, lists, lock};
+use crate::{Answer, lists, loading, lock};
 
 const MOST_HANDLES: usize = 1 << 14;
 /// Keeps small numbers from passing for handles.
 const FIRST_HANDLE: usize = 0x6770_0000;
 
 pub struct Proxy {
-    pid: u32,
-    /// A forked child gets a proxy of its own: ours may be locked by a thread that it lacks.
-    of_child: OnceLock<Box<Proxy>>,
     pub host: &'static Host,
+    /// The size of a `_v3` process record.
+    pub record_bytes: usize,
     users: AtomicU32,
     /// A handle is a place in here. It names a UUID, so it outlives any sampler. In slurmstepd it
     /// names only an index: of the node's GPUs in a poll, and of the step's in a relayed call.
     devices: Mutex<Vec<Device>>,
     polls: Mutex<Polls>,
     relay: Mutex<Relay>,
+    /// The GPU whose MIG mode was just asked in vain. Slurm reads that as off, and would hand out
+    /// a GPU that is in slices. It asks for the minor number next, and leaves out a GPU without.
+    unknown_mig: Mutex<Option<Device>>,
     /// The GPUs whose clocks this step has set, with their UUIDs.
     pub reclocked: Mutex<Vec<Device>>,
 }
 
 impl Proxy {
     pub fn get() -> Answer<&'static Self> {
-        static FIRST: OnceLock<Box<Proxy>> = OnceLock::new();
+        static PROXY: PerProcess<Proxy> = PerProcess::new();
         let host = Host::get().ok_or(NVML_ERROR_LIBRARY_NOT_FOUND)?;
-        let (mut place, pid) = (&FIRST, process::id());
-        loop {
-            match place.get_or_init(|| Self::new(host, pid).into()) {
-                proxy if proxy.pid == pid => return Ok(proxy),
-                proxy => place = &proxy.of_child,
-            }
-        }
+        Ok(PROXY.get(|| Self::new(host)))
     }
 
     pub fn initialised() -> Answer<&'static Self> {
@@ -52,14 +50,16 @@ impl Proxy {
             .ok_or(NVML_ERROR_UNINITIALIZED)
     }
 
-    fn new(host: &'static Host, pid: u32) -> Self {
-        let (of_child, users, devices, polls, relay, reclocked) = Default::default();
-        Self { pid, of_child, host, users, devices, polls, relay, reclocked }
+    fn new(host: &'static Host) -> Self {
+        let record_bytes = host.size("GPU_SAMPLER_RECORD_BYTES", [24, 32]).unwrap_or(24);
+        let (polls, relay) = (Polls::new(Library::Nvml).into(), Relay::new(Library::Nvml).into());
+        let (users, devices, unknown_mig, reclocked) = Default::default();
+        Self { host, record_bytes, users, devices, polls, relay, unknown_mig, reclocked }
     }
 
     /// In slurmstepd this comes before the job's tasks are released, so there it starts nothing.
     pub fn init(&self) -> Answer<()> {
-        host::IS_SLURMS_THREAD.set(false);
+        loading::IS_SLURMS_THREAD.set(false);
         if !self.host.is_slurmstepd() && self.current_polls().is_none() {
             lock(&self.relay).start(self.host)?;
         }
@@ -89,7 +89,7 @@ impl Proxy {
     /// A poll starts by counting the GPUs, and so does discovery.
     pub fn count(&self) -> Answer<u32> {
         let polls = match self.host.is_slurmstepd() {
-            true if host::caller_is_another_library() => None,
+            true if loading::caller_is_another_library() => None,
             true => Some(self.polls(false)?),
             false => self.current_polls(),
         };
@@ -139,8 +139,16 @@ impl Proxy {
     ) -> Answer<Returned> {
         let arguments =
             device.cloned().map(Argument::Device).into_iter().chain(rest.iter().cloned());
-        lock(&self.relay)
-            .call(self.host, Call { function: function.into(), arguments: arguments.collect() })
+        if function == "nvmlDeviceGetMinorNumber" && lock(&self.unknown_mig).as_ref() == device {
+            return Err(NVML_ERROR_UNKNOWN);
+        }
+        let call = Call { function: function.into(), arguments: arguments.collect() };
+        let answer =
+            lock(&self.relay).call(self.host, call, !function.starts_with("nvmlDeviceSet"));
+        if function == "nvmlDeviceGetMigMode" {
+            *lock(&self.unknown_mig) = device.filter(|_| answer.is_err()).cloned();
+        }
+        answer
     }
 
     /// The buffers of a relayed call that succeeded.

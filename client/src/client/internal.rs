@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use gpu_sampler_protocol::message::{Answer, Command};
+use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 use gpu_sampler_protocol::probe::Library;
 use gpu_sampler_protocol::relay::{Call, Returned};
 
 use super::{Client, Patience};
 use crate::sampler::Broken;
 use crate::settings::Settings;
-use crate::{Error, GpuId, Problem, ProblemKind, Sample};
+use crate::{Error, GpuId, Problem, ProblemKind, Sample, State};
 
 #[doc(hidden)]
 impl Client {
@@ -72,6 +72,24 @@ impl Client {
         }
     }
 
+    /// The drivers that this node needs, from a sampler that ends afterwards.
+    pub fn drivers(&mut self) -> Result<Vec<DriverChoice>, Error> {
+        self.release();
+        let drivers = self.launch().and_then(|mut budget| self.survey(&mut budget));
+        self.release();
+        drivers.map_err(|setback| self.give_up(setback))
+    }
+
+    pub(super) fn driver(&self) -> DriverChoice {
+        self.driver.as_ref().unwrap_or(&self.settings.driver).clone()
+    }
+
+    /// Whether the sampling of any driver is disabled.
+    pub fn has_given_up(&self) -> bool {
+        self.own_status().state == State::Disabled
+            || self.companion.as_ref().is_some_and(|it| it.status.state == State::Disabled)
+    }
+
     fn misunderstood(&mut self) -> Error {
         let broken = Broken::BadFrame("it answers another question".into());
         let setback = self.broke(broken, &self.budget(self.settings.timeout), false);
@@ -84,6 +102,7 @@ impl Client {
 
     /// A running sampler keeps its driver.
     pub fn reconfigure(&mut self, settings: Settings) {
+        self.with_companion(|other| other.settings = settings.for_only(other.driver()));
         self.settings = settings;
     }
 
@@ -103,6 +122,7 @@ impl Client {
         self.disown_if_forked();
         (self.probe, self.unfinished) = (None, None);
         self.sampler = None;
+        self.with_companion(Self::release);
     }
 
     /// The session that holds all processes of the last sampler.

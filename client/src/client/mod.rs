@@ -8,11 +8,13 @@ use std::{fmt, io, mem, process};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending};
 
 mod collect;
+mod companion;
 mod internal;
 mod probe;
 mod start;
 
 use collect::{Patience, Unfinished};
+use companion::Companion;
 use probe::Probe;
 
 use crate::logbook::Logbook;
@@ -21,7 +23,8 @@ use crate::sampler::{self, Broken, Budget, Sampler, Stopped, Token};
 use crate::settings::Settings;
 use crate::status_file::{Entry, StatusFile};
 use crate::{
-    Builder, Error, Fault, FaultKind, GpuId, Problem, ProblemKind, Sample, Source, State, Status,
+    Builder, Error, Fault, FaultKind, Gpu, GpuId, Problem, ProblemKind, Sample, Source, State,
+    Status,
 };
 
 /// Takes samples through a sampler process that it starts, watches and replaces.
@@ -30,6 +33,14 @@ use crate::{
 /// parent's sampler alone, and starts its own when asked for a sample.
 pub struct Client {
     pub(crate) settings: Settings,
+    /// The first that the survey of the node has named.
+    driver: Option<DriverChoice>,
+    /// For the second.
+    companion: Option<Box<Companion>>,
+    /// The sample in progress.
+    order: Option<Order>,
+    /// The GPUs of the last sample, without their figures.
+    listed: Vec<Gpu>,
     policy: Policy,
     sampler: Option<Sampler>,
     token: Token,
@@ -56,6 +67,9 @@ pub struct Client {
     last_session: Option<u32>,
 }
 
+/// What to ask the sampler for, and how long to wait.
+type Order = (fn(Vec<GpuId>) -> Command, Patience);
+
 /// How a request failed.
 enum Setback {
     /// Somebody else terminated or suspended the sampler.
@@ -70,12 +84,16 @@ impl Client {
     }
 
     pub(crate) fn new(settings: Settings) -> Self {
-        let simulated = matches!(settings.driver, DriverChoice::Simulated(_));
-        let source = if simulated { Source::Simulated } else { Source::Nvml };
+        let source =
+            if settings.driver.is_simulated() { Source::Simulated } else { Source::default() };
         Self {
             off: settings.disable,
             status_file: Some(StatusFile::new(&settings.run_dir)),
             settings,
+            driver: None,
+            companion: None,
+            order: None,
+            listed: Vec::new(),
             policy: Policy::default(),
             sampler: None,
             token: Token::default(),
@@ -99,6 +117,9 @@ impl Client {
     /// It returns within the timeout, plus the start timeout if it has to start a sampler, plus
     /// a second to end one that failed. While the client waits, is disabled or is switched off,
     /// it returns at once.
+    ///
+    /// On a node with GPUs of two vendors, each has its own sampler and its own strikes, and both are
+    /// asked at once. The sample fails only if both do.
     ///
     /// A driver whose calls are slow, but return, is no fault. At the timeout the result is then
     /// [`Error::Unavailable`], and a call within the next 12 s goes on with the same sample.
@@ -131,8 +152,11 @@ impl Client {
         if self.sampler.is_none() && self.status().state == State::Idle {
             self.publish(Entry::starting(self.status()));
         }
+        self.order = off.is_none().then_some((command, patience));
+        self.begin_companion(self.settings.start_timeout);
         let outcome =
             off.map_or_else(|| self.attempt(|client| client.collect(command, patience)), Err);
+        self.order = None;
         if self.unfinished.is_none() && mem::take(&mut self.worn_out) {
             self.sampler = None;
         }
@@ -146,12 +170,18 @@ impl Client {
             self.probe = None;
             self.logbook.note(now, &disabled.map(|()| Sample::default()));
         }
+        let outcome = self.join_companion(outcome);
         self.publish(Entry::new(self.status(), &outcome));
         outcome
     }
 
     /// How the client is doing, as of its last sample.
     pub fn status(&self) -> Status {
+        let own = self.own_status();
+        self.companion.as_ref().map_or(own.clone(), |companion| companion.joined_status(own))
+    }
+
+    fn own_status(&self) -> Status {
         let stuck = self.stuck();
         let state = match self.policy.permit(self.now(), stuck) {
             _ if self.off => State::Off,
@@ -168,6 +198,7 @@ impl Client {
     pub fn rearm(&mut self) {
         self.policy = Policy::default();
         self.worn_out |= self.health_fault.take().is_some();
+        self.with_companion(Self::rearm);
     }
 
     /// Does `work` with a running sampler.
@@ -249,7 +280,7 @@ impl Client {
 
     fn fault(&mut self, seen: FaultKind, stopped: Stopped) -> Error {
         let Stopped { report, keeper_was_killed, in_health_query } = stopped;
-        if report.source == Source::Simulated {
+        if report.source != Source::default() {
             self.history.source = report.source;
         }
         let another_answered = report.another_answered;
@@ -289,6 +320,8 @@ impl Client {
         if mem::replace(&mut self.owner, process::id()) != self.owner {
             mem::forget(self.sampler.take());
             mem::forget(self.probe.take());
+            // No thread has it between samples, and it disowns its own.
+            self.with_companion(Self::disown_if_forked);
             (self.token, self.probe_token) = Default::default();
             self.status_file =
                 self.status_file.take().map(|_| StatusFile::new(&self.settings.run_dir));

@@ -21,7 +21,7 @@ pub struct Probe {
 
 impl Probe {
     pub fn start(parent: &Client, gpu: GpuId) -> io::Result<Self> {
-        let mut client = Client::unlisted(parent.settings.clone());
+        let mut client = Client::unlisted(parent.settings.for_only(parent.driver()));
         client.token = parent.probe_token.clone();
         client.health_fault = parent.health_fault.clone();
         let (cancel, command) = (client.cancel.clone(), Command::SampleOne(gpu.index));

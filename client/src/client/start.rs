@@ -5,20 +5,28 @@ use std::os::unix::ffi::OsStrExt;
 use gpu_sampler_protocol::limits::STUCK_SAMPLERS;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 
-use super::{Client, Setback};
+use super::{Client, Companion, Setback};
 use crate::sampler::{self, Broken, Budget, Sampler};
 use crate::{Problem, ProblemKind};
 
 impl Client {
     pub(super) fn start(&mut self) -> Result<(), Setback> {
         let mut budget = self.launch()?;
-        if matches!(self.settings.driver, DriverChoice::System | DriverChoice::Library(_)) {
+        let is_first_version = self.sampler.as_ref().is_some_and(Sampler::is_first_version);
+        if self.driver.is_none() {
+            let mut drivers = self.survey(&mut budget)?.into_iter();
+            self.driver = drivers.next();
+            self.companion = drivers.next().map(|other| Companion::new(self, other).into());
+            self.begin_companion(budget.left());
+        }
+        let driver = self.driver.clone().unwrap_or_else(|| self.settings.driver.clone());
+        if !driver.is_simulated() && driver != DriverChoice::Procfs {
             self.enter(&mut budget)?;
         }
-        if self.health_fault.is_some() {
+        if self.health_fault.is_some() && !is_first_version {
             self.ask(Command::LeaveOutHealth, &mut budget)?;
         }
-        let answer = self.ask(Command::Start(self.settings.driver.clone()), &mut budget)?;
+        let answer = self.ask(Command::Start(driver), &mut budget)?;
         if let Answer::Started { source, confined } = answer {
             (self.history.source, self.history.confined) = (source, Some(confined));
         }
@@ -36,6 +44,20 @@ impl Client {
             self.sampler.as_mut().map_or(Err(Broken::Late), |sampler| sampler.greet(&mut budget));
         greeted.map_err(|broken| self.broke(broken, &budget, false))?;
         Ok(budget)
+    }
+
+    /// The drivers that this node needs.
+    pub(super) fn survey(&mut self, budget: &mut Budget) -> Result<Vec<DriverChoice>, Setback> {
+        let wanted = self.settings.driver.clone();
+        let is_first_version = self.sampler.as_ref().is_some_and(Sampler::is_first_version);
+        let Some(sysfs) = self.settings.sysfs.as_ref().filter(|_| !is_first_version) else {
+            return Ok(vec![wanted]);
+        };
+        let sysfs = sysfs.as_os_str().as_bytes().into();
+        match self.ask(Command::Survey { wanted: wanted.clone(), sysfs }, budget)? {
+            Answer::Drivers(drivers) => Ok(drivers),
+            _ => Ok(vec![wanted]),
+        }
     }
 
     /// Fails on a node that has all the stuck samplers that it may have.

@@ -6,6 +6,9 @@ use super::census::{Crowd, Fate};
 use super::members::Claim;
 use crate::{Gpu, Process};
 
+/// Below this, a GPU without processes may only be driving a screen.
+const BUSY_PERCENT: u8 = 10;
+
 /// On one GPU, or summed over several.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Holding {
@@ -94,6 +97,10 @@ impl Finding {
                 }
             }
         }
+        let has_strangers = crowd.living > living || gpu.has_hidden_slices;
+        if gpu.has_only_device_use {
+            return Self::by_device(gpu, holding, has_strangers, was_present);
+        }
         let may_have_left_work =
             was_present && !holding.present && gpu.unlisted_processes.is_none();
         let doubt = if crowd.has_unknown_work || (has_stray_use && holding.sm_percent == Some(0)) {
@@ -108,11 +115,28 @@ impl Finding {
             None
         };
         holding.sm_percent = holding.sm_percent.map(|sum| sum.min(100));
-        Self {
-            holding: Some(holding),
-            has_strangers: crowd.living > living || gpu.has_hidden_slices,
-            doubt,
+        Self { holding: Some(holding), has_strangers, doubt }
+    }
+
+    /// The GPU's own utilisation is the job's while nobody else is on it. It lags, so it may still be
+    /// high just after the job has left.
+    fn by_device(gpu: &Gpu, mut holding: Holding, has_strangers: bool, was_present: bool) -> Self {
+        let mut doubt = None;
+        if holding.present {
+            holding.sm_percent = gpu.utilization_percent.filter(|_| !has_strangers).map(u32::from);
+            if holding.sm_percent.is_none() {
+                doubt = Some(
+                    "is shared or partitioned, and its driver does not tell whose work it does",
+                );
+            }
+        } else if !has_strangers && !was_present && gpu.utilization_percent >= Some(BUSY_PERCENT) {
+            holding.sm_percent = None;
+            doubt = Some("may have been used by a process of the job that it does not list");
         }
+        if doubt.is_none() && !holding.memory_complete {
+            doubt = Some("does not give the memory of each of the job's processes");
+        }
+        Self { holding: Some(holding), has_strangers, doubt }
     }
 }
 

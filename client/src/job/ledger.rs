@@ -13,7 +13,7 @@ use super::members::Claim;
 use super::notes::{self, Notes};
 use super::tally::{COARSE, Tally};
 use super::timeline::Timeline;
-use super::{GpuTotals, Totals, Usage};
+use super::{GpuTotals, SmMethod, Totals, Usage};
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
 
 const MOST_GPUS: usize = 256;
@@ -51,6 +51,9 @@ struct GpuLedger {
     energy: Energy,
     log: IncidentLog,
     shared: bool,
+    has_only_device_use: bool,
+    /// The UUID of the GPU that has the meters of its board, if that holds several.
+    board: Option<String>,
 }
 
 impl Ledger {
@@ -73,7 +76,7 @@ impl Ledger {
         if self.sealed {
             return;
         }
-        visible(sample).for_each(|gpu| self.meter(now, gpu));
+        visible(sample).for_each(|gpu| self.meter(now, gpu, sample));
         if self.ended.is_some() {
             return self.revise_last(sample, who);
         }
@@ -155,21 +158,27 @@ impl Ledger {
         // With no GPU, it is 0 only for a job that is known to have been given none.
         let mut job_energy = (!own.is_empty() || self.given_is_all).then(Metered::default);
         let mut gpus = Vec::new();
+        let mut boards = BTreeSet::new();
         for &uuid in &own {
-            let GpuLedger { tally, energy, log, shared, .. } =
-                self.gpus.get(uuid).unwrap_or(&unseen);
-            let metered = energy.until(elapsed, reach, self.sealed);
-            job_energy = job_energy.zip(metered).map(|(sum, one)| Metered {
-                joules: sum.joules + one.joules,
-                missing_seconds: sum.missing_seconds.max(one.missing_seconds),
-            });
+            let gpu = self.gpus.get(uuid).unwrap_or(&unseen);
+            let metered = gpu.energy.until(elapsed, reach, self.sealed);
+            if boards.insert(gpu.board.as_ref().unwrap_or(uuid)) {
+                job_energy = job_energy.zip(metered).map(|(sum, one)| Metered {
+                    joules: sum.joules + one.joules,
+                    missing_seconds: sum.missing_seconds.max(one.missing_seconds),
+                });
+            }
+            let usage = gpu.tally.usage(elapsed, pending, metered);
+            let method = if gpu.has_only_device_use { SmMethod::Device } else { SmMethod::Process };
+            let shares_board = |other: &GpuLedger| other.shared && other.board == gpu.board;
             gpus.push(GpuTotals {
                 uuid: uuid.clone(),
-                usage: tally.usage(elapsed, pending, metered),
-                energy_method: energy.method(),
-                used: tally.used,
-                shared: *shared,
-                incidents: log.incidents.clone(),
+                usage,
+                energy_method: gpu.energy.method(),
+                used: gpu.tally.used,
+                shared: gpu.shared || (gpu.board.is_some() && self.gpus.values().any(shares_board)),
+                incidents: gpu.log.incidents.clone(),
+                sm_method: usage.sm_mean_percent.map(|_| method),
             });
         }
         let mut usage = self.job.usage(elapsed, pending, job_energy);
@@ -212,6 +221,7 @@ impl Ledger {
         who: (&Census, &Claim),
     ) -> (BTreeMap<&'a String, Holding>, Duration) {
         let (mut holdings, mut seconds) = (BTreeMap::new(), span);
+        let has_gpus = !self.own().is_empty();
         for gpu in visible(sample) {
             let reach = if span <= self.reach(gpu) { span } else { window(gpu) };
             let Some((uuid, holding)) = gpu.uuid.as_ref().zip(self.find(gpu, sample, who)) else {
@@ -223,7 +233,10 @@ impl Ledger {
             }
             ledger.tally.add(holding, 1.0, reach.as_secs_f64());
             holdings.insert(uuid, holding);
-            seconds = seconds.min(reach);
+            // Another's GPU may have a driver with a shorter memory.
+            if !has_gpus || ledger.tally.used || self.given.contains(uuid) {
+                seconds = seconds.min(reach);
+            }
         }
         for (_, ledger) in self.gpus.iter_mut().filter(|(uuid, _)| !holdings.contains_key(uuid)) {
             ledger.tally.add(Holding::UNKNOWN, 0.0, 0.0);
@@ -323,13 +336,19 @@ impl Ledger {
     }
 
     /// Puts `gpu` on record, and reads its energy and health.
-    fn meter(&mut self, now: Duration, gpu: &Gpu) {
+    fn meter(&mut self, now: Duration, gpu: &Gpu, sample: &Sample) {
         let reach = self.reach(gpu).min(COARSE).as_secs_f64();
         let has_room =
             |uuid: &&String| self.gpus.len() < MOST_GPUS || self.gpus.contains_key(*uuid);
         let Some(uuid) = gpu.uuid.as_ref().filter(has_room) else { return };
         let ledger = self.gpus.entry(uuid.clone()).or_default();
         ledger.index = gpu.index;
+        ledger.has_only_device_use |= gpu.has_only_device_use;
+        let board = sample.gpus.iter().find(|other| Some(other.index) == gpu.board_index);
+        if let Some(board) = board {
+            ledger.board.clone_from(&board.uuid);
+        }
+        let meters = board.unwrap_or(gpu);
         if let Some(slices) = &gpu.mig {
             ledger.slices = slices.iter().map(|slice| slice.uuid.clone()).collect();
         }
@@ -339,7 +358,7 @@ impl Ledger {
         let (counter, power) = if self.is_unmetered {
             (None, None)
         } else {
-            (gpu.energy_millijoules, gpu.power_milliwatts)
+            (meters.energy_millijoules, meters.power_milliwatts)
         };
         if let Some(fault) = ledger.energy.add(times, reach, counter, power) {
             let message = format!("the energy counter of GPU {} {fault}", gpu.index);

@@ -28,7 +28,7 @@ pub use incidents::Incidents;
 pub use members::{Claim, Members};
 pub use step::Step;
 pub use timeline::Timeline;
-pub use totals::{EnergyMethod, GpuTotals, Totals, Usage};
+pub use totals::{EnergyMethod, GpuTotals, SmMethod, Totals, Usage};
 
 use crate::Error;
 use crate::monitor::Shared;

@@ -39,6 +39,9 @@ pub struct GpuTotals {
     /// What happened to it. Serde leaves this out, so that stored totals keep their format.
     #[serde(skip)]
     pub incidents: Incidents,
+    /// How its SM use was measured. Serde leaves this out too.
+    #[serde(skip)]
+    pub sm_method: Option<SmMethod>,
 }
 
 /// The figures that a job and each of its GPUs have alike.
@@ -79,6 +82,26 @@ impl EnergyMethod {
         match self {
             Self::Counter => "counter",
             Self::Power => "power",
+        }
+    }
+}
+
+/// Where a job's SM use on a GPU comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum SmMethod {
+    /// From the driver's figure for each process.
+    Process,
+    /// From the utilisation of the whole GPU, in the time in which the job had it alone.
+    Device,
+}
+
+impl SmMethod {
+    /// The name used in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Process => "process",
+            Self::Device => "device",
         }
     }
 }

@@ -34,6 +34,8 @@ impl From<gpu_sampler_protocol::Error> for Broken {
 /// Matches replies to requests.
 #[derive(Default)]
 pub struct Conversation {
+    /// Of the protocol, once both have agreed on it.
+    version: u16,
     last_number: u32,
     /// The request that has no reply yet, and what has arrived of that.
     outstanding: Option<(Request, Vec<u8>)>,
@@ -46,7 +48,13 @@ impl Conversation {
         transport.send(&Greeting::OURS.encode())?;
         transport.receive(&mut bytes, handshake::LENGTH)?;
         let peer = Greeting::decode(&bytes)?;
-        Greeting::OURS.common(peer).map(drop).ok_or(Broken::Incompatible(peer))
+        self.version = Greeting::OURS.common(peer).ok_or(Broken::Incompatible(peer))?;
+        Ok(())
+    }
+
+    /// Whether the sampler has only the commands of version 1.
+    pub fn is_first_version(&self) -> bool {
+        self.version == 1
     }
 
     /// Sends `command`, and returns a plausible answer to it.
@@ -94,6 +102,7 @@ fn answers(command: &Command, answer: &Answer) -> bool {
         | (Command::Inspect(_), Answer::Inspected { .. })
         | (Command::Probe { .. }, Answer::Probed(_))
         | (Command::LeaveOutHealth, Answer::Noted)
+        | (Command::Survey { .. }, Answer::Drivers(_))
         | (Command::Timings, Answer::Timings(_)) => true,
         (Command::Relay(call), Answer::Returned(returned)) => call.is_answered_by(returned),
         (

@@ -11,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 pub const PATH: &str = "/etc/gpu-sampler.conf";
 const MOST_BYTES: u64 = 64 << 10;
 const PREFIX: &str = "GPU_SAMPLER_";
-const NAMES: [&str; 13] = [
+const NAMES: &[&str] = &[
     "BINARY",
     "DISABLE",
     "DRAIN_ON",
@@ -20,6 +20,8 @@ const NAMES: [&str; 13] = [
     "LIBRARY",
     "PRIVATE_RECORDS",
     "RECORD_BYTES",
+    "FREQUENCIES_BYTES",
+    "SYSFS",
     "REPORT_DIR",
     "RUN_DIR",
     "SIMULATE",

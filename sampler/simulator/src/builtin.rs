@@ -8,7 +8,7 @@ macro_rules! scenarios {
 
 const SCENARIOS: &[(&str, &str)] = scenarios! {
     "healthy" "idle" "mig" "mps" "440.33.01" "535.54.03" "535.86.10" "future"
-    "segfault" "hang" "crash-in-init" "flaky" "bad-gpu" "lost-gpu" "sick"
+    "segfault" "hang" "crash-in-init" "flaky" "bad-gpu" "lost-gpu" "sick" "amd" "mixed"
     "no-driver" "version-mismatch" "no-gpus"
 };
 

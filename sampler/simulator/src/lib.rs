@@ -4,6 +4,7 @@
 //! library and named `libnvidia-ml.so*`, it reads the scenario `<its own path>.toml`.
 //! `docs/simulator.md` describes scenarios.
 
+mod amd;
 mod answers;
 mod builtin;
 mod driver;

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub(crate) records: Records,
     #[serde(default, rename = "gpu")]
     pub(crate) gpus: Vec<Gpu>,
+    #[serde(default)]
+    pub(crate) amd: Vec<crate::amd::Board>,
     #[serde(default, rename = "fault")]
     pub(crate) faults: Vec<Fault>,
     #[serde(skip)]
@@ -351,9 +353,9 @@ impl Scenario {
     }
 
     fn check(&self) -> Result<(), String> {
-        let count = self.gpus.len();
-        if count > MAX_GPUS {
-            return Err(format!("it has {count} GPUs; the limit is {MAX_GPUS}"));
+        let (count, all) = (self.gpus.len(), self.gpus.len() + self.amd.len());
+        if all > MAX_GPUS {
+            return Err(format!("it has {all} GPUs; the limit is {MAX_GPUS}"));
         }
         if let Some(gpu) = self.faults.iter().filter_map(|fault| fault.gpu).find(|g| *g >= count) {
             return Err(format!("a fault names gpu = {gpu}, but the {count} GPUs count from 0"));

@@ -76,13 +76,14 @@ fn answer_polls(
     let Identity { id, step } = &caller.identity;
     wire::reply(socket, &caller.welcome())?;
     socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
-    while let Request::Poll { meters } = wire::read(socket)? {
+    while let Request::Poll { meters, library } = wire::read(socket)? {
         let patience = match step {
             Some(_) if id.age() < YOUNG => Patience::None,
             Some(_) => Patience::Brief,
             None => Patience::Full,
         };
-        let Order::Answer(reply) = ask(Event::Polled { caller: caller.clone(), meters, patience })?
+        let Order::Answer(reply) =
+            ask(Event::Polled { caller: caller.clone(), meters, library, patience })?
         else {
             break;
         };

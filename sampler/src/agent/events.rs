@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Error;
-use gpu_sampler_protocol::agent::{Reply, Request};
+use gpu_sampler_protocol::agent::{Library, Reply, Request};
 
 use super::accounts::Accounts;
 use super::caller::{Caller, Id, Identity};
@@ -24,6 +24,7 @@ pub enum Event {
     Polled {
         caller: Arc<Caller>,
         meters: bool,
+        library: Library,
         patience: Patience,
     },
     Left(Arc<Caller>),
@@ -160,7 +161,10 @@ impl Agent {
         let now = self.epoch.elapsed();
         match event {
             Event::Joined(caller, answer) => self.join(caller, answer),
-            Event::Polled { caller, meters, patience } if self.is_present(&caller) => {
+            Event::Polled { caller, meters, library, patience } if self.is_present(&caller) => {
+                self.callers
+                    .entry(caller.identity.id)
+                    .and_modify(|it| it.since_poll.library = library);
                 self.planner.poll(caller.identity.id, meters, patience, now)
             }
             Event::Left(caller) if self.is_present(&caller) => {
@@ -187,6 +191,9 @@ impl Agent {
             Event::Attempted(attempt) => {
                 self.take_figures(&attempt);
                 self.planner.attempted(outcome_of(&attempt), now);
+                if attempt.has_given_up && attempt.outcome.is_ok() {
+                    self.planner.rearm_later(now);
+                }
                 if let Some(jobs) = &self.jobs {
                     jobs.charge(attempt.clone());
                 }

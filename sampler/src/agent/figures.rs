@@ -96,6 +96,13 @@ impl Held {
             let blank = || PolledProcess { pid, ..PolledProcess::default() };
             merge(by_step.entry(step).or_default().entry(pid).or_insert_with(blank), &polled);
         }
+        // A Radeon tells nothing of a process's use, so a step that has it alone gets that of the device.
+        if let (true, 1) = (gpu.has_only_device_use, by_step.len()) {
+            let mut tasks: Vec<_> = by_step.values_mut().flat_map(BTreeMap::values_mut).collect();
+            if tasks.iter().all(|task| task.percents.is_none()) {
+                tasks[0].percents = gpu.utilization_percent.map(|busy| [busy, 0, 0, 0]);
+            }
+        }
         let by_step =
             by_step.into_iter().map(|(step, tasks)| (step, tasks.into_values().collect()));
         Self {
@@ -158,7 +165,9 @@ fn polled(process: &Process) -> PolledProcess {
         pid: process.pid,
         is_listed: process.kinds.names().next().is_some(),
         memory_bytes: process.memory_bytes,
-        percents: is_known.then(|| process.percents().map(Option::unwrap_or_default)),
+        percents: is_known
+            .then(|| process.percents().map(Option::unwrap_or_default))
+            .or(process.occupancy_percent.map(|percent| [percent, 0, 0, 0])),
         computes: process.kinds.compute || process.kinds.mps,
         mps: process.kinds.mps,
         slice: process.mig_uuid.clone(),

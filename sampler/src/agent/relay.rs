@@ -9,7 +9,8 @@ use std::os::unix::net::UnixStream;
 use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{Client, Error, Problem, ProblemKind};
 use gpu_sampler_nvml_abi::*;
-use gpu_sampler_protocol::agent::{Reply, Request};
+use gpu_sampler_protocol::agent::{Library, Reply, Request};
+use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::relay::{Call, Returned};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -34,30 +35,32 @@ pub fn code_of(problem: &Problem) -> nvmlReturn_t {
     }
 }
 
-pub fn main() -> ! {
-    let socket = detach::connection("relay");
+pub fn main(library: Library) -> ! {
+    let socket = detach::connection(library.relay_role());
     detach::fork();
-    let _ = serve(socket);
+    let _ = serve(socket, library);
     os::leave(0)
 }
 
-fn serve(mut socket: UnixStream) -> io::Result<()> {
+fn serve(mut socket: UnixStream, library: Library) -> io::Result<()> {
     let identity = Identity::of_peer(&socket).ok_or(io::ErrorKind::PermissionDenied)?;
     let Request::Hello(variables) = wire::first_request(&mut socket)? else { return Ok(()) };
     let caller = Caller::new(identity, variables).ok_or(io::ErrorKind::InvalidData)?;
     wire::reply(&mut socket, &caller.welcome())?;
-    let mut relay = Relay::new(caller.settings);
+    let mut relay = Relay::new(&caller.settings, library);
 
     // Slurm waits for whatever stays in a step's cgroup. So we note which GPUs can be reached from
     // in there, and leave before the first answer.
     let mut view = None;
     if caller.identity.step.is_some() && cgroups::is_in_job() {
-        view = view::is_narrowed().then(|| View::take(|call| relay.insist(call)));
+        view = view::is_narrowed().then(|| View::take(library, |call| relay.insist(call)));
         let _ = cgroups::leave_job(&relay.sessions);
     }
     loop {
         let answer = match (wire::read(&mut socket)?, &view) {
-            (Request::Start, _) => relay.ask(true, Client::start_driver).map(|()| Reply::Done),
+            (Request::Start, _) => {
+                relay.ask(library == Library::Nvml, Client::start_driver).map(|()| Reply::Done)
+            }
             (Request::Relay(call), None) => relay.call(&call).map(Reply::Returned),
             (Request::Relay(call), Some(view)) => {
                 view.call(call, |call| relay.call(call)).map(Reply::Returned)
@@ -76,6 +79,7 @@ fn serve(mut socket: UnixStream) -> io::Result<()> {
 }
 
 struct Relay {
+    library: Library,
     driver: Client,
     /// Set once discovery has fallen back to the kernel's files.
     fallback: Option<Client>,
@@ -86,12 +90,19 @@ struct Relay {
 }
 
 impl Relay {
-    fn new(settings: Settings) -> Self {
+    fn new(settings: &Settings, library: Library) -> Self {
+        let driver = Client::unlisted(settings.for_only(match library {
+            Library::Nvml => settings.driver.clone(),
+            Library::RocmSmi => DriverChoice::RocmSmi,
+        }));
         let (fallback, sessions, notes, last_noted) = Default::default();
-        Self { driver: Client::unlisted(settings), fallback, sessions, notes, last_noted }
+        Self { library, driver, fallback, sessions, notes, last_noted }
     }
 
     fn call(&mut self, call: &Call) -> Answer<Returned> {
+        if self.library == Library::RocmSmi {
+            return self.call_rocm_smi(call);
+        }
         if !call.function.contains("Clock") {
             // Slurm asks once, and keeps what it made of a failure until it is restarted.
             let mut ask = || self.ask(true, |client| client.relay(call));
@@ -105,6 +116,19 @@ impl Relay {
             return Err(NVML_ERROR_NOT_SUPPORTED);
         }
         self.ask(false, |client| client.relay(call))
+    }
+
+    /// That library aborts on a file that it does not understand, each time that it reads it. This is no
+    /// strike, or the clocks of one GPU would cost Slurm the names of the others.
+    fn call_rocm_smi(&mut self, call: &Call) -> Answer<Returned> {
+        if call.function == "rsmi_dev_perf_level_set" {
+            return self.insist(call);
+        }
+        let answer = self.ask(false, |client| client.relay(call));
+        if answer == Err(NVML_ERROR_UNKNOWN) {
+            self.driver.rearm();
+        }
+        answer
     }
 
     /// Asks the driver itself, whatever it has done before, and once more unless it hangs.

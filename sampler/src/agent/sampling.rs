@@ -23,6 +23,8 @@ pub struct Attempt {
     /// Of the latest sample.
     pub census: Arc<Census>,
     pub status: Status,
+    /// Whether any of the node's drivers is disabled.
+    pub has_given_up: bool,
 }
 
 enum Work {
@@ -96,11 +98,12 @@ impl Thread {
             client.rearm();
         }
         let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
-        let (ended, status) = (Instant::now(), client.status());
+        let (ended, status, has_given_up) =
+            (Instant::now(), client.status(), client.has_given_up());
         if let Ok(sample) = &outcome {
             self.census = self.census.next(sample, ended, &NODE).into();
         }
-        let attempt = Attempt { ended, outcome, census: self.census.clone(), status };
+        let attempt = Attempt { ended, outcome, census: self.census.clone(), status, has_given_up };
         (!self.cancel.load(Ordering::Relaxed)).then(|| Event::Attempted(attempt.into()))
     }
 

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpu_sampler_nvml_abi::NVML_ERROR_UNKNOWN;
-use gpu_sampler_protocol::agent::{PolledGpu, PolledProcess, Reply, Snapshot};
+use gpu_sampler_protocol::Vendor;
+use gpu_sampler_protocol::agent::{Library, PolledGpu, PolledProcess, Reply, Snapshot};
 
 use super::caller::Id;
 use super::figures::{Figures, Held};
@@ -16,6 +17,8 @@ use super::figures::{Figures, Held};
 type Uuid = Option<String>;
 
 pub struct SincePoll {
+    /// The one that its caller has asked for last.
+    pub library: Library,
     step: Option<Id>,
     /// The time that samples of each GPU have covered.
     milliseconds: BTreeMap<Uuid, u64>,
@@ -38,7 +41,12 @@ struct Use {
 
 impl SincePoll {
     pub fn new(step: Option<Id>) -> Self {
-        Self { step, milliseconds: BTreeMap::new(), credits: BTreeMap::new() }
+        Self {
+            library: Library::Nvml,
+            step,
+            milliseconds: BTreeMap::new(),
+            credits: BTreeMap::new(),
+        }
     }
 
     /// Call it once after each sample.
@@ -46,7 +54,7 @@ impl SincePoll {
         let mut memory = BTreeMap::<u32, BTreeMap<Uuid, u64>>::new();
         for held in figures.gpus.iter().flatten() {
             let (uuid, span) = (&held.gpu.uuid, held.new_milliseconds);
-            let has_rows = held.gpu.unlisted_processes.is_some();
+            let has_rows = held.gpu.unlisted_processes.is_some() || held.gpu.has_only_device_use;
             let seen = held.seen_by(self.step);
             // A sampler of version 1 never says that it has all rows.
             let span =
@@ -82,7 +90,9 @@ impl SincePoll {
         let Some(gpus) = &figures.gpus else {
             return Reply::Failed(figures.failure.unwrap_or(NVML_ERROR_UNKNOWN));
         };
-        let gpus = gpus.iter().map(|held| self.polled(held, figures, now)).collect();
+        let wants_amd = self.library == Library::RocmSmi;
+        let own = gpus.iter().filter(|held| (held.gpu.vendor == Some(Vendor::Amd)) == wants_amd);
+        let gpus = own.map(|held| self.polled(held, figures, now)).collect();
         *self = Self::new(self.step);
         Reply::Snapshot(Snapshot { is_current: figures.failure.is_none(), gpus })
     }

@@ -8,42 +8,51 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use super::relay::Answer;
-
-const COUNT: &str = "nvmlDeviceGetCount_v2";
+use crate::backend::rocm_smi::pci_id_text;
 
 /// Whether a cgroup keeps this process from some GPU or slice. Nothing is opened to find out.
 pub fn is_narrowed() -> bool {
-    let files = ["/dev", "/dev/nvidia-caps"].iter().flat_map(fs::read_dir).flatten().flatten();
-    let mut of_driver = files.filter(|file| file.file_name().as_bytes().starts_with(b"nvidia"));
+    let folders = ["/dev", "/dev/nvidia-caps", "/dev/dri"];
+    let is_gpu = |name: &[u8]| name.starts_with(b"nvidia") || name.starts_with(b"renderD");
+    let files = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut of_driver = files.filter(|file| is_gpu(file.file_name().as_bytes()));
     of_driver
         .any(|file| access(file.path(), Access::READ_OK | Access::WRITE_OK) == Err(Errno::PERM))
 }
 
-/// Each GPU's UUID, or the error that stood in its way.
-pub struct View(Answer<Vec<Answer<String>>>);
+pub struct View {
+    library: Library,
+    /// Each GPU's UUID, or the error that stood in its way.
+    uuids: Answer<Vec<Answer<String>>>,
+}
 
 impl View {
-    pub fn take(mut relay: impl FnMut(&Call) -> Answer<Returned>) -> Self {
+    pub fn take(library: Library, mut relay: impl FnMut(&Call) -> Answer<Returned>) -> Self {
         let mut fetch = |function: &str, arguments| match relay(&Call {
             function: function.into(),
             arguments,
         })? {
-            Returned { code: NVML_SUCCESS, buffers } => Ok(buffers),
+            Returned { code: 0, buffers } => Ok(buffers),
             Returned { code, .. } => Err(code),
         };
         let buffer = |bytes| Argument::Buffer { bytes, first_word: 0 };
-        let count = fetch(COUNT, vec![buffer(4)]).and_then(|bytes| {
+        let count = fetch(counter(library), vec![buffer(4)]).and_then(|bytes| {
             let count = u32::from_ne_bytes(*bytes.first_chunk().ok_or(NVML_ERROR_UNKNOWN)?);
             if count as usize <= limits::GPUS { Ok(count) } else { Err(NVML_ERROR_UNKNOWN) }
         });
         let uuid = |index| {
             let device = Argument::Device(Device { gpu: GpuId { index, uuid: None }, slice: None });
+            if library == Library::RocmSmi {
+                let bytes = fetch("rsmi_dev_pci_id_get", vec![device, buffer(8)])?;
+                return pci_id_text(&bytes).ok_or(NVML_ERROR_UNKNOWN);
+            }
             let length = NVML_DEVICE_UUID_V2_BUFFER_SIZE;
             let bytes =
                 fetch("nvmlDeviceGetUUID", vec![device, buffer(length), Argument::Number(length)])?;
@@ -52,7 +61,7 @@ impl View {
                 _ => Err(NVML_ERROR_UNKNOWN),
             }
         };
-        Self(count.map(|count| (0..count).map(uuid).collect()))
+        Self { library, uuids: count.map(|count| (0..count).map(uuid).collect()) }
     }
 
     /// Makes `call` as if from inside the step.
@@ -61,10 +70,9 @@ impl View {
         mut call: Call,
         relay: impl FnOnce(&Call) -> Answer<Returned>,
     ) -> Answer<Returned> {
-        let uuids = self.0.as_ref().map_err(|code| *code)?;
-        if call.function == COUNT {
-            let buffers = (uuids.len() as u32).to_ne_bytes().into();
-            return Ok(Returned { code: NVML_SUCCESS, buffers });
+        let uuids = self.uuids.as_ref().map_err(|code| *code)?;
+        if call.function == counter(self.library) {
+            return Ok(Returned { code: 0, buffers: (uuids.len() as u32).to_ne_bytes().into() });
         }
         for argument in &mut call.arguments {
             if let Argument::Device(Device { gpu, .. }) = argument {
@@ -73,5 +81,12 @@ impl View {
             }
         }
         relay(&call)
+    }
+}
+
+fn counter(library: Library) -> &'static str {
+    match library {
+        Library::Nvml => "nvmlDeviceGetCount_v2",
+        Library::RocmSmi => "rsmi_num_monitor_devices",
     }
 }

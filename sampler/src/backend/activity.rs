@@ -52,8 +52,7 @@ impl Activity {
     }
 
     pub fn source(&self) -> Source {
-        let stored = |source: &Source| *source as u8 == self.source.load(Relaxed);
-        [Source::Simulated, Source::Procfs].into_iter().find(stored).unwrap_or(Source::Nvml)
+        Source::ALL.get(usize::from(self.source.load(Relaxed))).copied().unwrap_or_default()
     }
 
     pub fn set_driver_version(&self, version: Option<&str>) {

@@ -12,6 +12,7 @@ use gpu_sampler_client::{
     Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, State,
 };
 use gpu_sampler_node::syslog;
+use gpu_sampler_protocol::message::DriverChoice;
 
 use super::args::HealthCheck;
 use super::{complain, inventory};
@@ -28,6 +29,8 @@ const CAUSES: [&str; 3] = ["lost", "missing", "ecc"];
 
 enum Verdict {
     Fit,
+    /// The driver works, and lists these.
+    Answers(Vec<Gpu>),
     /// The driver works, and this is wrong with a GPU.
     Sick(String),
     Dead(Problem),
@@ -35,11 +38,6 @@ enum Verdict {
 }
 
 pub fn main(settings: Settings, options: &HealthCheck) -> ExitCode {
-    let vendors = inventory::vendors();
-    // NVIDIA's library says nothing about another's GPUs.
-    if vendors.has_other && !vendors.has_nvidia {
-        return ExitCode::SUCCESS;
-    }
     for word in settings.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
         report(format!(
             "GPU_SAMPLER_DRAIN_ON: {word:?} is ignored. Write any of {}",
@@ -47,7 +45,7 @@ pub fn main(settings: Settings, options: &HealthCheck) -> ExitCode {
         ));
     }
     let what = match examine_in_time(settings) {
-        Verdict::Fit => return ExitCode::SUCCESS,
+        Verdict::Fit | Verdict::Answers(_) => return ExitCode::SUCCESS,
         Verdict::Unknown(problem) => {
             complain(format!("could not check the driver: {}: {problem}", problem.kind.name()));
             return ExitCode::from(2);
@@ -90,28 +88,64 @@ fn examine_in_time(mut settings: Settings) -> Verdict {
 
 /// Crashes and errors come quickly, so one look sees only a moment. A hang has had its time.
 fn examine_twice(settings: Settings) -> Verdict {
-    let verdict = examine(settings.clone());
+    let verdict = examine_node(&settings);
     let may_pass = match &verdict {
         Verdict::Dead(problem) => !matches!(problem.kind, ProblemKind::Hang | ProblemKind::Stuck),
         Verdict::Sick(_) => true,
-        Verdict::Fit | Verdict::Unknown(_) => false,
+        Verdict::Fit | Verdict::Answers(_) | Verdict::Unknown(_) => false,
     };
     if !may_pass {
         return verdict;
     }
     thread::sleep(SECOND_LOOK);
-    examine(settings)
+    examine_node(&settings)
+}
+
+/// Of two drivers, a dead one counts only if Slurm needs its GPUs: they may only be there for a screen.
+fn examine_node(settings: &Settings) -> Verdict {
+    let drivers = match Client::unlisted(settings.clone()).drivers() {
+        _ if settings.switched_off().is_some() => return Verdict::Fit,
+        Ok(drivers) => drivers,
+        Err(error) => return Verdict::Unknown(error.problem()),
+    };
+    let vendors = inventory::vendors(settings);
+    // NVIDIA's library says nothing about another's GPUs.
+    let has_only_others = (vendors.has_amd || vendors.has_intel) && !vendors.has_nvidia;
+    if has_only_others && drivers == [settings.driver.clone()] && !settings.driver.is_simulated() {
+        return Verdict::Fit;
+    }
+    let verdicts = thread::scope(|scope| {
+        let start = |driver| scope.spawn(|| examine(settings.for_only(driver)));
+        let threads: Vec<_> = drivers.into_iter().map(start).collect();
+        threads.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>()
+    });
+    let (mut gpus, mut dead) = (Vec::new(), None);
+    for verdict in verdicts {
+        match verdict {
+            Verdict::Answers(mut more) => gpus.append(&mut more),
+            Verdict::Dead(problem) => dead = dead.or(Some(problem)),
+            undecided => return undecided,
+        }
+    }
+    let lacks_some = || {
+        inventory::configured_and_listed(&gpus, settings).is_some_and(|(all, listed)| listed < all)
+    };
+    match dead {
+        Some(problem) if gpus.is_empty() || lacks_some() => Verdict::Dead(problem),
+        _ => sickness(&gpus, settings).map_or(Verdict::Fit, Verdict::Sick),
+    }
 }
 
 /// One crash is no dead driver, and neither is one bad GPU, so it tries again.
 fn examine(settings: Settings) -> Verdict {
     use ProblemKind::*;
     let start_hang = FaultKind::Hang(settings.start_timeout);
-    let (causes, mut client) = (settings.drain_on.clone(), Client::unlisted(settings));
+    let is_amd = matches!(settings.driver, DriverChoice::Amdgpu { .. });
+    let mut client = Client::unlisted(settings);
     let mut hung_gpus = BTreeSet::new();
     loop {
         match client.sample() {
-            Ok(sample) => return judge(sample, client.status().stuck, &causes),
+            Ok(sample) => return judge(sample, client.status().stuck),
             Err(Error::Fault(fault)) if fault.costs_only_health => {}
             Err(Error::Fault(fault)) => {
                 if let (FaultKind::Hang(_), Some(gpu)) = (&fault.kind, &fault.gpu) {
@@ -131,6 +165,8 @@ fn examine(settings: Settings) -> Verdict {
                 // Its calls are slow, and return.
                 Gap => return Verdict::Fit,
                 Crash | Hang | BadFrame => thread::sleep(retry_in),
+                // Such a card need not be for computing.
+                DriverNotLoaded if is_amd => return Verdict::Answers(Vec::new()),
                 DriverNotLoaded | VersionMismatch | DriverError | Stuck => {
                     return Verdict::Dead(cause);
                 }
@@ -143,12 +179,12 @@ fn examine(settings: Settings) -> Verdict {
 }
 
 /// A sample is not enough if it cost a sampler that cannot be killed, or if no GPU answered.
-fn judge(mut sample: Sample, stuck: u32, causes: &[String]) -> Verdict {
+fn judge(mut sample: Sample, stuck: u32) -> Verdict {
     if stuck > 0 {
         return Verdict::Dead(Problem::new(ProblemKind::Stuck, "a sampler cannot be killed"));
     }
     if sample.gpus.iter().any(|gpu| gpu.status == GpuStatus::Ok) {
-        return sickness(&sample.gpus, causes).map_or(Verdict::Fit, Verdict::Sick);
+        return Verdict::Answers(sample.gpus);
     }
     match sample.problems.pop() {
         Some(problem) if problem.kind == ProblemKind::NoPermission => Verdict::Unknown(problem),
@@ -157,8 +193,8 @@ fn judge(mut sample: Sample, stuck: u32, causes: &[String]) -> Verdict {
 }
 
 /// No Xid counts, since a user can cause many, and neither does an error from before the last reset.
-fn sickness(gpus: &[Gpu], causes: &[String]) -> Option<String> {
-    let is_asked = |cause: &str| causes.iter().any(|asked| asked == cause);
+fn sickness(gpus: &[Gpu], settings: &Settings) -> Option<String> {
+    let is_asked = |cause: &str| settings.drain_on.iter().any(|asked| asked == cause);
     for gpu in gpus {
         // For a GPU that was lost before it started, the driver often has only an unknown error.
         if is_asked("lost") && !matches!(gpu.status, GpuStatus::Ok | GpuStatus::NoPermission) {
@@ -169,7 +205,7 @@ fn sickness(gpus: &[Gpu], causes: &[String]) -> Option<String> {
         }
     }
     let (configured, listed) =
-        is_asked("missing").then(|| inventory::configured_and_listed(gpus))??;
+        is_asked("missing").then(|| inventory::configured_and_listed(gpus, settings))??;
     let files = inventory::device_files(gpus);
     (listed < configured)
         .then(|| format!("a GPU is missing: the driver lists {listed} of {configured}, as {files}"))

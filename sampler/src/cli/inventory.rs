@@ -1,41 +1,37 @@
 //! Which GPUs this node should have, against those of a sample.
 
-use std::fs;
 use std::path::Path;
 
-use gpu_sampler_client::{Gpu, GpuStatus};
+use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Gpu, GpuStatus, Vendor};
 
+use crate::backend::survey::{self, AMD, NVIDIA};
 use crate::slurm::{cgroups, drain};
 
-const NVIDIA: &str = "0x10de";
-const AMD: &str = "0x1002";
 const INTEL: &str = "0x8086";
 
 /// Whose GPUs are on the PCI bus. One image may serve a mixed cluster.
 pub struct Vendors {
     pub has_nvidia: bool,
-    pub has_other: bool,
+    pub has_amd: bool,
+    /// Not counting the graphics of a processor.
+    pub has_intel: bool,
 }
 
-pub fn vendors() -> Vendors {
-    let (mut has_nvidia, mut has_other) = (false, Path::new("/sys/class/kfd").exists());
-    for device in fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten() {
-        let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
-        let (vendor, class) = (read("vendor"), read("class"));
-        // Display controllers, and processing accelerators.
-        let is_gpu = class.starts_with("0x03") || class.starts_with("0x12");
-        has_nvidia |= is_gpu && vendor.trim() == NVIDIA;
-        has_other |= is_gpu && vendor.trim() == AMD;
-        // Not the graphics of an Intel processor, which are of class 0x0300.
-        has_other |= vendor.trim() == INTEL && class.starts_with("0x0380");
+pub fn vendors(settings: &Settings) -> Vendors {
+    let sysfs = settings.sysfs.as_deref().unwrap_or(Path::new("/sys"));
+    let gpus = survey::pci_gpus(sysfs);
+    Vendors {
+        has_nvidia: gpus.iter().any(|gpu| gpu.vendor == NVIDIA),
+        has_amd: gpus.iter().any(|gpu| gpu.vendor == AMD) || sysfs.join("class/kfd").exists(),
+        has_intel: gpus.iter().any(|gpu| gpu.vendor == INTEL && gpu.class.starts_with("0x0380")),
     }
-    Vendors { has_nvidia, has_other }
 }
 
 /// How many GPUs Slurm has configured here, and how many the driver lists. A slice counts as one.
 /// `None` if either is unknown, or Slurm's may include some that we cannot see.
-pub fn configured_and_listed(gpus: &[Gpu]) -> Option<(usize, usize)> {
-    if cgroups::is_in_job() || vendors().has_other {
+pub fn configured_and_listed(gpus: &[Gpu], settings: &Settings) -> Option<(usize, usize)> {
+    if cgroups::is_in_job() || vendors(settings).has_intel {
         return None;
     }
     let has_slices =
@@ -53,6 +49,11 @@ pub fn configured_and_listed(gpus: &[Gpu]) -> Option<(usize, usize)> {
 
 /// The GPUs that are there, since one that is missing has no name.
 pub fn device_files(gpus: &[Gpu]) -> String {
-    let minors: Vec<_> = gpus.iter().filter_map(|gpu| Some(gpu.minor?.to_string())).collect();
-    format!("/dev/nvidia[{}]", minors.join(","))
+    let of = |(vendor, stem): (Vendor, &str)| {
+        let own = gpus.iter().filter(|gpu| gpu.vendor == Some(vendor));
+        let minors: Vec<_> = own.filter_map(|gpu| Some(gpu.minor?.to_string())).collect();
+        (!minors.is_empty()).then(|| format!("{stem}[{}]", minors.join(",")))
+    };
+    let stems = [(Vendor::Nvidia, "/dev/nvidia"), (Vendor::Amd, "/dev/dri/renderD")];
+    stems.into_iter().filter_map(of).collect::<Vec<_>>().join(",")
 }

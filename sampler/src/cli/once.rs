@@ -9,7 +9,8 @@ use super::args::Format;
 use super::outcome::{Exit, Outcome};
 use super::sink::Sink;
 use crate::backend::activity::Activity;
-use crate::backend::nvml::{Detail, Nvml};
+use crate::backend::walk::Detail;
+use crate::backend::{Started, survey};
 
 /// A slice's utilisation is the difference of two readings at least this far apart.
 const SECOND_READING: Duration = Duration::from_millis(120);
@@ -34,7 +35,12 @@ pub fn main(settings: Settings, format: &Format, in_process: bool) -> Result<Exi
 pub fn supervised(client: &mut Client) -> Outcome {
     let (mut problems, mut blamed) = (Vec::new(), Vec::new());
     let sample = loop {
+        let faults = client.status().faults;
         match client.sample_patiently() {
+            // Of two drivers, one has had its first fault.
+            Ok(_) if faults == 0 && problems.is_empty() && client.status().faults > 0 => {
+                problems.extend(client.status().last_fault.map(|fault| fault.problem()));
+            }
             Ok(sample) if lacks_slice_utilization(&sample) => {
                 thread::sleep(SECOND_READING);
                 break Some(client.sample_patiently().unwrap_or(sample));
@@ -64,16 +70,20 @@ pub fn supervised(client: &mut Client) -> Outcome {
     Outcome::new(sample.or(fallback), problems, client.status())
 }
 
-fn unprotected(settings: &Settings) -> (Outcome, Option<Nvml>) {
+/// Only the node's first driver.
+fn unprotected(settings: &Settings) -> (Outcome, Option<Started>) {
     let activity: &Activity = Box::leak(Box::default());
-    let mut driver = Nvml::start(&settings.driver, activity);
+    let sysfs = settings.sysfs.as_deref().unwrap_or("/sys".as_ref());
+    let choice = survey::drivers(settings.driver.clone(), sysfs, activity).remove(0);
+    let mut driver = Started::new(&choice, activity);
     let sample = driver.as_mut().map_err(|problem| problem.clone()).and_then(|driver| {
-        let first = driver.sample_except(&[], Detail::Everything)?;
+        let walk = driver.walk().expect("a survey names only drivers that have figures");
+        let first = walk.sample_except(&[], Detail::Everything)?;
         if !lacks_slice_utilization(&first) {
             return Ok(first);
         }
         thread::sleep(SECOND_READING);
-        driver.sample_except(&[], Detail::Everything)
+        walk.sample_except(&[], Detail::Everything)
     });
     let mut status = Status::default();
     status.source = activity.source();

@@ -15,6 +15,8 @@ use super::units::{self, UNKNOWN, or_unknown};
 const HEADING: Style = Style::new().bold();
 const SCREEN: usize = 80;
 const NAME_COLUMN: usize = 2;
+pub const BY_DEVICE: &str =
+    "On an AMD GPU, use is that of the whole device while the job had it alone.\n";
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 
 /// With colour codes, which the caller strips where they are not wanted.
@@ -129,6 +131,8 @@ fn gpus(sample: &Sample) -> String {
 }
 
 fn processes(sample: &Sample) -> String {
+    let mut all = sample.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
+    let has_occupancy = all.any(|process| process.occupancy_percent.is_some());
     let row = |gpu: &Gpu, process: &Process| {
         let slice = process.mig_uuid.as_deref().map(|uuid| format!(" {}", units::short_uuid(uuid)));
         vec![
@@ -138,6 +142,7 @@ fn processes(sample: &Sample) -> String {
             process.kinds.names().collect::<Vec<_>>().join("+"),
             units::bytes(process.memory_bytes),
             units::percent(process.sm_percent),
+            if has_occupancy { units::percent(process.occupancy_percent) } else { String::new() },
         ]
     };
     let rows_of = |gpu: &Gpu| match &gpu.processes {
@@ -152,7 +157,8 @@ fn processes(sample: &Sample) -> String {
     if rows.is_empty() {
         return "No process is using a GPU.\n".into();
     }
-    columns(&["GPU", ">PID", "PROCESS", "TYPE", ">MEMORY", ">SM"], rows)
+    let occupancy = if has_occupancy { ">OCCUPANCY" } else { "" };
+    columns(&["GPU", ">PID", "PROCESS", "TYPE", ">MEMORY", ">SM", occupancy], rows)
 }
 
 /// A job chooses its own name, escape sequences and all.

@@ -69,7 +69,7 @@ pub struct GpuRecord {
     pub node: String,
     pub index: Option<u32>,
     pub uuid: String,
-    /// For a slice, its GPU's UUID.
+    /// For a slice, partition or die: the UUID of the GPU that has its board's meters.
     pub parent_uuid: Option<String>,
     pub name: Option<String>,
     /// Whether Slurm gave it to the job.
@@ -81,6 +81,7 @@ pub struct GpuRecord {
     pub sm_mean_percent: Option<f64>,
     pub sm_seconds: Option<f64>,
     pub sm_measured_seconds: f64,
+    pub sm_method: Option<String>,
     pub memory_peak_bytes: Option<u64>,
     pub memory_total_bytes: Option<u64>,
     pub energy_joules: Option<f64>,

@@ -7,13 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_node::procfs::ProcessStatus;
 use gpu_sampler_protocol::handshake::{self, Greeting};
-use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
-use gpu_sampler_protocol::{Problem, ProblemKind, Source, frame, limits};
+use gpu_sampler_protocol::message::{Answer, Command, Reply, Request};
+use gpu_sampler_protocol::{Problem, ProblemKind, Sample, frame, limits};
 
 use super::leaks::LeakWatch;
 use crate::backend::activity::Activity;
-use crate::backend::nvml::{Detail, Nvml, probe};
-use crate::backend::procfs;
+use crate::backend::nvml::probe;
+use crate::backend::walk::Detail;
+use crate::backend::{Started, procfs, survey};
 use crate::gate::Gate;
 
 /// Runs the driver's start-up, and tells whether the process is confined afterwards.
@@ -57,7 +58,7 @@ struct Session {
     detail: Detail,
     activity: &'static Activity,
     confine: Confine,
-    driver: Option<Nvml>,
+    driver: Option<Started>,
     started: bool,
     leaks: LeakWatch,
     /// Closed only by the exit, in which a driver can get stuck too.
@@ -81,68 +82,75 @@ impl Session {
     }
 
     fn answer(&mut self, command: Command) -> io::Result<Answer> {
-        let is_procfs = self.activity.source() == Source::Procfs;
-        let sample = match (command, &mut self.driver) {
-            (Command::Enter(run_dir), _) if !self.started => {
+        let outcome =
+            if self.started { self.answer_with_driver(command) } else { self.prepare(command) };
+        let outcome = outcome.ok_or_else(|| io::Error::other("a command came out of turn"))?;
+        Ok(outcome.unwrap_or_else(|problem| self.unavailable(problem)))
+    }
+
+    /// The commands up to the one that loads a driver. `None` for any other.
+    fn prepare(&mut self, command: Command) -> Option<Result<Answer, Problem>> {
+        let activity = self.activity;
+        self.started = matches!(command, Command::Inspect(_) | Command::Start(_));
+        Some(match command {
+            Command::Survey { wanted, sysfs } => {
+                let sysfs = OsStr::from_bytes(&sysfs).as_ref();
+                Ok(Answer::Drivers(survey::drivers(wanted, sysfs, activity)))
+            }
+            Command::Enter(run_dir) => {
                 *self.gate = Gate::open(OsStr::from_bytes(&run_dir).as_ref(), "samplers.lock");
                 let is_stuck = |pid| ProcessStatus::of(pid).is_some_and(|status| status.is_stuck());
-                return Ok(Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck)));
+                Ok(Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck)))
             }
-            (Command::LeaveOutHealth, _) if !self.started => {
+            Command::LeaveOutHealth => {
                 self.detail = Detail::Meters;
-                return Ok(Answer::Noted);
+                Ok(Answer::Noted)
             }
-            (Command::Inspect(choice), _) if !self.started => {
-                self.started = true;
+            Command::Inspect(choice) => {
                 let mut outcome = Ok(Default::default());
-                (self.confine)(&mut || outcome = probe::inspect(&choice, self.activity));
-                let inspected =
-                    |library| Answer::Inspected { source: self.activity.source(), library };
-                return Ok(outcome.map_or_else(|problem| self.unavailable(problem), inspected));
+                (self.confine)(&mut || outcome = probe::inspect(&choice, activity));
+                outcome.map(|library| Answer::Inspected { source: activity.source(), library })
             }
-            (Command::Probe { function, gpu }, Some(driver)) => {
-                return Ok(Answer::Probed(driver.probe(&function, gpu)));
-            }
-            (Command::Timings, Some(driver)) => return Ok(Answer::Timings(driver.timings())),
-            (Command::Start(DriverChoice::Procfs), _) if !self.started => {
-                self.started = true;
-                self.activity.set_source(Source::Procfs);
-                return Ok(Answer::Started {
-                    source: Source::Procfs,
-                    confined: (self.confine)(&mut || {}),
-                });
-            }
-            (Command::Start(choice), _) if !self.started => {
-                self.started = true;
+            Command::Start(choice) => {
                 let mut outcome = Ok(());
                 let confined = (self.confine)(&mut || {
-                    outcome =
-                        Nvml::start(&choice, self.activity).map(|nvml| self.driver = Some(nvml));
+                    outcome = Started::new(&choice, activity).map(|it| self.driver = Some(it));
                 });
-                let started = Answer::Started { source: self.activity.source(), confined };
-                return Ok(outcome.map_or_else(|problem| self.unavailable(problem), |()| started));
+                outcome.map(|()| Answer::Started { source: activity.source(), confined })
             }
-            (Command::SampleExcept(avoid), Some(driver)) => {
-                driver.sample_except(&avoid, self.detail)
-            }
-            (Command::ListExcept(avoid), Some(driver)) => {
-                driver.sample_except(&avoid, Detail::Processes)
-            }
-            (Command::Relay(call), Some(driver)) => {
-                return Ok(Answer::Returned(driver.relay(&call)));
-            }
-            (Command::SampleExcept(_), None) if is_procfs => procfs::sample(),
-            (Command::Relay(call), None) if is_procfs => {
-                return Ok(procfs::relay(&call)
-                    .map_or_else(|problem| self.unavailable(problem), Answer::Returned));
-            }
-            (Command::SampleOne(index), Some(driver)) => driver.sample_one(index, self.detail),
-            _ => return Err(io::Error::other("a command came out of turn")),
-        };
-        Ok(match sample {
-            Ok(sample) => Answer::Sample { sample, worn_out: self.leaks.is_excessive() },
-            Err(problem) => self.unavailable(problem),
+            _ => return None,
         })
+    }
+
+    /// `None` for a command that this driver does not have.
+    fn answer_with_driver(&mut self, command: Command) -> Option<Result<Answer, Problem>> {
+        let sample: Result<Sample, Problem> = match (command, self.driver.as_mut()?) {
+            (Command::Probe { function, gpu }, Started::Nvml(nvml)) => {
+                return Some(Ok(Answer::Probed(nvml.backend.probe(&function, gpu))));
+            }
+            (Command::Timings, Started::Nvml(nvml)) => {
+                return Some(Ok(Answer::Timings(nvml.backend.timings())));
+            }
+            (Command::Relay(call), driver) => {
+                let returned = match driver {
+                    Started::Nvml(nvml) => Ok(nvml.backend.relay(&call)),
+                    Started::RocmSmi(library) => Ok(library.relay(&call)),
+                    Started::Procfs => procfs::relay(&call),
+                    Started::Amdgpu(_) => return None,
+                };
+                return Some(returned.map(Answer::Returned));
+            }
+            (Command::SampleExcept(_), Started::Procfs) => procfs::sample(),
+            (Command::SampleExcept(avoid), driver) => {
+                driver.walk()?.sample_except(&avoid, self.detail)
+            }
+            (Command::ListExcept(avoid), driver) => {
+                driver.walk()?.sample_except(&avoid, Detail::Processes)
+            }
+            (Command::SampleOne(index), driver) => driver.walk()?.sample_one(index, self.detail),
+            _ => return None,
+        };
+        Some(sample.map(|sample| Answer::Sample { sample, worn_out: self.leaks.is_excessive() }))
     }
 
     fn unavailable(&self, problem: Problem) -> Answer {

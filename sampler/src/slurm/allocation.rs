@@ -11,7 +11,7 @@ use super::{gpu_list, hostlist};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Device {
     Uuid(String),
-    /// The N of `/dev/nvidiaN`.
+    /// The N of `/dev/nvidiaN` or `/dev/dri/renderDN`. The latter count from 128.
     Minor(u32),
     /// Its place in slurmd's list, which is not known.
     Place(usize),

@@ -24,7 +24,7 @@ const FAILURE_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuList {
-    /// The N of `/dev/nvidiaN` at each place. A slice has none.
+    /// The minor number at each place. A slice has none.
     pub minors: Vec<Option<u32>>,
     pub types: BTreeSet<String>,
 }
@@ -96,7 +96,9 @@ fn parse(listing: &str) -> Result<GpuList, String> {
     let mut list = GpuList::default();
     for line in listing.lines().filter(|line| line.contains("Gres Name=gpu ")) {
         let field = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name));
-        let minor = |file: &String| file.strip_prefix("/dev/nvidia")?.parse().ok();
+        let minor = |file: &String| {
+            file.strip_prefix("/dev/nvidia").or(file.strip_prefix("/dev/dri/renderD"))?.parse().ok()
+        };
         let (count, files) = (field("Count=").and_then(|it| it.parse().ok()), field("File="));
         match (count, files.and_then(hostlist::expand)) {
             (Some(0), _) => continue,

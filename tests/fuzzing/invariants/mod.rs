@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod conversation;
 pub mod frame;
+pub mod metrics;
 mod plausible;
 mod playback;
 pub mod policy;

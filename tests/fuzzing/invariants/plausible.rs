@@ -94,6 +94,7 @@ fn gpu(gpu: &Gpu) {
     assert!(unlisted().all(|one| processes().all(|listed| listed.pid != one.pid)));
     for process in processes().chain(unlisted()) {
         assert!(process.percents().iter().all(|percent| *percent <= Some(100)));
+        assert!(process.occupancy_percent <= Some(100));
         assert!((1..=limits::PID).contains(&process.pid), "pid {}", process.pid);
         usage(process.memory_bytes, gpu.memory_total_bytes, process.sm_percent);
         assert!(process.mig_uuid.iter().all(|uuid| slices().any(|slice| slice.uuid == *uuid)));

@@ -100,6 +100,9 @@ impl Script {
                 Command::Start(driver) | Command::Inspect(driver) => {
                     *driver = DriverChoice::Simulated(scenario.name.into())
                 }
+                Command::Survey { wanted, .. } => {
+                    *wanted = DriverChoice::Simulated(scenario.name.into())
+                }
                 Command::Enter(run_dir) => *run_dir = b"/dev/null".into(),
                 _ => {}
             }
@@ -120,11 +123,11 @@ impl Script {
     }
 }
 
-/// Any `Enter`, then one `Inspect` or `Start`, then queries if that started a driver.
+/// Any that prepare, then one `Inspect` or `Start`, then queries if that started a driver.
 fn in_turn<'a>(requests: &'a [Request], scenario: &Scenario) -> &'a [Request] {
     let (mut is_loaded, mut is_running) = (false, false);
     let out_of_turn = requests.iter().position(|request| match request.command {
-        Command::Enter(_) => is_loaded,
+        Command::Enter(_) | Command::Survey { .. } | Command::LeaveOutHealth => is_loaded,
         Command::Start(_) | Command::Inspect(_) => {
             is_running = matches!(request.command, Command::Start(_)) && scenario.gpus.is_some();
             std::mem::replace(&mut is_loaded, true)
@@ -139,6 +142,10 @@ fn assert_true(scenario: &Scenario, command: &Command, answer: &Answer) {
         (Answer::Unavailable { source: Source::Simulated, .. }, None) => {}
         (Answer::Started { source: Source::Simulated, confined: false }, Some(_)) => {}
         (Answer::Entered(true) | Answer::Inspected { source: Source::Simulated, .. }, _) => {}
+        (Answer::Noted, _) => {}
+        (Answer::Drivers(drivers), _) => {
+            assert_eq!(*drivers, [DriverChoice::Simulated(scenario.name.into())])
+        }
         (Answer::Probed(_) | Answer::Timings(_), Some(_)) => {}
         (Answer::Returned(_), Some(_)) if matches!(command, Command::Relay(_)) => {}
         (Answer::Sample { sample, .. }, Some(count)) => {

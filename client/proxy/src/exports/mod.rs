@@ -5,10 +5,8 @@ mod polled;
 mod relayed;
 mod unsupported;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::NonNull;
-
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_proxy_common::boundary::{self, checked, put, put_bytes};
 
 use crate::Answer;
 use crate::proxy::Proxy;
@@ -35,33 +33,8 @@ macro_rules! export {
 }
 use export;
 
-/// No panic crosses into the host.
 fn guarded(work: impl FnOnce() -> Answer<()>) -> nvmlReturn_t {
-    static SILENCE: std::sync::Once = std::sync::Once::new();
-    // The hook belongs to this library's own copy of std.
-    SILENCE
-        .call_once(|| std::panic::set_hook(Box::new(|panic| crate::complain(&panic.to_string()))));
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(NVML_ERROR_UNKNOWN));
-    outcome.err().unwrap_or(NVML_SUCCESS)
-}
-
-fn checked<T>(pointer: *mut T) -> Answer<NonNull<T>> {
-    NonNull::new(pointer).ok_or(NVML_ERROR_INVALID_ARGUMENT)
-}
-
-/// # Safety
-/// `out` is null or writable.
-unsafe fn put<T>(out: *mut T, value: T) -> Answer<()> {
-    // SAFETY: the caller's promise.
-    checked(out).map(|out| unsafe { out.write(value) })
-}
-
-/// # Safety
-/// `out` is null or writable for as many bytes.
-unsafe fn put_bytes<T>(out: *mut T, bytes: &[u8]) -> Answer<()> {
-    // SAFETY: the caller's promise.
-    checked(out)
-        .map(|out| unsafe { out.cast::<u8>().as_ptr().copy_from(bytes.as_ptr(), bytes.len()) })
+    boundary::without_panic(work).unwrap_or(Err(NVML_ERROR_UNKNOWN)).err().unwrap_or(NVML_SUCCESS)
 }
 
 #[unsafe(no_mangle)]

@@ -92,7 +92,7 @@ macro_rules! process_lists {
             $v2(device: nvmlDevice_t, count: *mut c_uint, out: *mut u8) |proxy|
                 processes(proxy, device, (count, out), $list, 24);
             $v3(device: nvmlDevice_t, count: *mut c_uint, out: *mut u8) |proxy|
-                processes(proxy, device, (count, out), $list, proxy.host.record_bytes);
+                processes(proxy, device, (count, out), $list, proxy.record_bytes);
         }
     )*};
 }

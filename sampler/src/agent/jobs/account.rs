@@ -275,6 +275,7 @@ impl Account {
             sm_mean_percent: usage.sm_mean_percent.map(rounded),
             sm_seconds: usage.sm_seconds.map(rounded),
             sm_measured_seconds: rounded(usage.sm_measured_seconds),
+            sm_method: gpu.sm_method.map(|method| method.name().into()),
             memory_peak_bytes: usage.memory_peak_bytes,
             memory_total_bytes: label.and_then(|label| label.memory_total_bytes),
             energy_joules: usage.energy_joules.map(rounded),
@@ -322,7 +323,7 @@ impl Account {
             (Some(why), _) => why,
             (None, None) => return None,
             (None, Some(Device::Minor(minor))) => {
-                &format!("no GPU has answered as /dev/nvidia{minor}")
+                &format!("no GPU has answered with the minor number {minor}")
             }
             (None, Some(_)) if *is_identified => "Slurm does not say which slices they are",
             (None, Some(_)) => "slurmd's list of GPUs has not been read yet",

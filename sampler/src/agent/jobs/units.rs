@@ -16,7 +16,7 @@ pub struct Label {
     pub minor: Option<u32>,
     pub name: Option<String>,
     pub memory_total_bytes: Option<u64>,
-    /// For a slice.
+    /// For a slice, and for each of several GPUs on one board.
     pub parent_uuid: Option<String>,
 }
 
@@ -27,12 +27,13 @@ pub fn of(sample: &Sample, owners: &Owners) -> (Sample, BTreeMap<String, Label>)
     for gpu in &mut units.gpus {
         let Some(uuid) = gpu.uuid.clone() else { continue };
         let (index, minor, name) = (gpu.index, gpu.minor, gpu.name.clone());
+        let board = sample.gpus.iter().find(|other| Some(other.index) == gpu.board_index);
         let label = Label {
             index,
             minor,
             name,
             memory_total_bytes: gpu.memory_total_bytes,
-            parent_uuid: None,
+            parent_uuid: board.and_then(|board| board.uuid.clone()),
         };
         let own_slices = gpu.mig.take().unwrap_or_default();
         for slice in &own_slices {

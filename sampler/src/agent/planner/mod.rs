@@ -152,7 +152,14 @@ impl Planner {
                 *until = now;
             }
         }
-        if outcome == Outcome::Disabled && self.rearm_at.is_none() {
+        if outcome == Outcome::Disabled {
+            self.rearm_later(now);
+        }
+    }
+
+    /// A driver is disabled.
+    pub fn rearm_later(&mut self, now: Duration) {
+        if self.rearm_at.is_none() {
             let (count, last) = self.rearms;
             let count = if now.saturating_sub(last) > LONGEST_REARM { 0 } else { count };
             let wait = FIRST_REARM.saturating_mul(2_u32.saturating_pow(count)).min(LONGEST_REARM);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use gpu_sampler_nvml_abi::*;
-use gpu_sampler_protocol::{GpuStatus, Problem, ProblemKind};
+use gpu_sampler_protocol::{Problem, ProblemKind};
 
 pub type Queried<T> = Result<T, Failure>;
 
@@ -42,15 +42,6 @@ impl Failure {
         self.is(NVML_ERROR_GPU_IS_LOST) || self.is(NVML_ERROR_RESET_REQUIRED)
     }
 
-    /// The status of a GPU that this failure cost as a whole.
-    pub fn status(&self) -> GpuStatus {
-        match self.kind() {
-            ProblemKind::GpuLost => GpuStatus::Lost,
-            ProblemKind::NoPermission => GpuStatus::NoPermission,
-            _ => GpuStatus::Failed,
-        }
-    }
-
     /// As a problem of one GPU, with what it cost.
     pub fn problem(&self, cost: impl fmt::Display) -> Problem {
         Problem::new(self.kind(), format!("{cost}: {self}")).in_call(self.call)
@@ -83,6 +74,12 @@ impl Failure {
             Cause::Code(_) if self.is_lost_gpu() => ProblemKind::GpuLost,
             Cause::Code(_) => ProblemKind::QueryFailed,
         }
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind(), &failure).in_call(failure.call)
     }
 }
 

@@ -8,9 +8,10 @@ use super::calls::{Calls, Device, terminated};
 use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
 use super::health::Health;
-use super::query::{self, Detail, Query, at_most, percent};
+use super::query::{self, Query, at_most, percent};
 use super::{mig, processes, utilization};
 use crate::backend::attribution::Attribution;
+use crate::backend::walk::Detail;
 
 /// A draw is checked against the board's limit only once it is twice this.
 const LOW_LIMIT_MILLIWATTS: u32 = 150_000;

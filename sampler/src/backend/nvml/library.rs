@@ -58,6 +58,7 @@ pub struct Library {
     pub table: Table,
     /// `None` for the simulated driver that is linked in.
     pub name: Option<String>,
+    pub source: Source,
 }
 
 impl Library {
@@ -88,6 +89,7 @@ pub fn load(choice: &DriverChoice, activity: &Activity) -> Result<Library, Probl
             return Ok(Library {
                 table: Table::resolve(gpu_sampler_simulator::symbol),
                 name: None,
+                source: Source::Simulated,
             });
         }
         DriverChoice::Library(path) => OsStr::from_bytes(path),
@@ -102,14 +104,14 @@ pub fn load(choice: &DriverChoice, activity: &Activity) -> Result<Library, Probl
         let address = unsafe { handle.get::<*mut c_void>(symbol) }.ok()?.into_raw();
         (!address.is_null()).then_some(address)
     };
-    if lookup("gpu_sampler_simulated_driver").is_some() {
-        activity.set_source(Source::Simulated);
-    }
+    let is_simulated = lookup("gpu_sampler_simulated_driver").is_some();
+    let source = if is_simulated { Source::Simulated } else { Source::Nvml };
+    activity.set_source(source);
     let table = Table::resolve(lookup);
     if table.nvmlInit_v2.pointer.is_none() && table.nvmlInitWithFlags.pointer.is_none() {
         return Err(not_loadable(name, "it is not NVML: it has no nvmlInit_v2"));
     }
-    Ok(Library { table, name: Some(text::printable(name.as_bytes(), limits::TEXT_BYTES)) })
+    Ok(Library { table, name: Some(text::printable(name.as_bytes(), limits::TEXT_BYTES)), source })
 }
 
 fn not_loadable(name: &OsStr, why: impl std::fmt::Display) -> Problem {

@@ -5,22 +5,13 @@ use gpu_sampler_protocol::{GpuId, Problem, limits, text};
 
 use super::calls::{Calls, Device};
 use super::failure::{Failure, Queried};
-
-/// How much of a GPU to ask for.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Detail {
-    Processes,
-    /// Also memory, utilisation, power and energy.
-    Meters,
-    /// Also health.
-    Everything,
-}
+use crate::backend::walk::Detail;
 
 pub struct Query<'a> {
     pub calls: &'a mut Calls,
     pub gpu: GpuId,
     pub detail: Detail,
-    pub problems: Vec<Problem>,
+    pub problems: &'a mut Vec<Problem>,
     /// Set by any process list that could be measured.
     pub record_bytes: &'a mut Option<u16>,
 }

@@ -1,7 +1,7 @@
 //! Findings on the library, the GPUs and the run folder.
 
 use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind};
+use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Vendor};
 use gpu_sampler_node::run_dir::is_unsafe;
 
 use super::examination::Examination;
@@ -14,12 +14,25 @@ const SLOW_MICROSECONDS: u64 = 2_000_000;
 
 pub fn findings(examination: &Examination) -> Vec<Finding> {
     let mut findings = Vec::from_iter(library(examination));
+    if examination.has_amdgpu {
+        let message =
+            "AMD's GPUs are read from the kernel's files. That has never run on real hardware.";
+        findings.push(Finding::new(Level::Info, "amdgpu", message).means(
+            "Nothing: no library of AMD's is examined.",
+            "Run share/gpu-sampler/hardware-check/check.py, and send us its report.",
+        ));
+    }
+    let is_amds = |problem: &Problem| {
+        let mut amds = examination.gpus().iter().filter(|gpu| gpu.vendor == Some(Vendor::Amd));
+        !examination.has_nvml
+            || amds.any(|gpu| problem.gpu.as_ref().is_some_and(|id| id.index == gpu.index))
+    };
     let has_gpus = !examination.gpus().is_empty();
     let mut problems: Vec<_> =
         examination.outcome.problems.iter().chain(&examination.faults).collect();
     // A quarantine only repeats its cause.
     problems.retain(|problem| problem.kind != ProblemKind::Quarantined);
-    findings.extend(problems.into_iter().map(|found| problem(found, has_gpus)));
+    findings.extend(problems.into_iter().map(|found| problem(found, has_gpus, is_amds(found))));
     findings.extend(examination.gpus().iter().map(|found| gpu(found, examination)));
     findings.extend(examination.gpus().iter().flat_map(sickness));
     if examination.persistence.values().any(|is_on| !is_on) {
@@ -54,11 +67,21 @@ fn library(examination: &Examination) -> Option<Finding> {
 }
 
 /// With `has_gpus`, sampling went on in spite of it.
-fn problem(problem: &Problem, has_gpus: bool) -> Finding {
+fn problem(problem: &Problem, has_gpus: bool, is_amds: bool) -> Finding {
     use ProblemKind::*;
     let reset = "Look for Xid errors in the kernel log. Reset the GPU, reboot or change the driver. \
                  Until then, keep NVML out of Slurm with the proxy.";
     let (impact, remedy) = match problem.kind {
+        DriverNotLoaded if is_amds => ("It finds no GPU.", "Run `modprobe amdgpu`."),
+        Crash | BadFrame | Disabled | Hang | Stuck | Implausible | QueryFailed | DriverError
+            if is_amds =>
+        {
+            (
+                "Through ROCm SMI, it reads the same file.",
+                "Look for amdgpu in the kernel log, and reset the GPU or reboot. Until then, keep ROCm SMI \
+             out of Slurm with the proxy.",
+            )
+        }
         Crash | BadFrame | Disabled => ("It dies, and slurmstepd takes its job with it.", reset),
         Hang | Stuck => ("It hangs, and slurmstepd's job never ends.", reset),
         GpuLost => {
@@ -122,6 +145,9 @@ fn gpu(gpu: &Gpu, examination: &Examination) -> Finding {
             format!("{name} did not answer: {}.", gpu.status.name().replace('_', " ")),
         );
     }
+    if gpu.vendor == Some(Vendor::Amd) {
+        return Finding::new(Level::Ok, "gpu", format!("{name} answers."));
+    }
     let mig = match gpu.mig.as_ref().map(Vec::len) {
         None => "MIG unknown".into(),
         Some(0) => "no MIG slices".into(),
@@ -148,9 +174,9 @@ fn sickness(gpu: &Gpu) -> Vec<Finding> {
 }
 
 /// Compares the GPUs with those that Slurm has configured.
-pub fn count(gpus: &[Gpu]) -> Finding {
+pub fn count(gpus: &[Gpu], settings: &Settings) -> Finding {
     let silent = gpus.iter().filter(|gpu| gpu.status != GpuStatus::Ok).count();
-    let Some((configured, listed)) = inventory::configured_and_listed(gpus) else {
+    let Some((configured, listed)) = inventory::configured_and_listed(gpus, settings) else {
         return Finding::new(
             Level::Info,
             "gpu_count",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Error, Gpu, GpuStatus, Problem};
+use gpu_sampler_client::{Client, Error, Gpu, GpuStatus, Problem, Vendor};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 use gpu_sampler_protocol::probe::{Library, Listing, RecordSize, Timing};
 use gpu_sampler_protocol::relay::{Argument, Call, Device};
@@ -16,6 +16,8 @@ use crate::cli::outcome::Outcome;
 const MORE_SAMPLES: usize = 8;
 
 pub struct Examination {
+    pub has_nvml: bool,
+    pub has_amdgpu: bool,
     pub library: Library,
     pub kernel_version: Option<String>,
     pub outcome: Outcome,
@@ -32,9 +34,15 @@ impl Examination {
     pub fn make(settings: &Settings) -> Self {
         let mut client = Client::from(settings.clone());
         // The switch is off so that the driver can be replaced, and it is not even loaded then.
-        let inspected = settings.switched_off().map_or_else(|| client.inspect(), Err);
+        let drivers = settings.switched_off().map_or_else(|| client.drivers(), Err);
+        let has_amdgpu = drivers.iter().flatten().any(|driver| *driver != settings.driver);
+        let has_nvml = drivers.as_ref().map_or(true, |drivers| drivers.contains(&settings.driver));
+        let inspected = match drivers {
+            Ok(_) if has_nvml => client.inspect(),
+            outcome => outcome.map(|_| Library::default()),
+        };
         let outcome = match &inspected {
-            Err(error) if !matches!(error, Error::Fault(_)) => {
+            Err(error) if !matches!(error, Error::Fault(_)) && !has_amdgpu => {
                 Outcome::new(None, vec![error.problem()], client.status())
             }
             _ => {
@@ -42,10 +50,12 @@ impl Examination {
                 once::supervised(&mut client)
             }
         };
-        let is_linked_in = matches!(settings.driver, DriverChoice::Simulated(_));
-        let kernel = Settings { driver: DriverChoice::Procfs, ..settings.clone() };
-        let kernel = (!is_linked_in).then(|| Client::from(kernel).sample().ok()).flatten();
+        let has_module = has_nvml && !settings.driver.is_simulated();
+        let kernel = settings.for_only(DriverChoice::Procfs);
+        let kernel = has_module.then(|| Client::from(kernel).sample().ok()).flatten();
         let mut examination = Self {
+            has_nvml,
+            has_amdgpu,
             library: inspected.unwrap_or_default(),
             kernel_version: kernel.and_then(|sample| sample.driver.version),
             outcome,
@@ -64,16 +74,16 @@ impl Examination {
         self.outcome.sample.as_ref().map_or(&[], |sample| &sample.gpus)
     }
 
-    /// The driver's version, from whichever source gave one.
+    /// The version of NVIDIA's driver, from whichever source gave one.
     pub fn version(&self) -> Option<&str> {
-        let running =
-            self.outcome.sample.as_ref().and_then(|sample| sample.driver.version.as_deref());
+        let running = self.outcome.sample.as_ref().filter(|_| self.has_nvml);
+        let running = running.and_then(|sample| sample.driver.version.as_deref());
         running.or(self.library.version.as_deref())
     }
 
     fn probe(&mut self, client: &mut Client) {
-        let gpus: Vec<_> =
-            self.gpus().iter().filter(|gpu| gpu.status == GpuStatus::Ok).map(Gpu::id).collect();
+        let is_probed = |gpu: &&Gpu| gpu.status == GpuStatus::Ok && gpu.vendor != Some(Vendor::Amd);
+        let gpus: Vec<_> = self.gpus().iter().filter(is_probed).map(Gpu::id).collect();
         let faults = client.status().faults;
         for _ in 0..MORE_SAMPLES {
             self.note_timings(client);
@@ -116,7 +126,7 @@ impl Examination {
 
     /// Keeps the longest time of each function, over all samplers.
     fn note_timings(&mut self, client: &mut Client) {
-        if client.status().state != gpu_sampler_client::State::Running {
+        if !self.has_nvml || client.status().state != gpu_sampler_client::State::Running {
             return;
         }
         let Ok(Answer::Timings(timings)) = client.request(Command::Timings) else { return };

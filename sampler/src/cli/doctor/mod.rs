@@ -22,7 +22,7 @@ pub fn main(settings: Settings, options: &Doctor) -> Exit {
     findings.extend(lists::findings(&examination));
     findings.extend(driver::run_folder(&settings));
     if !daemons.is_empty() && examination.outcome.sample.is_some() {
-        findings.push(driver::count(examination.gpus()));
+        findings.push(driver::count(examination.gpus(), &settings));
     }
     let of_slurm = slurm::findings(&daemons, options.require_proxy);
     // Whoever requires the proxy asks about Slurm, which it shields from these.

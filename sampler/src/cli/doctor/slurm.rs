@@ -37,13 +37,12 @@ pub fn daemons() -> Vec<Daemon> {
 fn libraries(maps: &[u8]) -> Libraries {
     let maps = String::from_utf8_lossy(maps);
     let paths = maps.lines().filter_map(|line| line.get(line.find('/')?..));
-    let is_nvidia = |path: &&str| {
-        path.rsplit('/')
-            .next()
-            .is_some_and(|name| name.starts_with("libnvidia-") || name.starts_with("libcuda.so"))
+    let is_vendors = |path: &&str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        ["libnvidia-", "libcuda.so", "librocm_smi64.so"].iter().any(|start| name.starts_with(start))
     };
     let (proxy, vendor): (Vec<_>, Vec<_>) =
-        paths.filter(is_nvidia).partition(|path| path.contains("/gpu-sampler/proxy/"));
+        paths.filter(is_vendors).partition(|path| path.contains("/gpu-sampler/proxy/"));
     let vendor =
         vendor.iter().map(|path| text::printable(path.as_bytes(), limits::TEXT_BYTES)).collect();
     Libraries { has_proxy: !proxy.is_empty(), vendor }
@@ -82,7 +81,7 @@ pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
         names(&|daemon| daemon.libraries.as_ref().is_some_and(|found| !found.vendor.is_empty()))
     {
         findings.push(
-            finding(format!("NVIDIA's own code is loaded in {names}.")).means(exposed, SET_UP),
+            finding(format!("A vendor's own code is loaded in {names}.")).means(exposed, SET_UP),
         );
     }
     // A step without GPUs loads neither.

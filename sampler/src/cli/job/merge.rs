@@ -130,6 +130,7 @@ fn add_gpu(sum: &mut GpuRecord, more: &GpuRecord) {
         sm_mean_percent: (measured > 0.0).then(|| rounded(100.0 * work / measured)),
         sm_seconds: (measured > 0.0).then(|| rounded(work)),
         sm_measured_seconds: rounded(measured),
+        sm_method: sum.sm_method.clone().or(more.sm_method.clone()),
         memory_peak_bytes: sum.memory_peak_bytes.max(more.memory_peak_bytes),
         energy_joules: energy(sum.energy_joules, more.energy_joules),
         energy_share_joules: energy(sum.energy_share_joules, more.energy_share_joules),

@@ -119,6 +119,9 @@ fn gpus(job: &Record, shows_all: bool) -> String {
             job.gpus.len()
         );
     }
+    if shown.iter().any(|gpu| gpu.used && gpu.sm_method.as_deref() == Some("device")) {
+        footnote += table::BY_DEVICE;
+    }
     let row = |gpu: &GpuRecord| {
         let note = match gpu {
             GpuRecord { held: Some(false), .. } => "not its",
@@ -149,7 +152,7 @@ fn gpus(job: &Record, shows_all: bool) -> String {
 }
 
 fn name(job: &Record, gpu: &GpuRecord) -> String {
-    let slice = if gpu.parent_uuid.is_some() { " slice" } else { "" };
+    let slice = if gpu.uuid.starts_with("MIG-") { " slice" } else { "" };
     let name = gpu.index.map_or_else(
         || plain(&units::short_uuid(&gpu.uuid), 12),
         |index| format!("{index}{slice}"),

@@ -1,6 +1,21 @@
-//! Ties the entries of `CUDA_VISIBLE_DEVICES` to UUIDs, where that can be done for certain.
+//! Ties the entries of a variable such as `CUDA_VISIBLE_DEVICES` to UUIDs, where that can be done for certain.
 
-use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Sample, Totals};
+use gpu_sampler_client::{Gpu, Problem, ProblemKind, Totals};
+
+pub struct List {
+    pub name: &'static str,
+    pub text: String,
+}
+
+/// What an index in a list means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Known,
+    /// CUDA counts fastest first, unless it is told otherwise.
+    Unknown,
+    /// Slurm gives each vendor's variable the same list, unless `gres.conf` says whose the GPUs are.
+    EitherVendor,
+}
 
 /// The entries that name no GPU for certain.
 #[derive(Default)]
@@ -15,6 +30,12 @@ pub struct Doubts {
 impl Doubts {
     pub fn is_certain(&self) -> bool {
         self.unordered.is_empty() && self.others.is_empty()
+    }
+
+    pub fn add(&mut self, mut more: Self) {
+        self.unordered.append(&mut more.unordered);
+        self.others.append(&mut more.others);
+        self.tied += more.tied;
     }
 
     /// The order no longer matters once the job has been seen on as many GPUs as it was given.
@@ -33,20 +54,16 @@ enum Doubt {
     Other(&'static str),
 }
 
-/// The UUIDs that `list` names, and the entries in doubt. `by_bus` tells whether
-/// `CUDA_DEVICE_ORDER` is `PCI_BUS_ID`.
-pub fn resolve(list: &str, by_bus: bool, sample: &Sample) -> (Vec<String>, Doubts) {
+/// The UUIDs that `list` names among `gpus`, and the entries in doubt.
+pub fn resolve(list: &List, order: Order, gpus: &[&Gpu]) -> (Vec<String>, Doubts) {
     // CUDA ignores everything from an invalid index on; -1 is the usual way to name no GPU.
-    let entries = list.split(',').map(|entry| entry.trim().trim_matches('"'));
+    let entries = list.text.split(',').map(|entry| entry.trim().trim_matches('"'));
     let entries: Vec<_> =
         entries.take_while(|entry| !["", "-1", "NoDevFiles"].contains(entry)).collect();
-    let mut gpus: Vec<&Gpu> =
-        sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission).collect();
-    gpus.sort_by_key(|gpu| &gpu.pci_address);
 
-    // CUDA counts fastest first, so an index is certain only if the order is set or cannot matter.
+    // An index is certain only if the order is known or cannot matter.
     let names_all = (0..gpus.len()).all(|index| entries.contains(&index.to_string().as_str()));
-    let is_ordered = by_bus && gpus.iter().all(|gpu| gpu.pci_address.is_some());
+    let is_ordered = order == Order::Known && gpus.iter().all(|gpu| gpu.pci_address.is_some());
     let has_mig = gpus.iter().any(|gpu| gpu.mig.as_ref().is_some_and(|slices| !slices.is_empty()));
     let by_index = |index: usize| match gpus.get(index) {
         _ if has_mig => Err(Doubt::Other("indexes are ambiguous under MIG; use UUIDs")),
@@ -58,12 +75,14 @@ pub fn resolve(list: &str, by_bus: bool, sample: &Sample) -> (Vec<String>, Doubt
     let (mut uuids, mut doubts) = (Vec::new(), Doubts::default());
     for entry in &entries {
         let problem = |why| {
-            let message =
-                format!("{entry:?} in CUDA_VISIBLE_DEVICES cannot be tied to a GPU: {why}");
+            let message = format!("{entry:?} in {} cannot be tied to a GPU: {why}", list.name);
             Problem::new(ProblemKind::Unattributed, message)
         };
-        match entry.parse().map_or_else(|_| by_name(entry, &gpus), by_index) {
+        match entry.parse().map_or_else(|_| by_name(entry, gpus), by_index) {
             Ok(uuid) => uuids.push(uuid),
+            Err(Doubt::Unordered) if order == Order::EitherVendor => doubts.unordered.push(problem(
+                "ROCR_VISIBLE_DEVICES is the same, so it may be either vendor's; unset one of them",
+            )),
             Err(Doubt::Unordered) => doubts.unordered.push(problem(
                 "CUDA's order may differ from ours; use UUIDs or CUDA_DEVICE_ORDER=PCI_BUS_ID",
             )),
@@ -84,6 +103,10 @@ fn by_name(entry: &str, gpus: &[&Gpu]) -> Result<String, Doubt> {
     let prefix = parent.unwrap_or(entry).to_lowercase();
     let slices = gpus.iter().flat_map(|gpu| gpu.mig.iter().flatten()).map(|slice| &slice.uuid);
     let all = gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()).chain(slices);
+    // The UUID of a GPU's first partition starts those of its others.
+    if let Some(uuid) = all.clone().find(|uuid| uuid.to_lowercase() == prefix) {
+        return Ok(uuid.clone());
+    }
     match all.filter(|uuid| uuid.to_lowercase().starts_with(&prefix)).collect::<Vec<_>>()[..] {
         [uuid] => Ok(uuid.clone()),
         [] if gpus.iter().any(|gpu| gpu.uuid.is_none()) => {

@@ -5,12 +5,13 @@ mod given;
 mod inherited;
 mod launcher;
 mod summary;
+mod visible;
 mod witness;
 
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, ExitCode, ExitStatus};
-use std::{env, time::Instant};
+use std::time::Instant;
 
 use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, Status, Totals};
@@ -87,12 +88,12 @@ impl Accounting {
 
     /// Tells the job which GPUs it was given, once there is a sample to look them up in.
     fn name_gpus(&self) -> Option<Doubts> {
-        let Some(list) = env::var_os("CUDA_VISIBLE_DEVICES") else {
+        if !visible::is_any_set() {
+            return Some(Doubts::default());
+        }
+        let Some((uuids, doubts)) = visible::resolve(self.monitor.latest().sample()?) else {
             return Some(Doubts::default());
         };
-        let by_bus = env::var_os("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
-        let (uuids, doubts) =
-            given::resolve(&list.to_string_lossy(), by_bus, self.monitor.latest().sample()?);
         if doubts.is_certain() {
             self.job.set_gpus(uuids)
         } else {

@@ -1,6 +1,6 @@
 //! The few lines that `run` prints when its command has ended.
 
-use gpu_sampler_client::{GpuTotals, Source, Totals, Usage};
+use gpu_sampler_client::{GpuTotals, SmMethod, Source, Totals, Usage};
 
 use crate::cli::{ailments, table, units};
 use crate::job_record::IncidentRecord;
@@ -26,6 +26,9 @@ pub fn render(totals: &Totals, source: Source) -> String {
         Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
         None if totals.gpus.is_empty() => text += "Whether a GPU was used is unknown.\n",
         None => {}
+    }
+    if totals.gpus.iter().any(|gpu| gpu.used && gpu.sm_method == Some(SmMethod::Device)) {
+        text += table::BY_DEVICE;
     }
     for gpu in &totals.gpus {
         for line in

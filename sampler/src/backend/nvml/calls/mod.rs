@@ -12,8 +12,8 @@ use gpu_sampler_protocol::{Problem, ProblemKind, limits, text};
 use super::failure::{Cause, Failure, Queried};
 use super::library::{Function, Table};
 use super::records::{FILL, MAX_RECORD_BYTES};
-use super::scratch::Scratch;
 use crate::backend::activity::Activity;
+use crate::backend::scratch::Scratch;
 
 /// A handle that the driver gave out.
 #[derive(Clone, Copy)]

@@ -3,43 +3,35 @@
 
 use gpu_sampler_node::budget::Budget;
 use gpu_sampler_nvml_abi::{NVML_ERROR_LIBRARY_NOT_FOUND, NVML_ERROR_TIMEOUT, NVML_ERROR_UNKNOWN};
-use gpu_sampler_protocol::agent::{Reply, Request};
-use gpu_sampler_protocol::relay::{Argument, Call, Returned};
+use gpu_sampler_protocol::agent::{Library, Reply, Request};
+use gpu_sampler_protocol::relay::{Call, Returned};
 
 use crate::host::Host;
 use crate::link::{Broken, FIRST_DEADLINE, Link};
 use crate::{Answer, agent};
 
-#[derive(Default)]
 pub struct Relay {
+    library: Library,
     link: Option<Link>,
     /// The caller's cgroups at its last call. An agent from other ones sees other GPUs.
     cgroups: Option<Vec<u8>>,
-    /// The GPU whose MIG mode was just asked in vain. Slurm reads that as off, and would hand out
-    /// a GPU that is in slices. It asks for the minor number next, and leaves out a GPU without.
-    unknown_mig: Option<Argument>,
 }
 
 impl Relay {
+    pub fn new(library: Library) -> Self {
+        Self { library, link: None, cgroups: None }
+    }
+
     pub fn start(&mut self, host: &'static Host) -> Answer<()> {
         self.ask(host, &Request::Start, true).map(drop)
     }
 
-    pub fn call(&mut self, host: &'static Host, call: Call) -> Answer<Returned> {
-        let device = call.arguments.first();
-        if call.function == "nvmlDeviceGetMinorNumber" && self.unknown_mig.as_ref() == device {
-            return Err(NVML_ERROR_UNKNOWN);
+    /// A call that an agent may have made is sent to another only if it `may_repeat`.
+    pub fn call(&mut self, host: &'static Host, call: Call, may_repeat: bool) -> Answer<Returned> {
+        match self.ask(host, &Request::Relay(call.clone()), may_repeat)? {
+            Reply::Returned(returned) if call.is_answered_by(&returned) => Ok(returned),
+            _ => Err(NVML_ERROR_UNKNOWN),
         }
-        let may_repeat = !call.function.starts_with("nvmlDeviceSet");
-        let answer = match self.ask(host, &Request::Relay(call.clone()), may_repeat) {
-            Ok(Reply::Returned(returned)) if call.is_answered_by(&returned) => Ok(returned),
-            Ok(_) => Err(NVML_ERROR_UNKNOWN),
-            Err(code) => Err(code),
-        };
-        if call.function == "nvmlDeviceGetMigMode" {
-            self.unknown_mig = device.filter(|_| answer.is_err()).cloned();
-        }
-        answer
     }
 
     /// A step's end does not wait: its agent has left the job.
@@ -49,7 +41,6 @@ impl Relay {
         }
     }
 
-    /// A request that an agent may have acted on is sent to another only if it `may_repeat`.
     fn ask(&mut self, host: &'static Host, request: &Request, may_repeat: bool) -> Answer<Reply> {
         let cgroups = std::fs::read("/proc/self/cgroup").ok();
         if cgroups != self.cgroups {
@@ -58,8 +49,12 @@ impl Relay {
         for _ in 0..3 {
             let mut link = match self.link.take() {
                 Some(link) => link,
-                None => agent::private(host, "relay", &mut Budget::new(FIRST_DEADLINE, None))
-                    .map_err(|_| NVML_ERROR_LIBRARY_NOT_FOUND)?,
+                None => agent::private(
+                    host,
+                    self.library.relay_role(),
+                    &mut Budget::new(FIRST_DEADLINE, None),
+                )
+                .map_err(|_| NVML_ERROR_LIBRARY_NOT_FOUND)?,
             };
             let mut budget = Budget::new(link.deadline, None);
             if link.send(request, &mut budget).is_err() {

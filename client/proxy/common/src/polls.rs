@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use gpu_sampler_node::budget::Budget;
 use gpu_sampler_nvml_abi::{NVML_ERROR_UNKNOWN, nvmlReturn_t};
-use gpu_sampler_protocol::agent::{Reply, Request, Snapshot};
+use gpu_sampler_protocol::agent::{Library, Reply, Request, Snapshot};
 
 use crate::host::Host;
 use crate::link::{Broken, FIRST_DEADLINE, Link};
@@ -26,6 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Polls {
+    library: Library,
     /// slurmstepd never closes it, so the step ends when the process does.
     link: Option<Link>,
     is_private: bool,
@@ -46,6 +47,10 @@ pub struct Polls {
 }
 
 impl Polls {
+    pub fn new(library: Library) -> Self {
+        Self { library, ..Self::default() }
+    }
+
     /// Call it before each use of `snapshot`. Fails only outside slurmstepd, and only while there
     /// has never been a sample.
     pub fn update(&mut self, host: &'static Host, meters: bool) -> Answer<()> {
@@ -70,7 +75,7 @@ impl Polls {
     }
 
     pub fn close(&mut self) {
-        if let Some(link) = std::mem::take(self).link {
+        if let Some(link) = std::mem::replace(self, Self::new(self.library)).link {
             link.close();
         }
     }
@@ -151,7 +156,8 @@ impl Polls {
             link.answer(&mut Budget::new(Duration::ZERO, None), false)?
         } else {
             // An agent that has hung up may have said why first, so its answer is read in any case.
-            let _ = link.send(&Request::Poll { meters: self.wants_meters }, budget);
+            let _ = link
+                .send(&Request::Poll { meters: self.wants_meters, library: self.library }, budget);
             self.is_owed = true;
             link.answer(budget, can_wait)?
         };

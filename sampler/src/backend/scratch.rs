@@ -5,7 +5,7 @@ use std::{io, ptr, slice};
 
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
-use super::records::FILL;
+use super::nvml::records::FILL;
 
 /// Added to every request, for a driver whose struct has grown.
 const SLACK_BYTES: usize = 1024;
