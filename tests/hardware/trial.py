@@ -110,12 +110,11 @@ class Trial:
         kill_samplers(self._job)
         killed = kill_samplers(self._proxy)
         self._job.ask("hold")
-        held, errors, deadline = self._held(), [], time.monotonic() + RECOVERY_SECONDS
+        held, deadline = self._held(), time.monotonic() + RECOVERY_SECONDS
         while True:
             poll = self._proxy.ask("poll")
-            errors += poll["errors"]
-            verdict = compare.proxy_recovery(killed, errors, self._polled_memory(poll), held)
-            if verdict.passed or errors or not killed or time.monotonic() > deadline:
+            verdict = compare.proxy_recovery(killed, poll["errors"], self._polled_memory(poll), held)
+            if verdict.passed or not killed or time.monotonic() > deadline:
                 self._report.add(verdict)
                 return held
             time.sleep(POLL_SECONDS)

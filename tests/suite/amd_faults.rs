@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use gpu_sampler_client::{Gpu, GpuStatus, ProblemKind, Sample};
+use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Node, until};
 
 use crate::amd::{amd_node, board, mixed_node};
@@ -191,6 +192,10 @@ fn a_hang_drains_a_node_of_amd_gpus_and_not_one_that_has_another_for_its_jobs() 
             (Some(code), code == 1)
         );
     }
+    let crash = fault("nvmlInit*", r#""segfault""#, "");
+    let node = mixed_node(&format!("[[gpu]]\n{crash}"), "[[amd]]");
+    assert_eq!(node.run("health-check --no-drain").code, Some(1));
+
     let node = mixed_node("[[gpu]]", "[[amd]]");
     hang(&node, busy);
     let sample = node.builder().timeout(Duration::from_secs(3)).build().unwrap().sample().unwrap();

@@ -2,15 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString};
-use std::os::unix::ffi::OsStringExt;
 use std::{env, ptr};
 
 use gpu_sampler_node::daemon::{self, Daemon, PRELOADER, PROXY};
+use gpu_sampler_node::loader;
 use gpu_sampler_node::os::{object_of, own_library};
 use gpu_sampler_proxy_common::host;
-
-const ROCM_SMI: &CStr = c"librocm_smi64.so";
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -21,7 +18,7 @@ extern "C" fn on_load() {
         host::remember_environment();
         if Daemon::of("self").is_some() {
             spare_children();
-            load_rocm_smi_proxy();
+            loader::load_rocm_smi_proxy();
         }
     });
 }
@@ -32,25 +29,6 @@ fn spare_children() -> Option<()> {
     let inheritable = daemon::swap(&preload, own_library()?.parent()?, &PROXY, &PRELOADER)?;
     // SAFETY: the variable names this library, so it loads before `main` can start a thread.
     unsafe { env::set_var("LD_PRELOAD", inheritable) };
-    Some(())
-}
-
-/// Slurm's `dlopen` then finds that proxy under the library's name. It is left out where the real library
-/// is not installed, because Slurm would take a proxy for the library and go on to use it.
-fn load_rocm_smi_proxy() -> Option<()> {
-    let path = own_library()?.with_file_name(ROCM_SMI.to_str().ok()?);
-    let path = CString::new(path.into_os_string().into_vec()).ok()?;
-    // SAFETY: both names are C strings. With `RTLD_NOLOAD` the loader looks for the file, maps
-    // nothing, and leaves an error only if it finds none.
-    unsafe {
-        libc::dlerror();
-        let is_loaded =
-            !libc::dlopen(ROCM_SMI.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).is_null();
-        if !is_loaded && libc::dlerror().is_null() {
-            libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-            libc::dlerror();
-        }
-    }
     Some(())
 }
 

@@ -23,7 +23,7 @@ pub struct PciGpu {
 
 impl PciGpu {
     /// A compute GPU mostly cannot.
-    fn can_drive_a_screen(&self) -> bool {
+    pub fn can_drive_a_screen(&self) -> bool {
         self.class.starts_with("0x0300")
     }
 }

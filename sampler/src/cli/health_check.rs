@@ -101,7 +101,8 @@ fn examine_twice(settings: Settings) -> Verdict {
     examine_node(&settings)
 }
 
-/// Of two drivers, a dead one counts only if Slurm needs its GPUs: they may only be there for a screen.
+/// Of two drivers, a dead one may only be there for a screen. It counts if it has a card that cannot drive
+/// one, or if Slurm has more GPUs than the other lists.
 fn examine_node(settings: &Settings) -> Verdict {
     let drivers = match Client::unlisted(settings.clone()).drivers() {
         _ if settings.switched_off().is_some() => return Verdict::Fit,
@@ -116,12 +117,15 @@ fn examine_node(settings: &Settings) -> Verdict {
     }
     let verdicts = thread::scope(|scope| {
         let start = |driver| scope.spawn(|| examine(settings.for_only(driver)));
-        let threads: Vec<_> = drivers.into_iter().map(start).collect();
+        let threads: Vec<_> = drivers.iter().cloned().map(start).collect();
         threads.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>()
     });
     let (mut gpus, mut dead) = (Vec::new(), None);
-    for verdict in verdicts {
+    for (driver, verdict) in drivers.iter().zip(verdicts) {
+        let is_for_computing =
+            if *driver == settings.driver { vendors.nvidia_computes } else { vendors.amd_computes };
         match verdict {
+            Verdict::Dead(problem) if is_for_computing => return Verdict::Dead(problem),
             Verdict::Answers(mut more) => gpus.append(&mut more),
             Verdict::Dead(problem) => dead = dead.or(Some(problem)),
             undecided => return undecided,

@@ -14,6 +14,9 @@ const INTEL: &str = "0x8086";
 pub struct Vendors {
     pub has_nvidia: bool,
     pub has_amd: bool,
+    /// Whether each has a card that cannot drive a screen.
+    pub nvidia_computes: bool,
+    pub amd_computes: bool,
     /// Not counting the graphics of a processor.
     pub has_intel: bool,
 }
@@ -21,7 +24,11 @@ pub struct Vendors {
 pub fn vendors(settings: &Settings) -> Vendors {
     let sysfs = settings.sysfs.as_deref().unwrap_or(Path::new("/sys"));
     let gpus = survey::pci_gpus(sysfs);
+    let computes =
+        |vendor| gpus.iter().any(|gpu| gpu.vendor == vendor && !gpu.can_drive_a_screen());
     Vendors {
+        nvidia_computes: computes(NVIDIA),
+        amd_computes: computes(AMD),
         has_nvidia: gpus.iter().any(|gpu| gpu.vendor == NVIDIA),
         has_amd: gpus.iter().any(|gpu| gpu.vendor == AMD) || sysfs.join("class/kfd").exists(),
         has_intel: gpus.iter().any(|gpu| gpu.vendor == INTEL && gpu.class.starts_with("0x0380")),

@@ -9,7 +9,7 @@ from amdgpu import BUSY_PERCENT, ROOT, WATTS, Amdgpu, device, put
 from check import SLOWNESS, WORKS, attempt, case, require, run, same, until
 from driver import LIBRARY
 from job import USER, Job
-from node import pids, read_proc
+from node import PROXY, ours_in_jobs, pids, read_proc
 
 from .discovery import description
 from .jobs import PROGRAM, ended, near, work
@@ -29,11 +29,11 @@ def remove_nvml():
         name.unlink()
 
 
-def require_isolation(node):
-    for pid in pids("slurmd") + pids("slurmstepd"):
+def require_isolation(job):
+    for pid in pids("slurmd") + job.shepherds():
         paths = set(re.findall(r"/\S*librocm_smi\S*", read_proc(pid, "maps")))
-        require(all("/gpu-sampler/proxy/" in it for it in paths), "ROCm SMI is mapped into Slurm")
-    node.require_isolation()
+        same(paths, {f"{PROXY}/librocm_smi64.so"}, "ROCm SMI is mapped into Slurm")
+    until(lambda: not ours_in_jobs(), "a process of ours stays in a job", 5 * SLOWNESS)
 
 
 def describe_alike(node, *wanted):
@@ -41,7 +41,9 @@ def describe_alike(node, *wanted):
     for option in "-C", "-G":
         direct, proxied = attempt("slurmd", option), node.command("slurmd", option)
         if direct.returncode == 0:
-            same(description(proxied), description(direct), f"slurmd {option} differs")
+            # What the library prints itself stays in the sampler.
+            chatter = r"(Failed to open drm root|Exception caught: rsmi_init).*\n"
+            same(description(proxied), re.sub(chatter, "", description(direct)), f"slurmd {option} differs")
         texts += direct.stdout + direct.stderr
     require(all(part in texts for part in wanted), "the GPUs are not found", texts)
 
@@ -104,12 +106,13 @@ def amd_proxy_on_other_nodes(node):
 
 @case(stock="sstat is wrong")
 def amd_accounting(node):
+    remove_nvml()
     use_amd(node)
     node.start()
     for launcher in "srun", "sbatch":
         job = Job([node], launcher)
         job.await_usage()
-        require_isolation(node)
+        require_isolation(job)
         job.finish()
         node.driver.change(workers=[])
     node.require_clean()
@@ -132,15 +135,15 @@ def amd_power(node):
     use_amd(node, "mi300")
     node.configure(AcctGatherEnergyType="acct_gather_energy/gpu")
     node.start()
-    job = Job([node], "sbatch", "--gres=gpu:2", "--acctg-freq=energy=1")
+    job = Job([node], "srun", "--gres=gpu:2")
 
     def draws():
-        fields = ["sstat", "-nP", "--noconvert", "--format=consumedenergyraw", "-j", job.step]
-        joules = attempt(*fields).stdout.strip()
-        return joules.isdigit() and 2 * WATTS <= int(joules) < 1 << 60
+        # Slurm gives the power as the energy that goes out.
+        fields = ["sstat", "-nP", "--noconvert", "--format=tresusageoutmax", "-j", job.step]
+        return f"energy={2 * WATTS}," in attempt(*fields).stdout
 
-    until(draws, "the power is wrong", 40 * SLOWNESS)
-    require_isolation(node)
+    until(draws, "the power is wrong", 15 * SLOWNESS)
+    require_isolation(job)
     job.finish(memory=None)
 
 
@@ -172,7 +175,7 @@ def amd_odd_clock_line(node):
     require((done.returncode, done.stdout) == (0, "ran\n"), "the job does not start", done)
     described = node.command("slurmd", "-G")
     require(described.returncode == 0, "slurmd -G crashes")
-    same(described.stderr.count("Type=amd_instinct_mi210"), 2, "a GPU is lost")
+    same(described.stderr.count("device `amd_instinct_mi210`"), 2, "a GPU is lost")
     require(node.log("SIGABRT in rsmi_dev_gpu_clk_freq_get"), "the crash is not logged", node.log())
     same(node.driver.levels(), ["auto"] * 2, "the clocks are not reset")
     node.require_clean()

@@ -34,8 +34,7 @@ def is_measured(client):
 
 def start_recording(node, folder):
     # A step is accounted for only where every listed pid can be looked up.
-    driver.STRANGER = (1, *driver.STRANGER[1:])
-    node.driver.change()
+    node.driver.change(strangers=[(1, *driver.STRANGER[1:])])
     node.environment["GPU_SAMPLER_REPORT_DIR"] = str(folder)
     node.start()
 

@@ -11,7 +11,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_node::daemon::{self, Daemon, PRELOADER, PROXY};
-use gpu_sampler_node::os;
+use gpu_sampler_node::{loader, os};
 
 // glibc passes a constructor the arguments of `main`.
 #[used]
@@ -19,12 +19,18 @@ use gpu_sampler_node::os;
 static ON_LOAD: extern "C" fn(c_int, *const *const c_char) = on_load;
 
 extern "C" fn on_load(_: c_int, arguments: *const *const c_char) {
-    let _ = std::panic::catch_unwind(|| execute_with_proxy(arguments));
+    let _ = std::panic::catch_unwind(|| {
+        if Daemon::of("self").is_some() {
+            if loader::needs_nvml_proxy() {
+                execute_with_proxy(arguments);
+            }
+            loader::load_rocm_smi_proxy();
+        }
+    });
 }
 
-/// Returns in any other program, and whenever it fails: the daemon then runs without the proxy.
+/// Returns only if it fails: the daemon then runs without the proxy.
 fn execute_with_proxy(arguments: *const *const c_char) -> Option<()> {
-    Daemon::of("self")?;
     let inherited = env::var_os("LD_PRELOAD")?;
     let preload = daemon::swap(&inherited, os::own_library()?.parent()?, &PRELOADER, &PROXY)?;
     let mut environment = Vec::new();

@@ -45,7 +45,9 @@ fn libraries(maps: &[u8]) -> Libraries {
         paths.filter(is_vendors).partition(|path| path.contains("/gpu-sampler/proxy/"));
     let vendor =
         vendor.iter().map(|path| text::printable(path.as_bytes(), limits::TEXT_BYTES)).collect();
-    Libraries { has_proxy: !proxy.is_empty(), vendor }
+    // On a node without either library, it has loaded no proxy.
+    let has_preloader = maps.contains("/gpu-sampler/proxy/slurm-preload.so");
+    Libraries { has_proxy: !proxy.is_empty() || has_preloader, vendor }
 }
 
 pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
