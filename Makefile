@@ -82,7 +82,7 @@ install: all
 	ln -sf $(soname) "$(root)/lib/libgpu_sampler.so"
 	install -D -m 644 packaging/slurmd/zz-gpu-sampler.conf -t "$(root)/$(shared)"
 	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)/zz-gpu-sampler.conf"
-	install -D -m 644 tests/hardware/*.py -t "$(root)/$(shared)/hardware-check"
+	install -D -m 644 packaging/hardware-check/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
 	install -D -m 644 packaging/monitoring/* -t "$(root)/$(shared)/monitoring"
 	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)"/monitoring/*.service

@@ -31,8 +31,9 @@
 mod client;
 mod error;
 mod fault;
-mod guarded;
 mod job;
+#[cfg(feature = "json")]
+pub mod json;
 mod logbook;
 mod monitor;
 mod policy;
@@ -41,7 +42,7 @@ mod settings;
 mod status;
 mod status_file;
 
-use gpu_sampler_node::{os, procfs, run_dir};
+use gpu_sampler_node::{fork, os, procfs, run_dir};
 
 pub use client::Client;
 pub use error::Error;
@@ -50,18 +51,19 @@ pub use gpu_sampler_protocol::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
     ThrottleReasons, Vendor,
 };
-pub use job::{EnergyMethod, GpuTotals, Incidents, Job, Members, SmMethod, Totals, Usage};
-pub use monitor::{Monitor, Reading};
-pub use settings::{Builder, Fallback, SettingError};
+pub use job::{EnergyMethod, GpuTotals, Incidents, Members, SmMethod, Totals, Usage, shares};
+pub use monitor::{Job, Monitor, Reading};
+pub use settings::{Builder, Fallback, SettingError, parse_duration};
 pub use status::{State, Status};
 
-/// For this project's agent, commands and fuzz targets. Not part of the API.
+/// For this project's agent, which accounts for processes that it knows better than a [`Members`] can
+/// say, and for the fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::job::{Account, Census, Claim, Fate, Host, Linux, Step, Timeline};
     pub use crate::monitor::Schedule;
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
-    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings, parse_duration};
+    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings};
     pub use crate::status_file::{Entry, StatusFile, read_all};
 }

@@ -12,6 +12,7 @@ use gpu_sampler_protocol::{Validate, frame, limits, text};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
+use crate::fork::Owner;
 use crate::job::Step;
 use crate::run_dir::{self, RunDir};
 use crate::{Error, Incidents, Problem, Sample, SmMethod, State, Status, logbook, procfs};
@@ -51,7 +52,8 @@ impl Entry {
     pub fn encode(&self) -> io::Result<Vec<u8>> {
         let mut bytes = frame::encode(self).map_err(io::Error::other)?;
         if let Some(step) = &self.step {
-            let gpus = step.totals.gpus.iter().map(|gpu| (&gpu.incidents, gpu.sm_method));
+            let gpus =
+                step.totals.gpus.iter().map(|gpu| (&gpu.incidents, gpu.sm_method, &gpu.name));
             bytes.extend(frame::encode(&gpus.collect::<Vec<_>>()).map_err(io::Error::other)?);
         }
         Ok(bytes)
@@ -64,14 +66,14 @@ impl Entry {
         let second = frame::split_first(rest).and_then(|(second, _)| frame::decode(second).ok());
         let (EachGpus(rests), step) = (second.unwrap_or_default(), entry.step.iter_mut());
         for (gpu, rest) in step.flat_map(|step| &mut step.totals.gpus).zip(rests) {
-            (gpu.incidents, gpu.sm_method) = rest;
+            (gpu.incidents, gpu.sm_method, gpu.name) = rest;
         }
         Some(entry)
     }
 }
 
 #[derive(Default, Deserialize)]
-struct EachGpus(Vec<(Incidents, Option<SmMethod>)>);
+struct EachGpus(Vec<(Incidents, Option<SmMethod>, Option<String>)>);
 
 impl Validate for EachGpus {
     fn validate(&self) -> Result<(), gpu_sampler_protocol::Error> {
@@ -94,7 +96,7 @@ impl Validate for Entry {
 /// One client's file. Dropping it removes the file.
 pub struct StatusFile {
     folder: PathBuf,
-    owner: u32,
+    owner: Owner,
     /// The pid and start time of the process that it speaks for, if that is another.
     of: Option<(u32, u64)>,
     /// The file's name and contents.
@@ -105,7 +107,13 @@ pub struct StatusFile {
 impl StatusFile {
     /// Nothing is written yet.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), owner: process::id(), of: None, posted: None, mode: 0o644 }
+        Self {
+            folder: folder.into(),
+            owner: Owner::this_process(),
+            of: None,
+            posted: None,
+            mode: 0o644,
+        }
     }
 
     /// For the process with this pid and start time, which the agent serves.
@@ -113,7 +121,7 @@ impl StatusFile {
         let mode = if is_private { 0o600 } else { 0o644 };
         Self {
             folder: folder.into(),
-            owner: process::id(),
+            owner: Owner::this_process(),
             of: Some((pid, started)),
             posted: None,
             mode,
@@ -139,12 +147,12 @@ impl StatusFile {
                 // Only now, so that a client which outlives the package does not bring it back.
                 let _ = RunDir::claim(&self.folder);
                 sweep(&self.folder);
-                let Ok(Some(procfs::Stat { started, .. })) = procfs::stat(self.owner) else {
+                let Ok(Some(procfs::Stat { started, .. })) = procfs::stat(process::id()) else {
                     return;
                 };
                 format!(
                     "{PREFIX}{}-{started}-{}",
-                    self.owner,
+                    process::id(),
                     CLIENTS.fetch_add(1, Ordering::Relaxed)
                 )
             }
@@ -161,7 +169,7 @@ impl StatusFile {
 
 impl Drop for StatusFile {
     fn drop(&mut self) {
-        if let Some((name, _)) = self.posted.as_ref().filter(|_| self.owner == process::id()) {
+        if let Some((name, _)) = self.posted.as_ref().filter(|_| !self.owner.is_forked_copy()) {
             let _ = RunDir::open(&self.folder).and_then(|folder| folder.remove(name));
         }
     }

@@ -55,6 +55,8 @@ pub enum Command {
         #[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")]
         sysfs: Vec<u8>,
     },
+    /// From version 2 on: as [`Self::Enter`], among the samplers of AMD's GPUs, which have their own cap.
+    EnterAmd(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.

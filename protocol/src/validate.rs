@@ -48,6 +48,7 @@ impl Validate for Request {
             }
             Command::Start(_)
             | Command::Enter(_)
+            | Command::EnterAmd(_)
             | Command::Inspect(_)
             | Command::Timings
             | Command::Survey { .. }

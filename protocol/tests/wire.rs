@@ -79,6 +79,7 @@ fn requests_keep_their_bytes() {
     pin(request(Command::Inspect(DriverChoice::System)), "04000000 ac02 06 00");
     pin(request(Command::Probe { function: "f".into(), gpu: 3 }), "06000000 ac02 07 0166 03");
     pin(request(Command::Timings), "03000000 ac02 08");
+    pin(request(Command::EnterAmd(b"/r".into())), "06000000 ac02 0b 022f72");
     let device = relay::Device { gpu: id(), slice: Some(GpuId { index: 5, uuid: None }) };
     let buffer = relay::Argument::Buffer { bytes: 8, first_word: 9 };
     let arguments = vec![relay::Argument::Device(device), relay::Argument::Number(7), buffer];
@@ -194,7 +195,7 @@ fn variants_and_flags_keep_their_places() {
         let variants = (0..128).map_while(|number| postcard::from_bytes::<T>(&[number, 0]).ok());
         variants.map(|variant| format!("{variant:?}")).collect::<Vec<_>>().join(" ")
     }
-    assert_eq!(names::<Source>(), "Nvml Simulated Procfs");
+    assert_eq!(names::<Source>(), "Nvml Simulated Procfs Amdgpu Mixed");
     assert_eq!(names::<GpuStatus>(), "Ok Lost NoPermission Failed Quarantined");
     assert_eq!(names::<Ending>(), "Stopped Exited(0) Signalled(0) Killed Unkillable NotStarted(0)");
     assert_eq!(

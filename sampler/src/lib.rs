@@ -7,12 +7,12 @@ mod cli;
 mod draft;
 mod gate;
 mod job_record;
-mod json;
 mod os;
 mod serve;
 mod slurm;
 
 use agent::hook::Hook;
+use gpu_sampler_client::json;
 use gpu_sampler_protocol::agent::Library;
 
 #[doc(hidden)]

@@ -48,6 +48,16 @@ fn a_log_callback_is_called_until_it_is_replaced() {
 }
 
 #[test]
+fn c_has_all_that_rust_has() {
+    let gpu = "[[gpu]]\nuuid = 'GPU-a'\nmemory_used_bytes = 700\ntemperature_celsius = 88\nthrottle_bits = 0x24\n";
+    let node = Node::new(
+        &(gpu.to_owned() + &truth::fault("*PowerUsage", r#""segfault""#, "after = 1, times = 1")),
+    );
+    let ran = Ran::of(&mut node.command(compile(&node, "tests/c_api/programs/newer.c")));
+    assert_eq!((ran.code, &*ran.stderr), (Some(0), ""));
+}
+
+#[test]
 fn sampling_goes_on_after_dlclose() {
     holds("unload", "");
 }

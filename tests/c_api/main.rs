@@ -4,6 +4,7 @@ mod contract;
 mod installed;
 mod probe;
 mod readings;
+mod resuming;
 mod shepherds;
 mod totals;
 

@@ -55,7 +55,7 @@ check_files() (
     # Nothing where the loader or systemd would look.
     same "top folders" "$(ls "$root")" usr
     same "NVML's names" "$(echo "$proxy"/* && find . -name '*nvidia-ml*' ! -path './lib/gpu-sampler/proxy/*')" \
-        "$proxy/libnvidia-ml.so $proxy/libnvidia-ml.so.1 $proxy/slurm-preload.so"
+        "$proxy/libnvidia-ml.so $proxy/libnvidia-ml.so.1 $proxy/librocm_smi64.so $proxy/slurm-preload.so"
     same "active settings" "$(find . -name systemd -o -name 'ld.so*')" ""
     same "modes" "$(find . ! -type l ! -perm 644 ! -perm 755 -o -path './bin/*' -type f ! -perm 755)" ""
 )
@@ -70,7 +70,7 @@ check_binaries() {
         same "stack of ${binary##*/}" "$(readelf -lW "$binary" | awk '/GNU_STACK/ { print $7 }')" RW
     done
     same "exports of the preloaded library" "$(readelf -W --dyn-syms "$proxy/slurm-preload.so" | awk '/FUNC/ && !/ UND /')" ""
-    for binary in "${binaries[1]}" "$proxy"/libnvidia-ml.*; do
+    for binary in "${binaries[1]}" "$proxy"/lib*; do
         same "soname" "$(readelf -d "$binary" | grep -oP 'soname: \[\K[^]]+')" "${binary##*/}"
         same "NODELETE in ${binary##*/}" "$(readelf -d "$binary" | grep -c NODELETE)" 1
     done

@@ -136,7 +136,10 @@ class Amdgpu:
         put(folder / "queues/0", gpuid=str(1000 + gpu).encode(), type=b"0", size=b"4096")
         # The kernel lists every GPU that the process may open.
         for index in range(self.gpus):
-            put(folder, **{f"vram_{1000 + index}": memory * (index == gpu), f"sdma_{1000 + index}": 0})
+            put(
+                folder,
+                **{f"vram_{1000 + index}": memory * (index == gpu), f"sdma_{1000 + index}": 0},
+            )
             put(folder / f"stats_{1000 + index}", evicted_ms=0)
             if self.model != "radeon":
                 put(folder / f"stats_{1000 + index}", cu_occupancy=units * (index == gpu))

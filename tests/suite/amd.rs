@@ -31,6 +31,16 @@ pub fn mixed_node(nvidia: &str, amd: &str) -> Node {
     node
 }
 
+/// A GeForce whose kernel driver is not loaded, in a node whose processor has graphics.
+pub fn beside_integrated_graphics(nvidia: &str) -> Node {
+    let node = Node::new(nvidia);
+    node.show_amd("[[amd]]\nmodel = 'radeon'");
+    add_pci(&node, 0, "0x10de", "0x030000");
+    add_pci(&node, 1, "0x1002", "0x038000");
+    node.put("bus/pci/devices/1/device", "0x164e");
+    node
+}
+
 pub fn board(model: &str, pid: u32, more: &str) -> String {
     format!(
         "[[amd]]\nmodel = '{model}'\nbusy_percent = 80\npower_milliwatts = 300000\n\
@@ -298,7 +308,15 @@ fn a_gpu_for_the_screen_spoils_nothing() {
     // Without its kernel driver, NVIDIA's library is not even tried.
     let node = amd_node("[[amd]]");
     add_pci(&node, 0, "0x10de", "0x030000");
+    add_pci(&node, 1, "0x1002", "0x038000");
     assert_eq!((node.run("--once").code, node.calls().len()), (Some(0), 0));
+
+    // Beside a processor's graphics, it is tried, and Slurm's two variables mean its GPU.
+    let node = beside_integrated_graphics("[[gpu]]");
+    let mut run = node.cli("run --report report -- sleep 1");
+    run.env("CUDA_VISIBLE_DEVICES", "0").env("ROCR_VISIBLE_DEVICES", "0").output().unwrap();
+    let report: Value = serde_json::from_slice(&fs::read(node.path("report")).unwrap()).unwrap();
+    assert_eq!(column(&report, "name"), json!(["Simulated H100"]));
 
     let node = Node::new("[[gpu]]");
     add_pci(&node, 0, "0x1002", "0x030000");
@@ -312,5 +330,5 @@ fn an_instinct_without_its_driver_gets_the_remedy() {
     for ran in [node.run("--once"), node.run("doctor")] {
         assert!(ran.code == Some(3) && (ran.stdout + &ran.stderr).contains("modprobe amdgpu"));
     }
-    assert_eq!(node.run("health-check --no-drain").code, Some(0));
+    assert_eq!(node.run("health-check --no-drain").code, Some(1));
 }

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, thread};
 
-use gpu_sampler_client::{Gpu, GpuStatus, ProblemKind, Sample};
+use gpu_sampler_client::{Gpu, GpuStatus, Members, Monitor, ProblemKind, Sample};
 use gpu_sampler_tests::truth::fault;
-use gpu_sampler_tests::{Node, until};
+use gpu_sampler_tests::{Bystander, Node, until};
 
-use crate::amd::{amd_node, board, mixed_node};
+use crate::amd::{add_pci, amd_node, beside_integrated_graphics, board, mixed_node};
 
 const DEVICE: &str = "class/drm/renderD129/device";
 const KFD: &str = "class/kfd/kfd";
@@ -196,16 +196,64 @@ fn a_hang_drains_a_node_of_amd_gpus_and_not_one_that_has_another_for_its_jobs() 
     let node = mixed_node(&format!("[[gpu]]\n{crash}"), "[[amd]]");
     assert_eq!(node.run("health-check --no-drain").code, Some(1));
 
+    let node = beside_integrated_graphics(&format!("[[gpu]]\n{crash}"));
+    assert_eq!(node.run("health-check --no-drain").code, Some(1));
+
+    // That NVIDIA's library is missing says nothing about AMD's driver.
+    let node = mixed_node("[[gpu]]", "[[amd]]");
+    add_pci(&node, 1, "0x1002", "0x120000");
+    fs::remove_dir_all(node.path("sys").join(KFD).join("topology/nodes/1")).unwrap();
+    assert_eq!(node.run("health-check --no-drain --library /nonexistent").code, Some(1));
+
+    let node = amd_node("[[amd]]");
+    symlink(FORBIDDEN, remove(&node, &format!("{KFD}/topology/nodes/1/properties"))).unwrap();
+    assert_eq!(node.run("health-check --no-drain").code, Some(2));
+
     let node = mixed_node("[[gpu]]", "[[amd]]");
     hang(&node, busy);
     let sample = node.builder().timeout(Duration::from_secs(3)).build().unwrap().sample().unwrap();
-    // Its meters are as old as the other's deadline.
-    assert_eq!(
-        (sample.gpus[0].memory_used_bytes, sample.gpus[0].power_milliwatts),
-        (Some(0), None)
-    );
+    assert!(sample.gpus[0].power_milliwatts.is_some());
     assert_eq!(
         (sample.gpus[1].status, sample.problems[0].kind),
         (GpuStatus::Failed, ProblemKind::Hang)
     );
+}
+
+/// The hang outlasts the test, so every sample that arrives has not waited for it.
+#[test]
+fn a_job_is_measured_while_the_other_vendors_driver_hangs() {
+    for is_amd_hanging in [true, false] {
+        let worker = Bystander::start();
+        let pid = worker.pid();
+        let of_job = format!("[[gpu]]\nprocess = [{{ pid = {pid}, memory_bytes = 1 }}]");
+        let node = match is_amd_hanging {
+            true => mixed_node(&of_job, "[[amd]]"),
+            false => mixed_node("[[gpu]]", &board("mi210", pid, "part = 0")),
+        };
+        let client = node.builder().timeout(Duration::from_secs(600)).build().unwrap();
+        let monitor = Monitor::start(client).unwrap();
+        monitor.wait(0, Duration::from_secs(60));
+        match is_amd_hanging {
+            true => hang(&node, "class/drm/renderD128/device/gpu_busy_percent"),
+            false => node.rewrite(&format!("[[gpu]]\n{}", fault("*Processes*", r#""hang""#, ""))),
+        }
+        until("the hang", || {
+            let reading = monitor.latest();
+            (reading.sample()?.gpus[usize::from(is_amd_hanging)].status == GpuStatus::Failed)
+                .then_some(())
+        });
+        let job = monitor.attach(Members::Tree(pid)).unwrap();
+        until("measured time", || (job.totals().usage.sm_measured_seconds > 3.0).then_some(()));
+        assert!(job.finish().usage.energy_joules > Some(0.0));
+        drop(monitor);
+        node.assert_nothing_left();
+    }
+}
+
+#[test]
+fn each_vendor_has_its_own_cap_on_stuck_samplers() {
+    let node = amd_node("[[amd]]");
+    node.cli("--once").env("GPU_SAMPLER_RUN_DIR", node.path("new")).output().unwrap();
+    let exists = |name| node.path("new").join(name).exists();
+    assert_eq!(["amd-samplers.lock", "samplers.lock"].map(exists), [true, false]);
 }

@@ -13,6 +13,14 @@ fn the_json_is_the_contract() {
     );
     let ran = node.run("--once --json");
     let mut sample = ran.json();
+    // Whose these pids are here is chance.
+    let forget_people = |sample: &mut serde_json::Value| {
+        for process in sample["gpus"][0]["processes"].as_array_mut().unwrap() {
+            let keys = process.as_object_mut().unwrap();
+            assert!(keys.remove("user").is_some() && keys.remove("job_id").is_some());
+        }
+    };
+    forget_people(&mut sample);
     let time = sample["time"].take();
     assert!(time.as_str().is_some_and(|time| time.len() == 24 && time.ends_with('Z')));
     let process = |(pid, bytes, sm)| {
@@ -40,7 +48,9 @@ fn the_json_is_the_contract() {
     });
     expected["gpus"][0].as_object_mut().unwrap().extend(health.as_object().unwrap().clone());
     assert_eq!((ran.code, sample, &*ran.stderr), (Some(0), expected.clone(), ""));
-    assert_eq!(node.run("--once --in-process --json").json()["gpus"], expected["gpus"]);
+    let mut in_process = node.run("--once --in-process --json").json();
+    forget_people(&mut in_process);
+    assert_eq!(in_process["gpus"], expected["gpus"]);
     node.assert_nothing_left();
 }
 
@@ -152,7 +162,8 @@ fn the_table_has_units_names_and_dashes_and_no_escapes() {
     let lines: Vec<_> =
         table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(lines[3], "0 GPU-00000000 Simulated H100 138 MiB 80.0 GiB 30% - 45°C");
-    assert_eq!(lines[6], format!(r"0 {} tr\u{{1b}}[2Jain compute 138 MiB 30%", process.pid()));
+    assert!(lines[6].starts_with(&format!("0 {} ", process.pid())));
+    assert!(lines[6].ends_with(r" tr\u{1b}[2Jain compute 138 MiB 30%"), "{table}");
     assert_eq!(
         lines[8],
         "Problem: the power draw of GPU 0 is unknown: nvmlDeviceGetPowerUsage returned 10 (timed out)"

@@ -16,6 +16,7 @@ mod hostile_host;
 mod job_records;
 mod jobs;
 mod layouts;
+mod library;
 mod manual;
 mod monitor;
 mod policy;

@@ -133,7 +133,8 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
     step.node.run("run --report of-run -- true");
     let of_run: Value =
         serde_json::from_slice(&fs::read(step.node.path("of-run")).unwrap()).unwrap();
-    assert!(of_run.as_object().unwrap().keys().all(|key| record.get(key).is_some()));
+    let only_of_run = of_run.as_object().unwrap().keys().filter(|key| record.get(key).is_none());
+    assert_eq!(only_of_run.collect::<Vec<_>>(), ["command", "host", "started"]);
 }
 
 #[test]

@@ -40,7 +40,7 @@ typedef enum gpu_sampler_result {
   GPU_SAMPLER_BAD_ARGUMENT = 1,
   // An option or environment variable cannot be used.
   GPU_SAMPLER_BAD_SETTING = 2,
-  // There is no such process or cgroup.
+  // There is no such process, cgroup, fault or fallback.
   GPU_SAMPLER_NOT_FOUND = 3,
   // The system refused a thread or a file.
   GPU_SAMPLER_SYSTEM_ERROR = 4,
@@ -66,14 +66,6 @@ typedef struct gpu_sampler_totals gpu_sampler_totals;
 // `LOG_WARNING`, `LOG_INFO` or `LOG_DEBUG`. It may run on any thread, and on several at once.
 typedef void (*gpu_sampler_log_callback)(void *context, int priority, const char *message);
 
-// A real number that may be unknown.
-typedef struct gpu_sampler_f64 {
-  // Whether `value` means anything.
-  bool known;
-  // NaN for a figure that was not measured, so that it never passes for 0.
-  double value;
-} gpu_sampler_f64;
-
 // A whole number that may be unknown.
 typedef struct gpu_sampler_u64 {
   // Whether `value` means anything.
@@ -82,13 +74,100 @@ typedef struct gpu_sampler_u64 {
   uint64_t value;
 } gpu_sampler_u64;
 
+// A real number that may be unknown.
+typedef struct gpu_sampler_f64 {
+  // Whether `value` means anything.
+  bool known;
+  // NaN for a figure that was not measured, so that it never passes for 0.
+  double value;
+} gpu_sampler_f64;
+
+// What a job used. Memory, SM use and energy add up across its GPUs.
+typedef struct gpu_sampler_job_usage {
+  // "nvml", "amdgpu", "mixed", or "simulated" if no figure is real.
+  const char *source;
+  // The time since the job was attached, on a monotonic clock.
+  double elapsed_seconds;
+  // The share of that time, from 0 to 1, that was measured.
+  double coverage;
+  // The most memory held at one moment.
+  struct gpu_sampler_u64 memory_peak_bytes;
+  // Memory held, over the time that it was measured.
+  struct gpu_sampler_u64 memory_mean_bytes;
+  // SM use, over the time that it was measured. One busy GPU is 100.
+  struct gpu_sampler_f64 sm_mean_percent;
+  // SM use as seconds of one fully busy GPU.
+  struct gpu_sampler_f64 sm_seconds;
+  // The measured time with no SM use.
+  struct gpu_sampler_f64 idle_seconds;
+  // The energy of the whole devices.
+  struct gpu_sampler_f64 energy_joules;
+  // The GPUs that the job used or was given.
+  uint64_t gpu_count;
+  // Why coverage is below 1 or a figure is unknown.
+  uint64_t problem_count;
+  // The time in which SM use was measured.
+  double sm_measured_seconds;
+  // Its share of the energy, among the jobs of its monitor.
+  struct gpu_sampler_f64 energy_share_joules;
+  // The steps of `gpu_sampler_totals_timeline`. At most 64.
+  uint64_t timeline_count;
+} gpu_sampler_job_usage;
+
+// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
+typedef struct gpu_sampler_gpu_usage {
+  // Which GPU. Slices count towards their parent.
+  const char *uuid;
+  // Whether a process of the job was ever seen on it.
+  bool used;
+  // Whether other processes were seen on it too, so that the energy is not the job's alone.
+  bool shared;
+  double coverage;
+  struct gpu_sampler_u64 memory_peak_bytes;
+  struct gpu_sampler_u64 memory_mean_bytes;
+  struct gpu_sampler_f64 sm_mean_percent;
+  struct gpu_sampler_f64 sm_seconds;
+  struct gpu_sampler_f64 idle_seconds;
+  struct gpu_sampler_f64 energy_joules;
+  // "counter", or "power" if some of the energy is estimated from the power draw.
+  const char *energy_method;
+  double sm_measured_seconds;
+  // The measured time in which anything held its clocks down.
+  struct gpu_sampler_f64 throttled_seconds;
+  // What did, as names with commas between them.
+  const char *throttle_reasons;
+  // The first Xid error during the job. Unknown if there was none.
+  struct gpu_sampler_u64 first_xid;
+  // Memory errors during the job that could not be corrected.
+  struct gpu_sampler_u64 ecc_uncorrected_errors;
+  // "process", or "device" if SM use is the utilisation of a GPU that the job had alone.
+  const char *sm_method;
+  struct gpu_sampler_f64 energy_share_joules;
+  // The product name.
+  const char *name;
+} gpu_sampler_gpu_usage;
+
+// Why a figure, a GPU or a whole sample is missing.
+typedef struct gpu_sampler_problem {
+  // For programs: "crash", "hang", "no_library" and so on.
+  const char *kind;
+  // For people: one line.
+  const char *message;
+  // The driver call that it concerns.
+  const char *call;
+  // The GPU that it concerns.
+  const char *gpu_uuid;
+  // Where that GPU was last seen.
+  struct gpu_sampler_u64 gpu_index;
+} gpu_sampler_problem;
+
 // The last good sample. It stays through faults, so look at its age.
 typedef struct gpu_sampler_sample {
   // The reading's number. It rises with each attempt, and is 0 before the first has ended.
   uint64_t number;
   // How old the sample is now. Unknown if there has been none.
   struct gpu_sampler_f64 age_seconds;
-  // "nvml", or "simulated" if no figure is real.
+  // "nvml", "amdgpu", "mixed", or "simulated" if no figure is real.
   const char *source;
   // Such as "535.54.03".
   const char *driver_version;
@@ -112,6 +191,8 @@ typedef struct gpu_sampler_status {
   uint32_t strikes;
   // Earlier samplers that have not died yet.
   uint32_t stuck;
+  // Whether the kernel accepted the last sampler's system call filter: 1 or 0.
+  struct gpu_sampler_u64 confined;
 } gpu_sampler_status;
 
 // One physical GPU.
@@ -128,7 +209,7 @@ typedef struct gpu_sampler_gpu {
   uint32_t index;
   // The time up to the sample that its processes' `sm_percent` is a mean over.
   uint32_t window_milliseconds;
-  // The N of /dev/nvidiaN. Not `minor`, which is a macro in C.
+  // The N of /dev/nvidiaN or /dev/dri/renderDN. Not `minor`, which is a macro in C.
   struct gpu_sampler_u64 minor_number;
   // Installed memory.
   struct gpu_sampler_u64 memory_total_bytes;
@@ -174,6 +255,10 @@ typedef struct gpu_sampler_gpu {
   struct gpu_sampler_u64 sm_active_percent;
   // The share of that time in which its SMs did tensor operations.
   struct gpu_sampler_u64 tensor_active_percent;
+  // For one of several GPUs on a board: the index of the one that has the power and energy of all.
+  struct gpu_sampler_u64 board_index;
+  // Memory in use that no listed process accounts for, such as managed allocations.
+  struct gpu_sampler_u64 memory_unattributed_bytes;
 } gpu_sampler_gpu;
 
 // One MIG slice of a GPU.
@@ -200,77 +285,33 @@ typedef struct gpu_sampler_process {
   struct gpu_sampler_u64 memory_bytes;
   // Its SM use; 0 when idle.
   struct gpu_sampler_u64 sm_percent;
+  // The share of an AMD GPU's compute units that its waves filled at that instant. It is not SM use.
+  struct gpu_sampler_u64 occupancy_percent;
 } gpu_sampler_process;
 
-// Why a figure, a GPU or a whole sample is missing.
-typedef struct gpu_sampler_problem {
-  // For programs: "crash", "hang", "no_library" and so on.
+// How a sampler failed, and what it was doing.
+typedef struct gpu_sampler_fault {
+  // "crash", "hang" or "bad_frame".
   const char *kind;
-  // For people: one line.
+  // For people: one line with all that follows.
   const char *message;
-  // The driver call that it concerns.
+  // The driver call in progress.
   const char *call;
-  // The GPU that it concerns.
+  // The GPU being queried.
   const char *gpu_uuid;
   // Where that GPU was last seen.
   struct gpu_sampler_u64 gpu_index;
-} gpu_sampler_problem;
-
-// What a job used. Memory, SM use and energy add up across its GPUs.
-typedef struct gpu_sampler_job_usage {
-  // "nvml", or "simulated" if no figure is real.
-  const char *source;
-  // The time since the job was attached, on a monotonic clock.
-  double elapsed_seconds;
-  // The share of that time, from 0 to 1, that was measured.
-  double coverage;
-  // The most memory held at one moment.
-  struct gpu_sampler_u64 memory_peak_bytes;
-  // Memory held, over the time that it was measured.
-  struct gpu_sampler_u64 memory_mean_bytes;
-  // SM use, over the time that it was measured. One busy GPU is 100.
-  struct gpu_sampler_f64 sm_mean_percent;
-  // SM use as seconds of one fully busy GPU.
-  struct gpu_sampler_f64 sm_seconds;
-  // The measured time with no SM use.
-  struct gpu_sampler_f64 idle_seconds;
-  // The energy of the whole devices.
-  struct gpu_sampler_f64 energy_joules;
-  // The GPUs that the job used or was given.
-  uint64_t gpu_count;
-  // Why coverage is below 1 or a figure is unknown.
-  uint64_t problem_count;
-  // The time in which SM use was measured.
-  double sm_measured_seconds;
-} gpu_sampler_job_usage;
-
-// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
-typedef struct gpu_sampler_gpu_usage {
-  // Which GPU. Slices count towards their parent.
-  const char *uuid;
-  // Whether a process of the job was ever seen on it.
-  bool used;
-  // Whether other processes were seen on it too, so that the energy is not the job's alone.
-  bool shared;
-  double coverage;
-  struct gpu_sampler_u64 memory_peak_bytes;
-  struct gpu_sampler_u64 memory_mean_bytes;
-  struct gpu_sampler_f64 sm_mean_percent;
-  struct gpu_sampler_f64 sm_seconds;
-  struct gpu_sampler_f64 idle_seconds;
-  struct gpu_sampler_f64 energy_joules;
-  // "counter", or "power" if some of the energy is estimated from the power draw.
-  const char *energy_method;
-  double sm_measured_seconds;
-  // The measured time in which anything held its clocks down.
-  struct gpu_sampler_f64 throttled_seconds;
-  // What did, as names with commas between them.
-  const char *throttle_reasons;
-  // The first Xid error during the job. Unknown if there was none.
-  struct gpu_sampler_u64 first_xid;
-  // Memory errors during the job that could not be corrected.
-  struct gpu_sampler_u64 ecc_uncorrected_errors;
-} gpu_sampler_gpu_usage;
+  // The signal that it died of. Not `signal`, which is a function in C.
+  struct gpu_sampler_u64 signal_number;
+  // Its status, if it exited unasked.
+  struct gpu_sampler_u64 exit_status;
+  // Whether it outlived SIGKILL: 1 or 0.
+  struct gpu_sampler_u64 unkillable;
+  // Such as "535.54.03".
+  const char *driver_version;
+  // The end of what the driver printed, as one printable line.
+  const char *output;
+} gpu_sampler_fault;
 
 #ifdef __cplusplus
 extern "C" {
@@ -286,8 +327,8 @@ enum gpu_sampler_result gpu_sampler_set_log(gpu_sampler_log_callback callback, v
 
 // Starts sampling in the background, and returns at once. A missing driver is no failure here:
 // readings report it. Each option is "name=value", such as "interval=500ms"; `options` may be
-// NULL if `count` is 0. The names are library, simulate, binary, run_dir, timeout,
-// start_timeout, interval, disable and ignore_environment.
+// NULL if `count` is 0. The names are library, simulate, binary, run_dir, sysfs, timeout,
+// start_timeout, interval, fallback, disable and ignore_environment.
 enum gpu_sampler_result gpu_sampler_start(const char *const *options,
                                           size_t count,
                                           struct gpu_sampler_monitor **out);
@@ -309,6 +350,91 @@ enum gpu_sampler_result gpu_sampler_wait(const struct gpu_sampler_monitor *monit
                                          uint64_t seen,
                                          uint32_t milliseconds,
                                          struct gpu_sampler_reading **out);
+
+// With the option "fallback=procfs", after an attempt has failed: gives a reading that names
+// NVIDIA's GPUs from the kernel's files, and has no figures. It waits up to the monitor's two
+// deadlines. Otherwise, or if that fails too, returns `GPU_SAMPLER_NOT_FOUND`.
+enum gpu_sampler_result gpu_sampler_fall_back(const struct gpu_sampler_monitor *monitor,
+                                              struct gpu_sampler_reading **out);
+
+// Starts accounting for these processes, and never for a later one with the same pid.
+enum gpu_sampler_result gpu_sampler_attach_pids(const struct gpu_sampler_monitor *monitor,
+                                                const pid_t *pids,
+                                                size_t count,
+                                                struct gpu_sampler_job **out);
+
+// Starts accounting for a process and its descendants. Orphans stay among those only if it is
+// a subreaper.
+enum gpu_sampler_result gpu_sampler_attach_tree(const struct gpu_sampler_monitor *monitor,
+                                                pid_t root,
+                                                struct gpu_sampler_job **out);
+
+// Starts accounting for the cgroup (v1 or v2) with this folder, and for its children.
+enum gpu_sampler_result gpu_sampler_attach_cgroup(const struct gpu_sampler_monitor *monitor,
+                                                  const char *folder,
+                                                  struct gpu_sampler_job **out);
+
+// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed even
+// if it never uses them, and other GPUs' failures do not lower its coverage. `uuids` may be
+// NULL if `count` is 0.
+enum gpu_sampler_result gpu_sampler_job_set_gpus(const struct gpu_sampler_job *job,
+                                                 const char *const *uuids,
+                                                 size_t count);
+
+// Gives the job's totals so far. Never waits for the driver.
+enum gpu_sampler_result gpu_sampler_job_totals(const struct gpu_sampler_job *job,
+                                               struct gpu_sampler_totals **out);
+
+// Ends the job now, and gives its final totals. Waits at most 200 ms for a last reading of the
+// energy counters. Later calls give the same totals.
+enum gpu_sampler_result gpu_sampler_job_finish(const struct gpu_sampler_job *job,
+                                               struct gpu_sampler_totals **out);
+
+// Gives all that `gpu_sampler_resume` needs to go on with the job in another process: `length`
+// bytes, which you release with `free`. Never waits. Every later version can read them.
+enum gpu_sampler_result gpu_sampler_job_checkpoint(const struct gpu_sampler_job *job,
+                                                   void **bytes,
+                                                   size_t *length);
+
+// Goes on with the job of a checkpoint. The time since then is a gap, except in the energy of a
+// GPU that has a counter. After a reboot the job has ended, with the checkpoint's totals. A
+// checkpoint that is damaged or too new gives `GPU_SAMPLER_BAD_ARGUMENT`.
+enum gpu_sampler_result gpu_sampler_resume(const struct gpu_sampler_monitor *monitor,
+                                           const void *bytes,
+                                           size_t length,
+                                           struct gpu_sampler_job **out);
+
+// Detaches and frees a job. Accepts NULL.
+void gpu_sampler_job_free(struct gpu_sampler_job *job);
+
+// What the job used as a whole, and how many GPUs and problems there are.
+enum gpu_sampler_result gpu_sampler_totals_job(const struct gpu_sampler_totals *totals,
+                                               struct gpu_sampler_job_usage *out,
+                                               size_t size);
+
+// What the job used of one GPU. They are sorted by UUID.
+enum gpu_sampler_result gpu_sampler_totals_gpu(const struct gpu_sampler_totals *totals,
+                                               size_t gpu,
+                                               struct gpu_sampler_gpu_usage *out,
+                                               size_t size);
+
+// One problem of the totals.
+enum gpu_sampler_result gpu_sampler_totals_problem(const struct gpu_sampler_totals *totals,
+                                                   size_t problem,
+                                                   struct gpu_sampler_problem *out,
+                                                   size_t size);
+
+// The job's SM use in percent during one of its `timeline_count` equal steps of time, from 0.
+enum gpu_sampler_result gpu_sampler_totals_timeline(const struct gpu_sampler_totals *totals,
+                                                    size_t step,
+                                                    struct gpu_sampler_f64 *out);
+
+// The totals as one line of JSON, as in the report of `gpu-sampler run`.
+enum gpu_sampler_result gpu_sampler_totals_json(const struct gpu_sampler_totals *totals,
+                                                const char **out);
+
+// Frees totals and their strings. Accepts NULL.
+void gpu_sampler_totals_free(struct gpu_sampler_totals *totals);
 
 // The reading's sample: its age, and how many GPUs and problems there are.
 enum gpu_sampler_result gpu_sampler_reading_sample(const struct gpu_sampler_reading *reading,
@@ -346,64 +472,17 @@ enum gpu_sampler_result gpu_sampler_reading_problem(const struct gpu_sampler_rea
                                                     struct gpu_sampler_problem *out,
                                                     size_t size);
 
+// The monitor's most recent crash, hang or bad frame. `GPU_SAMPLER_NOT_FOUND` if it has had none.
+enum gpu_sampler_result gpu_sampler_reading_fault(const struct gpu_sampler_reading *reading,
+                                                  struct gpu_sampler_fault *out,
+                                                  size_t size);
+
+// The latest attempt as one line of JSON, as `gpu-sampler watch --json` prints it.
+enum gpu_sampler_result gpu_sampler_reading_json(const struct gpu_sampler_reading *reading,
+                                                 const char **out);
+
 // Frees a reading and its strings. Accepts NULL.
 void gpu_sampler_reading_free(struct gpu_sampler_reading *reading);
-
-// Starts accounting for these processes, and never for a later one with the same pid.
-enum gpu_sampler_result gpu_sampler_attach_pids(const struct gpu_sampler_monitor *monitor,
-                                                const pid_t *pids,
-                                                size_t count,
-                                                struct gpu_sampler_job **out);
-
-// Starts accounting for a process and its descendants. Orphans stay among those only if it is
-// a subreaper.
-enum gpu_sampler_result gpu_sampler_attach_tree(const struct gpu_sampler_monitor *monitor,
-                                                pid_t root,
-                                                struct gpu_sampler_job **out);
-
-// Starts accounting for the cgroup (v1 or v2) with this folder, and for its children.
-enum gpu_sampler_result gpu_sampler_attach_cgroup(const struct gpu_sampler_monitor *monitor,
-                                                  const char *folder,
-                                                  struct gpu_sampler_job **out);
-
-// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed even
-// if it never uses them, and other GPUs' failures do not lower its coverage. `uuids` may be
-// NULL if `count` is 0.
-enum gpu_sampler_result gpu_sampler_job_set_gpus(const struct gpu_sampler_job *job,
-                                                 const char *const *uuids,
-                                                 size_t count);
-
-// Gives the job's totals so far. Never waits for the driver.
-enum gpu_sampler_result gpu_sampler_job_totals(const struct gpu_sampler_job *job,
-                                               struct gpu_sampler_totals **out);
-
-// Ends the job now, and gives its final totals. Waits at most 200 ms for a last reading of the
-// energy counters. Later calls give the same totals.
-enum gpu_sampler_result gpu_sampler_job_finish(const struct gpu_sampler_job *job,
-                                               struct gpu_sampler_totals **out);
-
-// Detaches and frees a job. Accepts NULL.
-void gpu_sampler_job_free(struct gpu_sampler_job *job);
-
-// What the job used as a whole, and how many GPUs and problems there are.
-enum gpu_sampler_result gpu_sampler_totals_job(const struct gpu_sampler_totals *totals,
-                                               struct gpu_sampler_job_usage *out,
-                                               size_t size);
-
-// What the job used of one GPU. They are sorted by UUID.
-enum gpu_sampler_result gpu_sampler_totals_gpu(const struct gpu_sampler_totals *totals,
-                                               size_t gpu,
-                                               struct gpu_sampler_gpu_usage *out,
-                                               size_t size);
-
-// One problem of the totals.
-enum gpu_sampler_result gpu_sampler_totals_problem(const struct gpu_sampler_totals *totals,
-                                                   size_t problem,
-                                                   struct gpu_sampler_problem *out,
-                                                   size_t size);
-
-// Frees totals and their strings. Accepts NULL.
-void gpu_sampler_totals_free(struct gpu_sampler_totals *totals);
 
 #ifdef __cplusplus
 }  // extern "C"

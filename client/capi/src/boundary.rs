@@ -19,7 +19,7 @@ pub enum Code {
     GpuSamplerBadArgument = 1,
     /// An option or environment variable cannot be used.
     GpuSamplerBadSetting = 2,
-    /// There is no such process or cgroup.
+    /// There is no such process, cgroup, fault or fallback.
     GpuSamplerNotFound = 3,
     /// The system refused a thread or a file.
     GpuSamplerSystemError = 4,

@@ -27,6 +27,6 @@ impl Monitor {
 
 impl Job {
     pub fn totals(&self, read: fn(&client::Job) -> client::Totals) -> Totals {
-        Totals::new(&read(&self.inner))
+        Totals::new(read(&self.inner), self.inner.status())
     }
 }

@@ -18,6 +18,7 @@
 
 mod boundary;
 mod exports;
+mod fault;
 mod handles;
 mod logger;
 mod options;

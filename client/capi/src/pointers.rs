@@ -1,7 +1,7 @@
 //! Reads and writes through the caller's pointers.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::{ptr, slice};
@@ -93,4 +93,16 @@ pub unsafe fn strings<'a>(
     let entry = format!("an entry of {name}");
     // SAFETY: the caller's promise.
     unsafe { list(name, pointer, count)?.iter().map(|text| string(&entry, *text)).collect() }
+}
+
+/// A copy that the caller frees with `free`.
+pub fn malloced(bytes: &[u8]) -> Result<*mut c_void, Failure> {
+    // SAFETY: a new block of at least that size is written only if there is one.
+    unsafe {
+        let block = ptr::NonNull::new(libc::malloc(bytes.len().max(1)));
+        let block =
+            block.ok_or_else(|| Failure::new(Code::GpuSamplerSystemError, "out of memory"))?;
+        block.cast::<u8>().as_ptr().copy_from(bytes.as_ptr(), bytes.len());
+        Ok(block.as_ptr())
+    }
 }

@@ -1,11 +1,12 @@
 //! A monitor's reading, laid out for C.
 
-use std::ffi::c_char;
-use std::sync::Arc;
+use std::ffi::{CString, c_char};
+use std::sync::{Arc, OnceLock};
 
 use gpu_sampler_client as client;
 
-use crate::values::{MaybeF64, MaybeU64, Problem, Strings, count, real, whole};
+use crate::fault::Fault;
+use crate::values::{MaybeF64, MaybeU64, Problem, Strings, c_string, count, real, whole};
 
 /// The process has a compute context.
 pub const GPU_SAMPLER_COMPUTE: u32 = 1;
@@ -23,6 +24,8 @@ pub struct Reading {
     pub status: Status,
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
+    pub fault: Option<Fault>,
+    json: OnceLock<CString>,
     _strings: Strings,
 }
 
@@ -66,6 +69,8 @@ pub struct Status {
     strikes: u32,
     /// Earlier samplers that have not died yet.
     stuck: u32,
+    /// Whether the kernel accepted the last sampler's system call filter: 1 or 0.
+    confined: MaybeU64,
 }
 
 /// One physical GPU.
@@ -132,6 +137,8 @@ pub struct Gpu {
     tensor_active_percent: MaybeU64,
     /// For one of several GPUs on a board: the index of the one that has the power and energy of all.
     board_index: MaybeU64,
+    /// Memory in use that no listed process accounts for, such as managed allocations.
+    memory_unattributed_bytes: MaybeU64,
 }
 
 /// One MIG slice of a GPU.
@@ -190,8 +197,17 @@ impl Reading {
             faults: health.faults,
             strikes: health.strikes,
             stuck: health.stuck,
+            confined: whole(health.confined),
         };
-        Self { original, sample, status, devices, problems, _strings: strings }
+        let fault = health.last_fault.as_ref().map(|fault| Fault::new(fault, &mut strings));
+        let json = OnceLock::new();
+        Self { original, sample, status, devices, problems, fault, json, _strings: strings }
+    }
+
+    pub fn json(&self) -> *const c_char {
+        self.json
+            .get_or_init(|| c_string(&client::json::reading(&self.original).to_string()))
+            .as_ptr()
     }
 
     pub fn sample(&self) -> Sample {
@@ -237,6 +253,7 @@ impl Device {
                 sm_active_percent: whole(gpu.sm_active_percent),
                 tensor_active_percent: whole(gpu.tensor_active_percent),
                 board_index: whole(gpu.board_index),
+                memory_unattributed_bytes: whole(gpu.memory_unattributed_bytes()),
             },
             slices: gpu.mig.iter().flatten().map(|slice| Slice::new(slice, strings)).collect(),
             processes: gpu.processes.iter().flatten().map(|p| Process::new(p, strings)).collect(),

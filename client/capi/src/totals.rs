@@ -1,17 +1,21 @@
 //! A job's totals, laid out for C. The two structs repeat their figures, since a struct nested in
 //! another could not grow.
 
-use std::ffi::c_char;
+use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
 
 use gpu_sampler_client as client;
 
-use crate::values::{MaybeF64, MaybeU64, Problem, Strings, real, whole};
+use crate::values::{MaybeF64, MaybeU64, Problem, Strings, c_string, real, whole};
 
 /// What a job had used at one moment. It never changes.
 pub struct Totals {
     pub job: JobUsage,
     pub gpus: Vec<GpuUsage>,
     pub problems: Vec<Problem>,
+    pub original: client::Totals,
+    status: client::Status,
+    json: OnceLock<CString>,
     _strings: Strings,
 }
 
@@ -43,6 +47,10 @@ pub struct JobUsage {
     problem_count: u64,
     /// The time in which SM use was measured.
     sm_measured_seconds: f64,
+    /// Its share of the energy, among the jobs of its monitor.
+    energy_share_joules: MaybeF64,
+    /// The steps of `gpu_sampler_totals_timeline`. At most 64.
+    timeline_count: u64,
 }
 
 /// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
@@ -75,10 +83,13 @@ pub struct GpuUsage {
     ecc_uncorrected_errors: MaybeU64,
     /// "process", or "device" if SM use is the utilisation of a GPU that the job had alone.
     sm_method: *const c_char,
+    energy_share_joules: MaybeF64,
+    /// The product name.
+    name: *const c_char,
 }
 
 impl Totals {
-    pub fn new(totals: &client::Totals) -> Self {
+    pub fn new(totals: client::Totals, status: client::Status) -> Self {
         let mut strings = Strings::default();
         let usage = totals.usage;
         Self {
@@ -95,11 +106,21 @@ impl Totals {
                 gpu_count: totals.gpus.len() as u64,
                 problem_count: totals.problems.len() as u64,
                 sm_measured_seconds: usage.sm_measured_seconds,
+                energy_share_joules: real(usage.energy_share_joules),
+                timeline_count: totals.sm_timeline.len() as u64,
             },
             gpus: totals.gpus.iter().map(|gpu| GpuUsage::new(gpu, &mut strings)).collect(),
             problems: totals.problems.iter().map(|p| Problem::new(p, &mut strings)).collect(),
+            original: totals,
+            status,
+            json: OnceLock::new(),
             _strings: strings,
         }
+    }
+
+    pub fn json(&self) -> *const c_char {
+        let text = || client::json::totals(&self.original, &self.status).to_string();
+        self.json.get_or_init(|| c_string(&text())).as_ptr()
     }
 }
 
@@ -127,6 +148,8 @@ impl GpuUsage {
             first_xid: whole(incidents.xids.iter().flatten().next().copied()),
             ecc_uncorrected_errors: whole(incidents.ecc_uncorrected_errors),
             sm_method: strings.keep(gpu.sm_method.map(client::SmMethod::name)),
+            energy_share_joules: real(usage.energy_share_joules),
+            name: strings.keep(gpu.name.as_deref()),
         }
     }
 }

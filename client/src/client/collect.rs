@@ -12,7 +12,7 @@ use crate::sampler::{Broken, Budget, Sampler};
 use crate::{Error, Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
 
 /// A host that comes back for a slow sample later than this would get old figures.
-const LONGEST_PAUSE: Duration = Duration::from_millis(limits::WINDOW_MILLISECONDS as u64);
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(limits::WINDOW_MILLISECONDS as u64);
 /// How long a GPU that has hung only once gets to be back in the very next sample.
 const SECOND_CHANCE: Duration = Duration::from_secs(1);
 /// How long to wait after a probe that never reached its GPU.

@@ -1,16 +1,13 @@
-//! What the agent and the commands need of a client beyond samples. Not part of the API.
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+//! What the proxies' relay and `doctor` need of a client: the protocol's own commands. Not part of the API.
 
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 use gpu_sampler_protocol::probe::Library;
 use gpu_sampler_protocol::relay::{Call, Returned};
 
-use super::{Client, Patience};
+use super::Client;
+use crate::Error;
 use crate::sampler::Broken;
 use crate::settings::Settings;
-use crate::{Error, GpuId, Problem, ProblemKind, Sample, State};
 
 #[doc(hidden)]
 impl Client {
@@ -19,16 +16,6 @@ impl Client {
         let mut client = Self::new(settings);
         client.status_file = None;
         client
-    }
-
-    /// As [`Self::sample`], but past the timeout for as long as the driver's calls return.
-    pub fn sample_patiently(&mut self) -> Result<Sample, Error> {
-        self.sample_with(Command::SampleExcept, Patience::WhileItWorks)
-    }
-
-    /// The same for processes alone, which takes fewer driver calls.
-    pub fn list_processes(&mut self) -> Result<Sample, Error> {
-        self.sample_with(Command::ListExcept, Patience::WhileItWorks)
     }
 
     /// Starts the driver, whatever the off switch says.
@@ -84,12 +71,6 @@ impl Client {
         self.driver.as_ref().unwrap_or(&self.settings.driver).clone()
     }
 
-    /// Whether the sampling of any driver is disabled.
-    pub fn has_given_up(&self) -> bool {
-        self.own_status().state == State::Disabled
-            || self.companion.as_ref().is_some_and(|it| it.status.state == State::Disabled)
-    }
-
     fn misunderstood(&mut self) -> Error {
         let broken = Broken::BadFrame("it answers another question".into());
         let setback = self.broke(broken, &self.budget(self.settings.timeout), false);
@@ -102,27 +83,7 @@ impl Client {
 
     /// A running sampler keeps its driver.
     pub fn reconfigure(&mut self, settings: Settings) {
-        self.with_companion(|other| other.settings = settings.for_only(other.driver()));
         self.settings = settings;
-    }
-
-    /// While `cancel` is set, every wait is cut short.
-    pub fn cancel_with(&mut self, cancel: Arc<AtomicBool>) {
-        self.cancel = cancel;
-    }
-
-    /// Has `gpu` probed on its own before it is asked with the others.
-    pub fn suspect(&mut self, gpu: GpuId) {
-        let cause = Problem::new(ProblemKind::Hang, "asking it ended an earlier sampler");
-        self.policy.fault(self.now(), cause.on(gpu), true);
-    }
-
-    /// Ends the sampler, so that the driver is free.
-    pub fn release(&mut self) {
-        self.disown_if_forked();
-        (self.probe, self.unfinished) = (None, None);
-        self.sampler = None;
-        self.with_companion(Self::release);
     }
 
     /// The session that holds all processes of the last sampler.

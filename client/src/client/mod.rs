@@ -3,28 +3,29 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{fmt, io, mem, process};
+use std::{fmt, io, mem};
 
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Ending};
 
 mod collect;
-mod companion;
+mod daemon;
 mod internal;
+mod pair;
 mod probe;
 mod start;
 
 use collect::{Patience, Unfinished};
-use companion::Companion;
+use pair::Pair;
 use probe::Probe;
 
+use crate::fork::Owner;
 use crate::logbook::Logbook;
 use crate::policy::Policy;
 use crate::sampler::{self, Broken, Budget, Sampler, Stopped, Token};
 use crate::settings::Settings;
 use crate::status_file::{Entry, StatusFile};
 use crate::{
-    Builder, Error, Fault, FaultKind, Gpu, GpuId, Problem, ProblemKind, Sample, Source, State,
-    Status,
+    Builder, Error, Fault, FaultKind, GpuId, Problem, ProblemKind, Sample, Source, State, Status,
 };
 
 /// Takes samples through a sampler process that it starts, watches and replaces.
@@ -33,14 +34,10 @@ use crate::{
 /// parent's sampler alone, and starts its own when asked for a sample.
 pub struct Client {
     pub(crate) settings: Settings,
-    /// The first that the survey of the node has named.
+    /// The one that the last survey of the node has named.
     driver: Option<DriverChoice>,
-    /// For the second.
-    companion: Option<Box<Companion>>,
-    /// The sample in progress.
-    order: Option<Order>,
-    /// The GPUs of the last sample, without their figures.
-    listed: Vec<Gpu>,
+    /// If it has named two, they do the sampling.
+    pair: Option<Box<Pair>>,
     policy: Policy,
     sampler: Option<Sampler>,
     token: Token,
@@ -50,7 +47,7 @@ pub struct Client {
     probe_token: Token,
     next_probe: Duration,
     /// The process that `sampler` belongs to.
-    owner: u32,
+    owner: Owner,
     /// Cuts a wait short, for a host that is shutting down.
     pub(crate) cancel: Arc<AtomicBool>,
     born: Instant,
@@ -91,9 +88,7 @@ impl Client {
             status_file: Some(StatusFile::new(&settings.run_dir)),
             settings,
             driver: None,
-            companion: None,
-            order: None,
-            listed: Vec::new(),
+            pair: None,
             policy: Policy::default(),
             sampler: None,
             token: Token::default(),
@@ -101,7 +96,7 @@ impl Client {
             probe: None,
             probe_token: Token::default(),
             next_probe: Duration::ZERO,
-            owner: process::id(),
+            owner: Owner::this_process(),
             cancel: Arc::default(),
             born: Instant::now(),
             logbook: Logbook::default(),
@@ -124,7 +119,7 @@ impl Client {
     /// A driver whose calls are slow, but return, is no fault. At the timeout the result is then
     /// [`Error::Unavailable`], and a call within the next 12 s goes on with the same sample.
     pub fn sample(&mut self) -> Result<Sample, Error> {
-        self.sample_with(Command::SampleExcept, Patience::UntilTheDeadline)
+        self.sample_with((Command::SampleExcept, Patience::UntilTheDeadline))
     }
 
     /// After a sample has failed for this `reason`: the GPUs as the [`Fallback`](crate::Fallback)
@@ -137,11 +132,7 @@ impl Client {
         Some(sample)
     }
 
-    fn sample_with(
-        &mut self,
-        command: fn(Vec<GpuId>) -> Command,
-        patience: Patience,
-    ) -> Result<Sample, Error> {
+    fn sample_with(&mut self, order: Order) -> Result<Sample, Error> {
         self.disown_if_forked();
         self.drop_stale_sample();
         let off = self.settings.switched_off();
@@ -152,16 +143,13 @@ impl Client {
         if self.sampler.is_none() && self.status().state == State::Idle {
             self.publish(Entry::starting(self.status()));
         }
-        self.order = off.is_none().then_some((command, patience));
-        self.begin_companion(self.settings.start_timeout);
-        let outcome =
-            off.map_or_else(|| self.attempt(|client| client.collect(command, patience)), Err);
-        self.order = None;
+        let outcome = off.map_or_else(|| self.sample_every_driver(order), Err);
         if self.unfinished.is_none() && mem::take(&mut self.worn_out) {
             self.sampler = None;
         }
         let now = self.now();
-        if !self.cancel.load(Ordering::Relaxed) {
+        // The two clients of a pair have their own logbooks.
+        if !self.cancel.load(Ordering::Relaxed) && (self.pair.is_none() || self.off) {
             self.logbook.note(now, &outcome);
         }
         // The third strike is logged now: the host may never ask again.
@@ -170,18 +158,32 @@ impl Client {
             self.probe = None;
             self.logbook.note(now, &disabled.map(|()| Sample::default()));
         }
-        let outcome = self.join_companion(outcome);
         self.publish(Entry::new(self.status(), &outcome));
         outcome
     }
 
-    /// How the client is doing, as of its last sample.
-    pub fn status(&self) -> Status {
-        let own = self.own_status();
-        self.companion.as_ref().map_or(own.clone(), |companion| companion.joined_status(own))
+    fn sample_every_driver(&mut self, order: Order) -> Result<Sample, Error> {
+        loop {
+            if let Some(pair) = &mut self.pair {
+                return pair.sample(order, &self.settings, &self.cancel);
+            }
+            // Starting a sampler may show that the node needs a pair.
+            let alone = |client: &mut Self| match client.pair {
+                None => client.collect(order.0, order.1).map(Some),
+                Some(_) => Ok(None),
+            };
+            if let Some(sample) = self.attempt(alone)? {
+                return Ok(sample);
+            }
+        }
     }
 
-    fn own_status(&self) -> Status {
+    /// How the client is doing, as of its last sample.
+    pub fn status(&self) -> Status {
+        if let Some(pair) = &self.pair {
+            let status = pair.status();
+            return if self.off { Status { state: State::Off, ..status } } else { status };
+        }
         let stuck = self.stuck();
         let state = match self.policy.permit(self.now(), stuck) {
             _ if self.off => State::Off,
@@ -196,9 +198,12 @@ impl Client {
 
     /// Forgets every strike, quarantine and wait, as after a driver upgrade.
     pub fn rearm(&mut self) {
+        self.disown_if_forked();
         self.policy = Policy::default();
         self.worn_out |= self.health_fault.take().is_some();
-        self.with_companion(Self::rearm);
+        if let Some(pair) = &mut self.pair {
+            pair.rearm();
+        }
     }
 
     /// Does `work` with a running sampler.
@@ -317,11 +322,11 @@ impl Client {
 
     /// A forked copy may have closed and reused our descriptors, so they are not even closed.
     fn disown_if_forked(&mut self) {
-        if mem::replace(&mut self.owner, process::id()) != self.owner {
+        if self.owner.is_forked_copy() {
+            self.owner = Owner::this_process();
             mem::forget(self.sampler.take());
             mem::forget(self.probe.take());
-            // No thread has it between samples, and it disowns its own.
-            self.with_companion(Self::disown_if_forked);
+            mem::forget(self.pair.take());
             (self.token, self.probe_token) = Default::default();
             self.status_file =
                 self.status_file.take().map(|_| StatusFile::new(&self.settings.run_dir));

@@ -5,23 +5,25 @@ use std::os::unix::ffi::OsStrExt;
 use gpu_sampler_protocol::limits::STUCK_SAMPLERS;
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 
-use super::{Client, Companion, Setback};
+use super::{Client, Pair, Setback};
 use crate::sampler::{self, Broken, Budget, Sampler};
 use crate::{Problem, ProblemKind};
 
 impl Client {
+    /// On a node with two drivers it leaves a [`Pair`] in place of the sampler.
     pub(super) fn start(&mut self) -> Result<(), Setback> {
         let mut budget = self.launch()?;
         let is_first_version = self.sampler.as_ref().is_some_and(Sampler::is_first_version);
-        if self.driver.is_none() {
-            let mut drivers = self.survey(&mut budget)?.into_iter();
-            self.driver = drivers.next();
-            self.companion = drivers.next().map(|other| Companion::new(self, other).into());
-            self.begin_companion(budget.left());
+        let drivers = self.survey(&mut budget)?;
+        if let [first, second] = &drivers[..] {
+            self.sampler = None;
+            self.pair = Some(Pair::new(self, [first.clone(), second.clone()]).into());
+            return Ok(());
         }
-        let driver = self.driver.clone().unwrap_or_else(|| self.settings.driver.clone());
+        self.driver = drivers.into_iter().next();
+        let driver = self.driver();
         if !driver.is_simulated() && driver != DriverChoice::Procfs {
-            self.enter(&mut budget)?;
+            self.enter(&driver, &mut budget)?;
         }
         if self.health_fault.is_some() && !is_first_version {
             self.ask(Command::LeaveOutHealth, &mut budget)?;
@@ -61,8 +63,12 @@ impl Client {
     }
 
     /// Fails on a node that has all the stuck samplers that it may have.
-    fn enter(&mut self, budget: &mut Budget) -> Result<(), Setback> {
-        let command = Command::Enter(self.settings.run_dir.as_os_str().as_bytes().into());
+    fn enter(&mut self, driver: &DriverChoice, budget: &mut Budget) -> Result<(), Setback> {
+        let run_dir = self.settings.run_dir.as_os_str().as_bytes().into();
+        let command = match driver {
+            DriverChoice::Amdgpu { .. } | DriverChoice::RocmSmi => Command::EnterAmd(run_dir),
+            _ => Command::Enter(run_dir),
+        };
         if self.ask(command, budget)? == Answer::Entered(true) {
             return Ok(());
         }

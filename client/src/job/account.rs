@@ -1,6 +1,8 @@
 //! One job's roster and ledger, as the thread that samples and the job's owner share them.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_protocol::{Validate, frame};
@@ -11,14 +13,15 @@ use super::holding::Holding;
 use super::host::Host;
 use super::ledger::Ledger;
 use super::members::{Claim, Members, Roster};
+use super::shares::{self, Hold};
 use super::{Step, Totals};
-use crate::guarded::Guarded;
-use crate::{Problem, Sample, procfs};
+use crate::fork::Guarded;
+use crate::{Problem, Sample, Source, procfs};
 
 /// With a sample this young, a job ends without a last reading of the energy counters.
 const FRESH: Duration = Duration::from_millis(250);
 
-/// Raise it with any change to the fields of a [`Ledger`].
+/// Of the agent's checkpoints. Raise it with any change to the fields of a [`Ledger`].
 const LEDGER_FORMAT: u8 = 1;
 
 #[derive(Deserialize)]
@@ -35,14 +38,22 @@ pub struct Account {
     attached: Instant,
     /// Only the thread that samples takes this, since it reads files under it.
     roster: Guarded<Roster>,
-    ledger: Guarded<Ledger>,
+    /// As it was before any sample, which tells who the job is.
+    pub(super) first_roster: Roster,
+    pub(super) ledger: Guarded<Ledger>,
+    /// That of a checkpoint, if it must not be forgotten.
+    pub(crate) earlier_source: Option<Source>,
 }
 
 impl Account {
     /// For a job that `began` then.
     pub fn open(members: Members, began: Instant, host: &impl Host) -> io::Result<Self> {
-        let roster = Guarded::new(Roster::new(members, host)?);
-        Ok(Self { attached: began, roster, ledger: Guarded::new(Ledger::default()) })
+        Ok(Self::of(Roster::new(members, host)?, Ledger::default(), began))
+    }
+
+    pub(super) fn of(first_roster: Roster, ledger: Ledger, attached: Instant) -> Self {
+        let (roster, ledger) = (Guarded::new(first_roster.clone()), Guarded::new(ledger));
+        Self { attached, roster, first_roster, ledger, earlier_source: None }
     }
 
     /// Leaves energy out, for a job whose samples have it only now and then.
@@ -96,13 +107,31 @@ impl Account {
         }
     }
 
+    /// Splits what each board has drawn since the sample before among those of `jobs` that hold it.
+    pub(crate) fn split_energy(jobs: &[Arc<Self>], now: Instant) {
+        let mut boards = BTreeMap::<String, (Vec<(&Self, String)>, Vec<Hold>)>::new();
+        for job in jobs.iter().filter(|job| now >= job.attached) {
+            let holds = job.ledger.lock().map(|mut ledger| ledger.holds(job.age(now)));
+            for (board, uuid, hold) in holds.into_iter().flatten() {
+                let (holders, holds) = boards.entry(board).or_default();
+                holders.push((job, uuid));
+                holds.push(hold);
+            }
+        }
+        for (holders, holds) in boards.into_values() {
+            for ((job, uuid), part) in holders.into_iter().zip(shares::parts(&holds)) {
+                if let Some(mut ledger) = job.ledger.lock() {
+                    ledger.take_part(&uuid, part);
+                }
+            }
+        }
+    }
+
     /// Books an attempt that gave no sample.
     pub fn miss(&self, now: Instant, why: Problem) {
         if let Some(mut ledger) = self.ledger.lock() {
             ledger.miss(self.age(now), why);
-            if ledger.ended.is_some() {
-                ledger.seal();
-            }
+            ledger.seal_if_ended();
         }
     }
 
@@ -170,7 +199,7 @@ impl Account {
         }
     }
 
-    fn age(&self, now: Instant) -> Duration {
+    pub(super) fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.attached)
     }
 }

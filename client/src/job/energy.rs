@@ -105,6 +105,11 @@ impl Energy {
         })
     }
 
+    /// Up to the last reading.
+    pub fn so_far(&self) -> f64 {
+        self.joules.unwrap_or(0.0)
+    }
+
     pub fn method(&self) -> Option<EnergyMethod> {
         let is_open_too_long = self
             .stretch

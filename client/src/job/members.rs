@@ -1,8 +1,11 @@
 //! Decides which processes of a census are one job's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Fate, ProcessId};
 use super::host::Host;
@@ -30,6 +33,7 @@ pub struct Claim {
     pub is_blind: bool,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Roster {
     Pids(BTreeSet<ProcessId>),
     Tree {
@@ -38,7 +42,7 @@ pub enum Roster {
         cgroups: Option<String>,
     },
     Cgroup {
-        folder: PathBuf,
+        folder: OsString,
         /// Those that were in it, and whether they still were at the last look.
         members: BTreeMap<ProcessId, bool>,
     },
@@ -60,9 +64,10 @@ impl Roster {
                 let cgroups = (!adopts).then(|| host.cgroups_of(root).unwrap_or_default());
                 Self::Tree { root: identify(root)?, cgroups }
             }
-            Members::Cgroup(folder) => {
-                Self::Cgroup { folder: std::path::absolute(folder)?, members: BTreeMap::new() }
-            }
+            Members::Cgroup(folder) => Self::Cgroup {
+                folder: std::path::absolute(folder)?.into(),
+                members: BTreeMap::new(),
+            },
         })
     }
 
@@ -95,7 +100,7 @@ impl Roster {
                 claim.doubtful = census.strays_since(root.1).filter(may_be_orphan).collect();
             }
             Self::Cgroup { folder, members } => {
-                let Ok(inside) = host.pids_in(folder) else {
+                let Ok(inside) = host.pids_in(folder.as_ref()) else {
                     return Claim { is_blind: true, ..claim };
                 };
                 // A process leaves its cgroup just before it has exited, so it is kept for one more look.

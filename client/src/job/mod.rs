@@ -2,6 +2,7 @@
 
 mod account;
 mod census;
+mod checkpoint;
 mod energy;
 mod holding;
 mod host;
@@ -10,6 +11,7 @@ mod incidents;
 mod ledger;
 mod members;
 mod notes;
+pub mod shares;
 mod step;
 mod tally;
 #[cfg(test)]
@@ -17,104 +19,11 @@ mod tests;
 mod timeline;
 mod totals;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{fmt, io};
-
 pub use account::Account;
 pub use census::{Census, Fate};
 pub use host::{Host, Linux};
 pub use incidents::Incidents;
-pub use members::{Claim, Members};
+pub use members::{Claim, Members, check_cgroup};
 pub use step::Step;
 pub use timeline::Timeline;
 pub use totals::{EnergyMethod, GpuTotals, SmMethod, Totals, Usage};
-
-use crate::Error;
-use crate::monitor::Shared;
-
-/// How long a finished job waits for a last reading of the energy counters.
-const LAST_READING_WAIT: Duration = Duration::from_millis(200);
-
-/// A job that a [`Monitor`](crate::Monitor) accounts for. Dropping it detaches the job.
-pub struct Job {
-    account: Arc<Account>,
-    monitor: Arc<Shared>,
-}
-
-impl Job {
-    pub(crate) fn attach(
-        monitor: Arc<Shared>,
-        members: Members,
-        standing: Option<&Error>,
-    ) -> io::Result<Self> {
-        if let Members::Cgroup(folder) = &members {
-            members::check_cgroup(folder)?;
-        }
-        let now = Instant::now();
-        let account = Arc::new(Account::open(members, now, &Linux::PLAIN)?);
-        // A disabled monitor will not come by to say so.
-        if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing {
-            account.miss(now, error.problem());
-        }
-        monitor.tell(|board| {
-            board.jobs.retain(|job| job.strong_count() > 0);
-            board.jobs.push(Arc::downgrade(&account));
-            board.hurry = true;
-        });
-        Ok(Self { account, monitor })
-    }
-
-    /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
-    /// even if the job never uses them, and other GPUs' failures do not lower its coverage.
-    pub fn set_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
-        self.give(uuids.into_iter().map(Into::into).collect(), true);
-    }
-
-    /// Like [`set_gpus`](Self::set_gpus), for a caller that can name only some of them.
-    #[doc(hidden)]
-    pub fn include_gpus(&self, uuids: impl IntoIterator<Item = impl Into<String>>) {
-        self.give(uuids.into_iter().map(Into::into).collect(), false);
-    }
-
-    fn give(&self, uuids: Vec<String>, is_all: bool) {
-        if !self.account.is_sealed() {
-            self.account.give(uuids, is_all);
-        }
-    }
-
-    /// The totals so far. Returns at once.
-    pub fn totals(&self) -> Totals {
-        let source = self.monitor.board.lock().map(|board| board.latest.status().source);
-        Totals { source: source.unwrap_or_default(), ..self.account.totals(Instant::now()) }
-    }
-
-    /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
-    /// of the energy counters, unless there has just been one. Later calls return the same totals.
-    pub fn finish(&self) -> Totals {
-        self.conclude(self.account.end(Instant::now()))
-    }
-
-    /// As [`finish`](Self::finish), but always with a last reading, which may name the error that
-    /// ended the job.
-    #[doc(hidden)]
-    pub fn finish_with_last_reading(&self) -> Totals {
-        self.account.end(Instant::now());
-        self.conclude(true)
-    }
-
-    fn conclude(&self, wants_last_reading: bool) -> Totals {
-        if wants_last_reading {
-            self.monitor.tell(|board| board.hurry = true);
-            self.monitor.wait(LAST_READING_WAIT, |_| self.account.is_sealed());
-        }
-        self.account.seal();
-        self.totals()
-    }
-}
-
-impl fmt::Debug for Job {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Job").field(&self.totals()).finish()
-    }
-}

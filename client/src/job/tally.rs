@@ -122,6 +122,7 @@ impl Tally {
             sm_measured_seconds: sm_mean_percent.map_or(0.0, |_| self.sm.seconds),
             idle_seconds: sm_mean_percent.map(|_| self.idle.seconds),
             energy_joules: energy.map(|energy| energy.joules),
+            energy_share_joules: None,
         }
     }
 }

@@ -5,6 +5,8 @@ use proptest::test_runner::RngSeed;
 
 use super::ledger::Ledger;
 use super::members::Claim;
+use std::time::Duration;
+
 use super::*;
 use crate::{Gpu, GpuStatus, Problem, ProblemKind, Process, Sample};
 

@@ -28,6 +28,9 @@ pub struct Totals {
 pub struct GpuTotals {
     /// Which GPU. Slices count towards their parent.
     pub uuid: String,
+    /// Its product name. Serde leaves this out.
+    #[serde(skip)]
+    pub name: Option<String>,
     /// What the job used of it.
     pub usage: Usage,
     /// How its energy was measured.
@@ -64,6 +67,9 @@ pub struct Usage {
     pub idle_seconds: Option<f64>,
     /// The energy of the whole device or devices.
     pub energy_joules: Option<f64>,
+    /// The job's [share](crate::shares) of that, among the jobs of its monitor. Serde leaves this out.
+    #[serde(skip)]
+    pub energy_share_joules: Option<f64>,
 }
 
 /// Where an energy figure comes from.

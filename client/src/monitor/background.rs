@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::Reading;
 use super::blend::Blend;
 use super::schedule::Schedule;
-use crate::guarded::Guarded;
+use crate::fork::Guarded;
 use crate::job::{Account, Census, Linux};
 use crate::{Client, Error, Sample, os};
 
@@ -49,7 +49,7 @@ impl Shared {
 
     /// Changes the board, and has the thread look at it. Does nothing in a forked copy.
     pub fn tell(&self, change: impl FnOnce(&mut Board)) {
-        if let Some(mut board) = self.board.lock().filter(|_| !self.board.is_forked_copy()) {
+        if let Some(mut board) = self.board.lock().filter(|_| !self.board.owner.is_forked_copy()) {
             change(&mut board);
             let _ = self.wake.0.try_send(());
         }
@@ -57,7 +57,7 @@ impl Shared {
 
     /// Waits until `done` holds or the thread has ended, for at most `limit`.
     pub fn wait(&self, limit: Duration, mut done: impl FnMut(&Board) -> bool) {
-        if let Some(board) = self.board.lock().filter(|_| !self.board.is_forked_copy()) {
+        if let Some(board) = self.board.lock().filter(|_| !self.board.owner.is_forked_copy()) {
             let waiting = |board: &mut Board| board.running && !done(board);
             drop(
                 self.changed
@@ -156,7 +156,10 @@ impl Shared {
             Ok(_) if jobs.is_empty() => *census = Census::default(),
             Ok(sample) => {
                 *census = census.next(sample, now, &Linux::PLAIN);
-                jobs.iter().for_each(|job| job.charge((sample, census), now, pace, &Linux::PLAIN));
+                for job in &jobs {
+                    job.charge((sample, census), now, pace, &Linux::PLAIN);
+                }
+                Account::split_energy(&jobs, now);
             }
             Err(error) => jobs.iter().for_each(|job| job.miss(now, error.problem())),
         }

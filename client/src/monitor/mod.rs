@@ -2,18 +2,23 @@
 
 mod background;
 mod blend;
+mod job;
 mod reading;
 mod schedule;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::{fmt, io, time::Duration};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
-pub(crate) use background::Shared;
+use background::Shared;
+pub use job::Job;
 pub use reading::Reading;
 pub use schedule::Schedule;
 
-use crate::{Client, Job, Members};
+use crate::job::{Account, Linux, check_cgroup};
+use crate::settings::Settings;
+use crate::{Client, Members};
 
 /// A wait is cut short within 50 ms, and ending a sampler takes at most 0.9 s.
 const STOP_WAIT: Duration = Duration::from_secs(1);
@@ -24,16 +29,17 @@ const STOP_WAIT: Duration = Duration::from_secs(1);
 /// A forked copy of the host can read and drop it, and gets no new samples.
 pub struct Monitor {
     shared: Arc<Shared>,
+    settings: Settings,
 }
 
 impl Monitor {
     /// Starts sampling at the client's interval, and returns at once. Fails only if no thread
     /// can be created.
     pub fn start(client: Client) -> io::Result<Self> {
-        let interval = client.settings.interval;
-        let shared = Arc::new(Shared::new(client, interval));
+        let settings = client.settings.clone();
+        let shared = Arc::new(Shared::new(client, settings.interval));
         shared.start()?;
-        Ok(Self { shared })
+        Ok(Self { shared, settings })
     }
 
     /// The latest reading, with no system call and no allocation.
@@ -52,13 +58,37 @@ impl Monitor {
     ///
     /// Fails if a pid or the cgroup does not exist.
     pub fn attach(&self, members: Members) -> io::Result<Job> {
-        Job::attach(self.shared.clone(), members, self.latest().error())
+        if let Members::Cgroup(folder) = &members {
+            check_cgroup(folder)?;
+        }
+        let account = Account::open(members, Instant::now(), &Linux::PLAIN)?;
+        Ok(Job::attach(self.shared.clone(), account, self.latest().error()))
+    }
+
+    /// Goes on with the job of a [`Job::checkpoint`]. The time since then is a gap, except in the energy
+    /// of a GPU that has a counter. After a reboot the job has ended, with the checkpoint's totals.
+    ///
+    /// Fails with [`InvalidData`](io::ErrorKind::InvalidData) if the checkpoint is damaged, or is of a
+    /// newer version.
+    pub fn resume(&self, checkpoint: &[u8]) -> io::Result<Job> {
+        let account = Account::from_checkpoint(checkpoint)?;
+        Ok(Job::attach(self.shared.clone(), account, self.latest().error()))
+    }
+
+    /// If the latest attempt has failed: a reading with the sample of [`Client::fall_back`]. It waits as
+    /// long as a client's sample may.
+    pub fn fall_back(&self) -> Option<Arc<Reading>> {
+        let latest = self.latest();
+        let sample =
+            Client::unlisted(self.settings.clone()).fall_back(&latest.error()?.problem())?;
+        let (sample, status) = (Some((sample.into(), Instant::now())), latest.status.clone());
+        Some(Reading { number: latest.number, sample, error: None, status }.into())
     }
 
     /// Forgets every strike, quarantine and wait, and resumes sampling.
     pub fn rearm(&self) -> io::Result<()> {
         self.shared.tell(|board| board.rearm = true);
-        if self.shared.board.is_forked_copy() { Ok(()) } else { self.shared.start() }
+        if self.shared.board.owner.is_forked_copy() { Ok(()) } else { self.shared.start() }
     }
 }
 

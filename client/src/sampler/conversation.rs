@@ -98,7 +98,7 @@ fn answers(command: &Command, answer: &Answer) -> bool {
     use ProblemKind::*;
     match (command, answer) {
         (Command::Start(_), Answer::Started { .. })
-        | (Command::Enter(_), Answer::Entered(_))
+        | (Command::Enter(_) | Command::EnterAmd(_), Answer::Entered(_))
         | (Command::Inspect(_), Answer::Inspected { .. })
         | (Command::Probe { .. }, Answer::Probed(_))
         | (Command::LeaveOutHealth, Answer::Noted)

@@ -9,6 +9,7 @@
 
 pub mod budget;
 pub mod daemon;
+pub mod fork;
 pub mod loader;
 pub mod locate;
 pub mod os;

@@ -129,3 +129,8 @@ pub fn in_host_pid_namespace() -> bool {
     const FIRST_NAMESPACE: u64 = 0xefff_fffc;
     fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == FIRST_NAMESPACE)
 }
+
+/// It differs after each reboot. Empty if it cannot be read.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}

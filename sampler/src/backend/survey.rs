@@ -19,12 +19,15 @@ pub const AMD: &str = "0x1002";
 pub struct PciGpu {
     pub vendor: String,
     pub class: String,
+    /// A processor's graphics. Those of AMD have ids below 0x2000, and may be of any class.
+    pub is_integrated: bool,
+    has_driver: bool,
 }
 
 impl PciGpu {
-    /// A compute GPU mostly cannot.
-    pub fn can_drive_a_screen(&self) -> bool {
-        self.class.starts_with("0x0300")
+    /// False for one that may only be there for a screen.
+    pub fn is_for_computing(&self) -> bool {
+        !self.class.starts_with("0x0300") && !self.is_integrated
     }
 }
 
@@ -34,14 +37,17 @@ pub fn pci_gpus(sysfs: &Path) -> Vec<PciGpu> {
         let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
         let class = read("class");
         if class.starts_with("0x03") || class.starts_with("0x12") {
-            gpus.push(PciGpu { vendor: read("vendor").trim().into(), class });
+            let vendor = read("vendor").trim().to_owned();
+            let is_integrated = vendor == AMD && read("device").starts_with("0x1");
+            let has_driver = device.path().join("driver").exists();
+            gpus.push(PciGpu { vendor, class, is_integrated, has_driver });
         }
     }
     gpus
 }
 
 /// NVIDIA's comes first, so that its GPUs have the indexes that NVML gives them. A card that may only
-/// be there for a screen does not count unless its kernel driver is loaded.
+/// be there for a screen does not count beside the other vendor's compute GPUs, unless its kernel driver is loaded.
 pub fn drivers(
     wanted: DriverChoice,
     sysfs: &Path,
@@ -60,10 +66,14 @@ pub fn drivers(
             }
             let gpus = pci_gpus(sysfs);
             let of = |vendor| gpus.iter().filter(move |gpu| gpu.vendor == vendor);
-            if !has_amdgpu && of(AMD).all(PciGpu::can_drive_a_screen) {
+            let amd_computes = of(AMD).any(PciGpu::is_for_computing);
+            if !has_amdgpu && !amd_computes {
                 return vec![wanted];
             }
-            let has_nvidia = has_nvidia_module || of(NVIDIA).any(|gpu| !gpu.can_drive_a_screen());
+            // NVML can load its kernel driver on demand.
+            let is_wanted =
+                |gpu: &PciGpu| gpu.is_for_computing() || (!gpu.has_driver && !amd_computes);
+            let has_nvidia = has_nvidia_module || of(NVIDIA).any(is_wanted);
             (if has_nvidia { of(NVIDIA).count() } else { 0 }, sysfs.as_os_str().as_bytes().into())
         }
         _ => return vec![wanted],

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use gpu_sampler_client::internals::parse_duration;
+use gpu_sampler_client::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
 use gpu_sampler_node::settings_file::Variables;
 use jiff::Timestamp;

@@ -12,7 +12,6 @@ use gpu_sampler_client::{
     Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, State,
 };
 use gpu_sampler_node::syslog;
-use gpu_sampler_protocol::message::DriverChoice;
 
 use super::args::HealthCheck;
 use super::{complain, inventory};
@@ -101,8 +100,8 @@ fn examine_twice(settings: Settings) -> Verdict {
     examine_node(&settings)
 }
 
-/// Of two drivers, a dead one may only be there for a screen. It counts if it has a card that cannot drive
-/// one, or if Slurm has more GPUs than the other lists.
+/// Of two drivers, a dead one may only be there for a screen. It counts if its cards are for computing, or
+/// if Slurm has more GPUs than the other lists.
 fn examine_node(settings: &Settings) -> Verdict {
     let drivers = match Client::unlisted(settings.clone()).drivers() {
         _ if settings.switched_off().is_some() => return Verdict::Fit,
@@ -120,16 +119,19 @@ fn examine_node(settings: &Settings) -> Verdict {
         let threads: Vec<_> = drivers.iter().cloned().map(start).collect();
         threads.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>()
     });
-    let (mut gpus, mut dead) = (Vec::new(), None);
+    let nvidia_counts = vendors.nvidia_computes || vendors.is_amd_for_a_screen;
+    let (mut gpus, mut dead, mut undecided) = (Vec::new(), None, None);
     for (driver, verdict) in drivers.iter().zip(verdicts) {
-        let is_for_computing =
-            if *driver == settings.driver { vendors.nvidia_computes } else { vendors.amd_computes };
+        let counts = if *driver == settings.driver { nvidia_counts } else { vendors.amd_computes };
         match verdict {
-            Verdict::Dead(problem) if is_for_computing => return Verdict::Dead(problem),
-            Verdict::Answers(mut more) => gpus.append(&mut more),
+            Verdict::Dead(problem) if counts => return Verdict::Dead(problem),
             Verdict::Dead(problem) => dead = dead.or(Some(problem)),
-            undecided => return undecided,
+            Verdict::Answers(mut more) => gpus.append(&mut more),
+            other => undecided = undecided.or(Some(other)),
         }
+    }
+    if let Some(verdict) = undecided {
+        return verdict;
     }
     let lacks_some = || {
         inventory::configured_and_listed(&gpus, settings).is_some_and(|(all, listed)| listed < all)
@@ -144,7 +146,6 @@ fn examine_node(settings: &Settings) -> Verdict {
 fn examine(settings: Settings) -> Verdict {
     use ProblemKind::*;
     let start_hang = FaultKind::Hang(settings.start_timeout);
-    let is_amd = matches!(settings.driver, DriverChoice::Amdgpu { .. });
     let mut client = Client::unlisted(settings);
     let mut hung_gpus = BTreeSet::new();
     loop {
@@ -169,8 +170,6 @@ fn examine(settings: Settings) -> Verdict {
                 // Its calls are slow, and return.
                 Gap => return Verdict::Fit,
                 Crash | Hang | BadFrame => thread::sleep(retry_in),
-                // Such a card need not be for computing.
-                DriverNotLoaded if is_amd => return Verdict::Answers(Vec::new()),
                 DriverNotLoaded | VersionMismatch | DriverError | Stuck => {
                     return Verdict::Dead(cause);
                 }

@@ -14,9 +14,11 @@ const INTEL: &str = "0x8086";
 pub struct Vendors {
     pub has_nvidia: bool,
     pub has_amd: bool,
-    /// Whether each has a card that cannot drive a screen.
+    /// Whether each has a card that is not for a screen.
     pub nvidia_computes: bool,
     pub amd_computes: bool,
+    /// Whether AMD's cards are there for a screen, beside NVIDIA's for the jobs.
+    pub is_amd_for_a_screen: bool,
     /// Not counting the graphics of a processor.
     pub has_intel: bool,
 }
@@ -24,9 +26,11 @@ pub struct Vendors {
 pub fn vendors(settings: &Settings) -> Vendors {
     let sysfs = settings.sysfs.as_deref().unwrap_or(Path::new("/sys"));
     let gpus = survey::pci_gpus(sysfs);
-    let computes =
-        |vendor| gpus.iter().any(|gpu| gpu.vendor == vendor && !gpu.can_drive_a_screen());
+    let computes = |vendor| gpus.iter().any(|gpu| gpu.vendor == vendor && gpu.is_for_computing());
+    let amd: Vec<_> = gpus.iter().filter(|gpu| gpu.vendor == AMD).collect();
+    let is_lesser = computes(NVIDIA) || amd.iter().all(|gpu| gpu.is_integrated);
     Vendors {
+        is_amd_for_a_screen: !amd.is_empty() && !computes(AMD) && is_lesser,
         nvidia_computes: computes(NVIDIA),
         amd_computes: computes(AMD),
         has_nvidia: gpus.iter().any(|gpu| gpu.vendor == NVIDIA),

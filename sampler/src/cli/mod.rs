@@ -10,6 +10,7 @@ mod job;
 mod node;
 mod once;
 mod outcome;
+mod people;
 mod prometheus;
 mod replace;
 mod report;

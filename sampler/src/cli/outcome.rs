@@ -4,8 +4,9 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use gpu_sampler_client::{GpuStatus, Problem, ProblemKind, Sample, Source, Status};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::people::People;
 use crate::json;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -48,22 +49,18 @@ impl Outcome {
     }
 
     pub fn json(&self) -> Value {
-        let driver = self.sample.as_ref().map(|sample| sample.driver.clone()).unwrap_or_default();
-        let last_version =
-            self.status.last_fault.as_ref().and_then(|fault| fault.driver_version.clone());
-        json!({
-            "schema": json::SCHEMA,
-            "time": humantime::format_rfc3339_millis(self.time).to_string(),
-            "source": self.source().name(),
-            "driver": {
-                "version": driver.version.or(last_version),
-                "library": driver.library,
-                "process_record_bytes": driver.process_record_bytes,
-            },
-            "gpus": json::list(self.sample.as_ref().map(|sample| &sample.gpus), json::gpu),
-            "sampler": json::sampler(&self.status),
-            "problems": json::list(Some(&self.problems), json::problem),
-        })
+        let mut document =
+            json::attempt(self.time, self.sample.as_ref(), &self.problems, &self.status);
+        let mut people = People::default();
+        for gpu in document["gpus"].as_array_mut().into_iter().flatten() {
+            for list in ["processes", "unlisted_processes"] {
+                for process in gpu[list].as_array_mut().into_iter().flatten() {
+                    let (user, job) = people.of(process["pid"].as_u64().unwrap_or(0) as u32);
+                    (process["user"], process["job_id"]) = (user.into(), job.into());
+                }
+            }
+        }
+        document
     }
 
     pub fn exit(&self) -> Exit {

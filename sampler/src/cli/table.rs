@@ -5,11 +5,12 @@ use std::os::fd::AsFd;
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
-use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample, Source};
+use gpu_sampler_client::{GpuStatus, Sample, Source};
 use gpu_sampler_protocol::text;
 
 use super::ailments;
 use super::outcome::Outcome;
+use super::people::People;
 use super::units::{self, UNKNOWN, or_unknown};
 
 const HEADING: Style = Style::new().bold();
@@ -131,34 +132,47 @@ fn gpus(sample: &Sample) -> String {
 }
 
 fn processes(sample: &Sample) -> String {
-    let mut all = sample.gpus.iter().flat_map(|gpu| gpu.processes.iter().flatten());
-    let has_occupancy = all.any(|process| process.occupancy_percent.is_some());
-    let row = |gpu: &Gpu, process: &Process| {
-        let slice = process.mig_uuid.as_deref().map(|uuid| format!(" {}", units::short_uuid(uuid)));
-        vec![
-            format!("{}{}", gpu.index, slice.unwrap_or_default()),
-            process.pid.to_string(),
-            name(process.pid),
-            process.kinds.names().collect::<Vec<_>>().join("+"),
-            units::bytes(process.memory_bytes),
-            units::percent(process.sm_percent),
-            if has_occupancy { units::percent(process.occupancy_percent) } else { String::new() },
-        ]
-    };
-    let rows_of = |gpu: &Gpu| match &gpu.processes {
-        Some(processes) => processes.iter().map(|process| row(gpu, process)).collect(),
-        None => vec![
-            [&gpu.index.to_string(), UNKNOWN, "(unknown)", UNKNOWN, UNKNOWN, UNKNOWN]
-                .map(String::from)
-                .to_vec(),
-        ],
-    };
-    let rows: Vec<_> = sample.gpus.iter().flat_map(rows_of).collect();
+    let headings =
+        ["GPU", ">PID", "USER", "JOB", "PROCESS", "TYPE", ">MEMORY", ">SM", ">OCCUPANCY"];
+    let (mut rows, mut people) = (Vec::new(), People::default());
+    for gpu in &sample.gpus {
+        let Some(processes) = &gpu.processes else {
+            let mut row = headings.map(|_| UNKNOWN.to_owned());
+            (row[0], row[4]) = (gpu.index.to_string(), "(unknown)".into());
+            rows.push(row);
+            continue;
+        };
+        for process in processes {
+            let slice =
+                process.mig_uuid.as_deref().map(|uuid| format!(" {}", units::short_uuid(uuid)));
+            let (user, job) = people.of(process.pid);
+            rows.push([
+                format!("{}{}", gpu.index, slice.unwrap_or_default()),
+                process.pid.to_string(),
+                or_unknown(user, |user| units::plain(&user, 12)),
+                or_unknown(job, |job| job),
+                name(process.pid),
+                process.kinds.names().collect::<Vec<_>>().join("+"),
+                units::bytes(process.memory_bytes),
+                units::percent(process.sm_percent),
+                units::percent(process.occupancy_percent),
+            ]);
+        }
+    }
     if rows.is_empty() {
         return "No process is using a GPU.\n".into();
     }
-    let occupancy = if has_occupancy { ">OCCUPANCY" } else { "" };
-    columns(&["GPU", ">PID", "PROCESS", "TYPE", ">MEMORY", ">SM", occupancy], rows)
+    // Most nodes have no use for some columns.
+    let is_shown = |column: &usize| {
+        !["USER", "JOB", ">OCCUPANCY"].contains(&headings[*column])
+            || rows.iter().any(|row| row[*column] != UNKNOWN)
+    };
+    let shown: Vec<usize> = (0..headings.len()).filter(is_shown).collect();
+    let cells = |row: &[String; 9]| shown.iter().map(|column| row[*column].clone()).collect();
+    columns(
+        &shown.iter().map(|column| headings[*column]).collect::<Vec<_>>(),
+        rows.iter().map(cells),
+    )
 }
 
 /// A job chooses its own name, escape sequences and all.

@@ -11,7 +11,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::rounded;
+use crate::json::{self, rounded};
 
 /// A running job's record is renewed well within this time, unless its node or agent has died.
 const SILENCE: SignedDuration = SignedDuration::from_mins(15);
@@ -105,16 +105,7 @@ pub struct IncidentRecord {
 
 impl IncidentRecord {
     pub fn of(incidents: &Incidents) -> Self {
-        let reasons = incidents
-            .throttle_seconds_by_reason
-            .iter()
-            .map(|(name, time)| (name.clone(), rounded(*time)));
-        Self {
-            throttled_seconds: incidents.throttled_seconds.map(rounded),
-            throttle_seconds_by_reason: incidents.throttled_seconds.map(|_| reasons.collect()),
-            xids: incidents.xids.clone(),
-            ecc_uncorrected_errors: incidents.ecc_uncorrected_errors,
-        }
+        serde_json::from_value(json::incidents(incidents)).unwrap_or_default()
     }
 
     /// Adds those of another run. Each figure is of the runs in which it is known.

@@ -97,11 +97,8 @@ impl Session {
                 let sysfs = OsStr::from_bytes(&sysfs).as_ref();
                 Ok(Answer::Drivers(survey::drivers(wanted, sysfs, activity)))
             }
-            Command::Enter(run_dir) => {
-                *self.gate = Gate::open(OsStr::from_bytes(&run_dir).as_ref(), "samplers.lock");
-                let is_stuck = |pid| ProcessStatus::of(pid).is_some_and(|status| status.is_stuck());
-                Ok(Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck)))
-            }
+            Command::Enter(run_dir) => Ok(self.enter(&run_dir, "samplers.lock")),
+            Command::EnterAmd(run_dir) => Ok(self.enter(&run_dir, "amd-samplers.lock")),
             Command::LeaveOutHealth => {
                 self.detail = Detail::Meters;
                 Ok(Answer::Noted)
@@ -120,6 +117,12 @@ impl Session {
             }
             _ => return None,
         })
+    }
+
+    fn enter(&mut self, run_dir: &[u8], lock: &str) -> Answer {
+        *self.gate = Gate::open(OsStr::from_bytes(run_dir).as_ref(), lock);
+        let is_stuck = |pid| ProcessStatus::of(pid).is_some_and(|status| status.is_stuck());
+        Answer::Entered(self.gate.try_enter(limits::STUCK_SAMPLERS, is_stuck))
     }
 
     /// `None` for a command that this driver does not have.

@@ -46,10 +46,6 @@ pub fn id_in_environment() -> Option<u32> {
     variable("SLURM_JOB_ID")?.parse().ok()
 }
 
-pub fn boot_id() -> String {
-    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-}
-
 fn variable(name: &str) -> Option<String> {
     let value = env::var_os(name).filter(|value| !value.is_empty())?;
     Some(text::printable(
@@ -83,7 +79,7 @@ impl Job {
             started: number("SLURM_JOB_START_TIME").unwrap_or(now.as_secs()),
             restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
             began: procfs::since_boot(),
-            boot: boot_id(),
+            boot: procfs::boot_id(),
             slurmd: slurmd.and_then(|pid| Some((pid, procfs::stat(pid).ok()??.started))),
             slurm: Installation::of(daemon),
             variables,

@@ -93,9 +93,16 @@ pub fn main() -> ExitCode {
     step.update();
     let node = text::printable(rustix::system::uname().nodename().to_bytes(), 64).replace('/', "_");
     let (job_id, step_id) = step.ids.unzip();
-    let ended = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    let place = json!({ "job_id": job_id, "step_id": step_id, "node": node, "time": ended });
-    let record = json::joined([json::report(None, &step.totals, &status), place]);
+    let place = json!({
+        "exit_code": null,
+        "signal": null,
+        "job_id": job_id,
+        "step_id": step_id,
+        "node": node,
+        "time": json::timestamp(SystemTime::now()),
+    });
+    step.totals.source = status.source;
+    let record = json::joined([json::totals(&step.totals, &status), place]);
 
     let [job_id, step_id] = [job_id, step_id].map(|id| id.unwrap_or_else(|| "unknown".into()));
     let gate = Gate::open(run_dir, "recorders.lock");

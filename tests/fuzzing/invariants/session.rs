@@ -103,7 +103,9 @@ impl Script {
                 Command::Survey { wanted, .. } => {
                     *wanted = DriverChoice::Simulated(scenario.name.into())
                 }
-                Command::Enter(run_dir) => *run_dir = b"/dev/null".into(),
+                Command::Enter(run_dir) | Command::EnterAmd(run_dir) => {
+                    *run_dir = b"/dev/null".into()
+                }
                 _ => {}
             }
             // The sampler takes the client's word for a signature, so only the device is fuzzed.
@@ -127,7 +129,10 @@ impl Script {
 fn in_turn<'a>(requests: &'a [Request], scenario: &Scenario) -> &'a [Request] {
     let (mut is_loaded, mut is_running) = (false, false);
     let out_of_turn = requests.iter().position(|request| match request.command {
-        Command::Enter(_) | Command::Survey { .. } | Command::LeaveOutHealth => is_loaded,
+        Command::Enter(_)
+        | Command::EnterAmd(_)
+        | Command::Survey { .. }
+        | Command::LeaveOutHealth => is_loaded,
         Command::Start(_) | Command::Inspect(_) => {
             is_running = matches!(request.command, Command::Start(_)) && scenario.gpus.is_some();
             std::mem::replace(&mut is_loaded, true)

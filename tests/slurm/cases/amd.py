@@ -43,7 +43,11 @@ def describe_alike(node, *wanted):
         if direct.returncode == 0:
             # What the library prints itself stays in the sampler.
             chatter = r"(Failed to open drm root|Exception caught: rsmi_init).*\n"
-            same(description(proxied), re.sub(chatter, "", description(direct)), f"slurmd {option} differs")
+            same(
+                description(proxied),
+                re.sub(chatter, "", description(direct)),
+                f"slurmd {option} differs",
+            )
         texts += direct.stdout + direct.stderr
     require(all(part in texts for part in wanted), "the GPUs are not found", texts)
 
@@ -197,6 +201,8 @@ def amd_job(node):
     held = found["gpu_seconds"]
     near(found["energy_joules"] / WATTS, held, 0.02 * held + SLOWNESS / 2, "the energy")
     require("whole device" in run(PROGRAM, "job", job.id, **USER), "the method is not named")
-    findings = json.loads(attempt(PROGRAM, "doctor", "--json", "--require-proxy").stdout)["findings"]
+    findings = json.loads(attempt(PROGRAM, "doctor", "--json", "--require-proxy").stdout)[
+        "findings"
+    ]
     same([it for it in findings if it["level"] in ("warning", "error")], [], "doctor finds fault")
     node.require_clean()

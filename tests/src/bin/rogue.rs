@@ -34,6 +34,8 @@ fn sample(number: u32, utilization_percent: u8) -> Vec<u8> {
 fn main() {
     io::stdin().read_exact(&mut [0; handshake::LENGTH]).unwrap();
     send(&Greeting::OURS.encode());
+    let Request { number, command: Command::Survey { wanted, .. } } = receive() else { return };
+    send(&frame::encode(&Reply { number, answer: Answer::Drivers(vec![wanted]) }).unwrap());
     let Request { number, command: Command::Start(DriverChoice::Simulated(mode)) } = receive()
     else {
         return;

@@ -16,12 +16,12 @@ mod agent;
 pub mod boundary;
 pub mod host;
 mod link;
-pub mod per_process;
 pub mod polls;
 pub mod relay;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use gpu_sampler_node::fork::PerProcess;
 use gpu_sampler_node::syslog;
 use gpu_sampler_nvml_abi::nvmlReturn_t;
 use gpu_sampler_protocol::{limits, text};
@@ -34,10 +34,10 @@ const MOST_COMPLAINTS: usize = 16;
 
 /// Logs `line`, unless it has been logged before.
 fn complain(line: &str) {
-    static LOGGED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    static LOGGED: PerProcess<Mutex<Vec<String>>> = PerProcess::new();
     let line = text::printable(line.as_bytes(), limits::TEXT_BYTES);
-    // Never waits: in a forked child, the holder may be a thread that did not come along.
-    if let Ok(mut logged) = LOGGED.try_lock()
+    // Never waits, since the panic hook calls this.
+    if let Ok(mut logged) = LOGGED.get(Mutex::default).try_lock()
         && logged.len() < MOST_COMPLAINTS
         && !logged.contains(&line)
     {

@@ -5,13 +5,13 @@ use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use gpu_sampler_node::fork::PerProcess;
 use gpu_sampler_nvml_abi::NVML_ERROR_INVALID_ARGUMENT;
 use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
 use gpu_sampler_proxy_common::host::Host;
 use gpu_sampler_proxy_common::lock;
-use gpu_sampler_proxy_common::per_process::PerProcess;
 use gpu_sampler_proxy_common::polls::Polls;
 use gpu_sampler_proxy_common::relay::Relay;
 use gpu_sampler_rocm_smi_abi::*;

@@ -5,12 +5,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_client::internals::{self, Census, Claim, Timeline};
+use gpu_sampler_client::shares::Hold;
 use gpu_sampler_client::{GpuTotals, Members, Problem, ProblemKind, Sample, Source};
 use gpu_sampler_node::procfs;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::shares::Hold;
 use super::units::Label;
 use crate::job_record::{self, GpuRecord, IncidentRecord, Record, State};
 use crate::json::{self, rounded};

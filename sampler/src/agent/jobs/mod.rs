@@ -4,7 +4,6 @@
 mod account;
 pub mod files;
 mod owners;
-mod shares;
 mod units;
 mod watch;
 
@@ -15,7 +14,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use gpu_sampler_client::shares::{self, Hold};
 use gpu_sampler_client::{Problem, ProblemKind};
+use gpu_sampler_node::procfs;
 
 use super::caller::Caller;
 use super::events::Event;
@@ -25,11 +26,9 @@ use crate::job_record::outbox::{self, Parcel};
 use crate::job_record::{Record, State};
 use crate::json;
 use crate::slurm::allocation::{self, Device};
-use crate::slurm::job;
 use account::Account;
 use files::{Files, Key};
 use owners::Owners;
-use shares::Hold;
 
 /// While the thread is this far behind, samples are dropped, and become gaps in coverage.
 const MOST_QUEUED: usize = 256;
@@ -158,7 +157,7 @@ impl Thread {
     }
 
     fn read_notices(&mut self) {
-        let (notices, boot) = (self.files.list(), job::boot_id());
+        let (notices, boot) = (self.files.list(), procfs::boot_id());
         for (&key, &has_ended) in &notices {
             if !self.jobs.contains_key(&key) {
                 self.open(key);

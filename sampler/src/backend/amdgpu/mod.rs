@@ -129,8 +129,13 @@ impl Backend for Amdgpu {
         };
         self.nodes = nodes.ok_or_else(not_loaded)?;
         // A GPU that a cgroup denies is another job's.
-        self.nodes
-            .retain(|node| !node.as_ref().is_err_and(|it| it.kind == ProblemKind::NoPermission));
+        let is_denied = |node: &Result<Node, Problem>| {
+            node.as_ref().is_err_and(|problem| problem.kind == ProblemKind::NoPermission)
+        };
+        // If all are, they stay, so that the node does not pass for one without GPUs.
+        if !self.nodes.iter().all(is_denied) {
+            self.nodes.retain(|node| !is_denied(node));
+        }
         Ok(self.nodes.len())
     }
 

@@ -64,6 +64,10 @@ impl Examination {
             persistence: BTreeMap::new(),
             timings: Vec::new(),
         };
+        if has_nvml && has_amdgpu {
+            // The probes are for NVML's sampler alone.
+            client = Client::from(settings.for_only(settings.driver.clone()));
+        }
         if examination.outcome.sample.is_some() {
             examination.probe(&mut client);
         }

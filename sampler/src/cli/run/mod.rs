@@ -11,7 +11,7 @@ mod witness;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{self, ExitCode, ExitStatus};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, Status, Totals};
@@ -21,15 +21,15 @@ pub use inherited::was_ignored;
 use given::Doubts;
 
 use super::args::Run;
-use super::complain;
 use super::replace::Replaceable;
+use super::{complain, inventory};
 use crate::json;
 
 pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
     let report =
         options.report.as_deref().map(|path| Replaceable::check("--report", path)).transpose()?;
     let client = Client::from(settings);
-    let (began, unstarted) = (Instant::now(), client.status());
+    let (began, started, unstarted) = (Instant::now(), SystemTime::now(), client.status());
     // The command goes first, so that sampling can neither delay it nor use up its last process.
     let mut running = command::start(&options.command);
     let accounting = Accounting::start(client);
@@ -58,7 +58,15 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
         launcher::own_up(&mut totals, launcher);
     }
     if let Some(report) = report {
-        let json = json::report(Some(ending), &totals, &status);
+        totals.source = status.source;
+        let about = serde_json::json!({
+            "command": options.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+            "host": rustix::system::uname().nodename().to_string_lossy(),
+            "started": json::timestamp(started),
+            "exit_code": ending.code(),
+            "signal": ending.signal(),
+        });
+        let json = json::joined([json::totals(&totals, &status), about]);
         if let Err(error) = report.replace(&format!("{json:#}\n")) {
             complain(format!("cannot write the report: {error}. It is: {json}"));
         }
@@ -78,12 +86,14 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
 struct Accounting {
     monitor: Monitor,
     job: Job,
+    settings: Settings,
 }
 
 impl Accounting {
     fn start(client: Client) -> io::Result<Self> {
+        let settings = client.settings().clone();
         let monitor = Monitor::start(client)?;
-        Ok(Self { job: monitor.attach(Members::Tree(process::id()))?, monitor })
+        Ok(Self { job: monitor.attach(Members::Tree(process::id()))?, monitor, settings })
     }
 
     /// Tells the job which GPUs it was given, once there is a sample to look them up in.
@@ -91,7 +101,12 @@ impl Accounting {
         if !visible::is_any_set() {
             return Some(Doubts::default());
         }
-        let Some((uuids, doubts)) = visible::resolve(self.monitor.latest().sample()?) else {
+        let reading = self.monitor.latest();
+        let sample = reading.sample()?;
+        let is_mixed = sample.gpus.windows(2).any(|two| two[0].vendor != two[1].vendor);
+        let is_amd_for_a_screen =
+            is_mixed && inventory::vendors(&self.settings).is_amd_for_a_screen;
+        let Some((uuids, doubts)) = visible::resolve(sample, is_amd_for_a_screen) else {
             return Some(Doubts::default());
         };
         if doubts.is_certain() {

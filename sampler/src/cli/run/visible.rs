@@ -15,7 +15,7 @@ pub fn is_any_set() -> bool {
 }
 
 /// `None` if no variable speaks of this node's GPUs.
-pub fn resolve(sample: &Sample) -> Option<(Vec<String>, Doubts)> {
+pub fn resolve(sample: &Sample, is_amd_for_a_screen: bool) -> Option<(Vec<String>, Doubts)> {
     let allowed = sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission);
     let (mut amd, mut nvidia): (Vec<&Gpu>, Vec<&Gpu>) =
         allowed.partition(|gpu| gpu.vendor == Some(Vendor::Amd));
@@ -35,6 +35,9 @@ pub fn resolve(sample: &Sample) -> Option<(Vec<String>, Doubts)> {
         return of_rocm(rocr, hip, amd);
     }
     match (cuda, rocr) {
+        (Some(cuda), Some(rocr)) if cuda.text == rocr.text && is_amd_for_a_screen => {
+            Some(given::resolve(&cuda, order, &nvidia))
+        }
         (Some(cuda), Some(rocr)) if cuda.text == rocr.text => {
             Some(given::resolve(&cuda, Order::EitherVendor, &[nvidia, amd].concat()))
         }

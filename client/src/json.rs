@@ -1,48 +1,100 @@
-//! The JSON of samples and job reports. Keys are only ever added; `docs/json.md` lists them.
+//! The JSON that the commands print, which `docs/json.md` describes. Keys are only ever added.
+//!
+//! [`reading`], [`sample`] and [`totals`] give whole documents, and the other functions their parts.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::time::SystemTime;
 
-use gpu_sampler_client::{
-    EnergyMethod, Gpu, GpuTotals, Problem, Process, Slice, SmMethod, Status, Totals, Usage,
-};
 use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
 
-use crate::job_record::IncidentRecord;
+use crate::{
+    EnergyMethod, Error, Gpu, GpuTotals, Incidents, Problem, Process, Reading, Sample, Slice,
+    SmMethod, Status, Totals, Usage,
+};
 
+/// The value of the key `schema`.
 pub const SCHEMA: u32 = 1;
 
-/// Only a command's parent knows its `ending`.
-pub fn report(ending: Option<ExitStatus>, totals: &Totals, status: &Status) -> Value {
+/// A monitor's latest attempt. If that has failed, `gpus` is null and `problems` says why.
+pub fn reading(reading: &Reading) -> Value {
+    let (current, age) = match reading.error() {
+        None => (reading.sample(), reading.age()),
+        Some(_) => (None, None),
+    };
+    let now = SystemTime::now();
+    let time = age.and_then(|age| now.checked_sub(age)).unwrap_or(now);
+    let mut problems = Vec::from_iter(reading.error().map(Error::problem));
+    problems.extend(current.iter().flat_map(|sample| sample.problems.iter().cloned()));
+    attempt(time, current, &problems, reading.status())
+}
+
+/// A sample that a client with this `status` has just given.
+pub fn sample(sample: &Sample, status: &Status) -> Value {
+    attempt(SystemTime::now(), Some(sample), &sample.problems, status)
+}
+
+/// Any attempt at a sample. `problems` are all that it has had, the sample's own included.
+pub fn attempt(
+    time: SystemTime,
+    sample: Option<&Sample>,
+    problems: &[Problem],
+    status: &Status,
+) -> Value {
+    let driver = sample.map(|sample| sample.driver.clone()).unwrap_or_default();
+    let last_version = status.last_fault.as_ref().and_then(|fault| fault.driver_version.clone());
+    json!({
+        "schema": SCHEMA,
+        "time": timestamp(time),
+        "source": sample.map_or(status.source, |sample| sample.source).name(),
+        "driver": {
+            "version": driver.version.or(last_version),
+            "library": driver.library,
+            "process_record_bytes": driver.process_record_bytes,
+        },
+        "gpus": list(sample.map(|sample| &sample.gpus), gpu),
+        "sampler": sampler(status),
+        "problems": problems.iter().map(problem).collect::<Value>(),
+    })
+}
+
+/// A job's totals, as in the report of `gpu-sampler run`, with the `status` of its monitor.
+pub fn totals(totals: &Totals, status: &Status) -> Value {
     let head = json!({
         "schema": SCHEMA,
-        "source": status.source.name(),
-        "exit_code": ending.and_then(|ending| ending.code()),
-        "signal": ending.and_then(|ending| ending.signal()),
+        "source": totals.source.name(),
         "elapsed_seconds": rounded(totals.elapsed_seconds),
     });
     let tail = json!({
         "gpus": list(Some(&totals.gpus), gpu_totals),
+        "timeline": totals.sm_timeline.iter().map(|step| step.map(rounded)).collect::<Value>(),
         "sampler": sampler(status),
         "problems": list(Some(&totals.problems), problem),
     });
     joined([head, usage(&totals.usage), tail])
 }
 
-pub fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
+/// In UTC, to the millisecond. `None` for a clock that is before 1970 or after 9999.
+pub fn timestamp(time: SystemTime) -> Option<String> {
+    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+    (seconds < 253_402_300_800).then(|| humantime::format_rfc3339_millis(time).to_string())
+}
+
+fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
     items.map_or(Value::Null, |items| items.iter().map(each).collect())
 }
 
+/// One object with the keys of all these.
 pub fn joined<const N: usize>(objects: [Value; N]) -> Value {
     let members = |object| if let Value::Object(members) = object { Some(members) } else { None };
     Value::Object(objects.into_iter().filter_map(members).flatten().collect())
 }
 
+/// To three decimals, as every real number is written.
 pub fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
+/// One GPU of a sample.
 pub fn gpu(gpu: &Gpu) -> Value {
     let head = json!({
         "uuid": gpu.uuid,
@@ -101,6 +153,7 @@ fn process(process: &Process) -> Value {
     })
 }
 
+/// One entry of `problems`.
 pub fn problem(problem: &Problem) -> Value {
     json!({
         "kind": problem.kind.name(),
@@ -111,6 +164,7 @@ pub fn problem(problem: &Problem) -> Value {
     })
 }
 
+/// The key `sampler`.
 pub fn sampler(status: &Status) -> Value {
     json!({
         "starts": status.starts,
@@ -121,6 +175,7 @@ pub fn sampler(status: &Status) -> Value {
     })
 }
 
+/// The figures that a job and each of its GPUs have alike.
 pub fn usage(usage: &Usage) -> Value {
     json!({
         "coverage": rounded(usage.coverage),
@@ -131,6 +186,7 @@ pub fn usage(usage: &Usage) -> Value {
         "sm_measured_seconds": rounded(usage.sm_measured_seconds),
         "idle_seconds": usage.idle_seconds.map(rounded),
         "energy_joules": usage.energy_joules.map(rounded),
+        "energy_share_joules": usage.energy_share_joules.map(rounded),
     })
 }
 
@@ -143,9 +199,21 @@ fn gpu_totals(gpu: &GpuTotals) -> Value {
         "shared": gpu.shared,
     });
     joined([
-        json!({ "uuid": gpu.uuid }),
+        json!({ "uuid": gpu.uuid, "name": gpu.name }),
         usage(&gpu.usage),
         tail,
-        json!(IncidentRecord::of(&gpu.incidents)),
+        incidents(&gpu.incidents),
     ])
+}
+
+/// What happened to a GPU during a job.
+pub fn incidents(incidents: &Incidents) -> Value {
+    let by_reason = incidents.throttle_seconds_by_reason.iter();
+    let by_reason = by_reason.map(|(name, seconds)| (name.clone(), rounded(*seconds).into()));
+    json!({
+        "throttled_seconds": incidents.throttled_seconds.map(rounded),
+        "throttle_seconds_by_reason": incidents.throttled_seconds.map(|_| Value::Object(by_reason.collect())),
+        "xids": incidents.xids,
+        "ecc_uncorrected_errors": incidents.ecc_uncorrected_errors,
+    })
 }

@@ -1,19 +1,21 @@
 //! A job's totals, as a pure fold over samples. Every time is the caller's, since the job began.
 
+mod totals;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
-use super::energy::{Energy, Metered};
+use super::energy::Energy;
 use super::holding::{Finding, Holding};
 use super::incidents::IncidentLog;
 use super::members::Claim;
 use super::notes::{self, Notes};
+use super::shares::Share;
 use super::tally::{COARSE, Tally};
 use super::timeline::Timeline;
-use super::{GpuTotals, SmMethod, Totals, Usage};
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
 
 const MOST_GPUS: usize = 256;
@@ -38,6 +40,8 @@ pub struct Ledger {
     gpus: BTreeMap<String, GpuLedger>,
     /// Whether some GPU was ever lost. A job that is never seen may have been meant for that one.
     saw_lost_gpu: bool,
+    /// Energy has been split among jobs up to here.
+    split: Duration,
     timeline: Timeline,
     notes: Notes,
 }
@@ -54,6 +58,8 @@ struct GpuLedger {
     has_only_device_use: bool,
     /// The UUID of the GPU that has the meters of its board, if that holds several.
     board: Option<String>,
+    name: Option<String>,
+    share: Share,
 }
 
 impl Ledger {
@@ -126,6 +132,16 @@ impl Ledger {
         }
     }
 
+    pub fn seal_if_ended(&mut self) {
+        if self.ended.is_some() {
+            self.seal();
+        }
+    }
+
+    pub fn note(&mut self, problem: Problem) {
+        self.notes.add(problem);
+    }
+
     pub fn has_sample(&self) -> bool {
         self.job.last.is_some()
     }
@@ -147,63 +163,6 @@ impl Ledger {
 
     pub fn is_sealed(&self) -> bool {
         self.sealed
-    }
-
-    pub fn totals(&self, now: Duration) -> Totals {
-        let elapsed = self.ended.unwrap_or(now.max(self.booked)).as_secs_f64();
-        let pending = self.pending(now).as_secs_f64();
-        let reach = self.stands.max(Duration::from_secs(1) + JITTER).as_secs_f64();
-        let (own, unseen) = (self.own(), GpuLedger::default());
-
-        // With no GPU, it is 0 only for a job that is known to have been given none.
-        let mut job_energy = (!own.is_empty() || self.given_is_all).then(Metered::default);
-        let mut gpus = Vec::new();
-        let mut boards = BTreeSet::new();
-        for &uuid in &own {
-            let gpu = self.gpus.get(uuid).unwrap_or(&unseen);
-            let metered = gpu.energy.until(elapsed, reach, self.sealed);
-            if boards.insert(gpu.board.as_ref().unwrap_or(uuid)) {
-                job_energy = job_energy.zip(metered).map(|(sum, one)| Metered {
-                    joules: sum.joules + one.joules,
-                    missing_seconds: sum.missing_seconds.max(one.missing_seconds),
-                });
-            }
-            let usage = gpu.tally.usage(elapsed, pending, metered);
-            let method = if gpu.has_only_device_use { SmMethod::Device } else { SmMethod::Process };
-            let shares_board = |other: &GpuLedger| other.shared && other.board == gpu.board;
-            gpus.push(GpuTotals {
-                uuid: uuid.clone(),
-                usage,
-                energy_method: gpu.energy.method(),
-                used: gpu.tally.used,
-                shared: gpu.shared || (gpu.board.is_some() && self.gpus.values().any(shares_board)),
-                incidents: gpu.log.incidents.clone(),
-                sm_method: usage.sm_mean_percent.map(|_| method),
-            });
-        }
-        let mut usage = self.job.usage(elapsed, pending, job_energy);
-        let may_be_on_lost_gpu = own.is_empty() && !self.given_is_all && self.saw_lost_gpu;
-        if may_be_on_lost_gpu {
-            usage = Usage::default();
-        }
-
-        let is_relevant = |gpu: &GpuId| {
-            may_be_on_lost_gpu || gpu.uuid.as_ref().is_some_and(|uuid| own.contains(uuid))
-        };
-        let mut problems = self.notes.about(is_relevant);
-        if (usage.coverage < 1.0 || usage.memory_peak_bytes.is_none()) && problems.is_empty() {
-            problems.push(notes::unsampled());
-        }
-        let sm_timeline =
-            self.timeline.means().into_iter().map(|mean| usage.sm_mean_percent.and(mean));
-        Totals {
-            source: Default::default(),
-            elapsed_seconds: elapsed,
-            usage,
-            gpus,
-            sm_timeline: sm_timeline.collect(),
-            problems,
-        }
     }
 
     /// The job's own GPUs: those that it was given, and those that it has used.
@@ -343,6 +302,9 @@ impl Ledger {
         let Some(uuid) = gpu.uuid.as_ref().filter(has_room) else { return };
         let ledger = self.gpus.entry(uuid.clone()).or_default();
         ledger.index = gpu.index;
+        if ledger.name.is_none() {
+            ledger.name.clone_from(&gpu.name);
+        }
         ledger.has_only_device_use |= gpu.has_only_device_use;
         let board = sample.gpus.iter().find(|other| Some(other.index) == gpu.board_index);
         if let Some(board) = board {

@@ -13,7 +13,14 @@ QUERIES = "uniqueid bus productname use power maxpower temp energycounter".split
 # Our key and its divisor, the starts of rocm-smi's keys in order of choice and their divisor, the
 # unit and the tolerance.
 FIGURES = {
-    "total memory": ("memory_total_bytes", compare.MIB, ["VRAM Total Memory"], compare.MIB, "MiB", 1),
+    "total memory": (
+        "memory_total_bytes",
+        compare.MIB,
+        ["VRAM Total Memory"],
+        compare.MIB,
+        "MiB",
+        1,
+    ),
     "used memory": ("memory_used_bytes", compare.MIB, ["VRAM Total Used"], compare.MIB, "MiB", 2),
     "utilisation": ("utilization_percent", 1, ["GPU use"], 1, "%", compare.UTILIZATION_POINTS),
     "power": ("power_milliwatts", 1000, ["Average Graphics", "Current Socket"], 1, "W", 20),

@@ -1,14 +1,20 @@
 //! Splits a GPU's energy among the jobs that hold it: half by how much of it each holds, and half by
 //! how much work each does. If none works, or the work of one is unknown, all goes by holding.
+//!
+//! A [`Monitor`](crate::Monitor) does this for its own jobs. [`parts`] is for a caller with other ones.
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// One job's hold on a GPU or on one of its slices, between two samples.
+#[derive(Debug, Clone)]
 pub struct Hold {
     /// In seconds, on any clock.
     pub time: Range<f64>,
     /// 1 for the whole GPU.
     pub size: f64,
+    /// The job's use of what it holds.
     pub sm_percent: Option<u32>,
 }
 
@@ -23,15 +29,36 @@ pub fn parts(holds: &[Hold]) -> Vec<f64> {
     for (part, _) in parts.iter_mut().zip(holds).filter(|(_, hold)| !hold.time.is_empty()) {
         *part = 0.0;
     }
-    for pair in moments.windows(2) {
-        let (places, present): (Vec<usize>, Vec<&Hold>) =
-            holds.iter().enumerate().filter(|(_, hold)| hold.time.contains(&pair[0])).unzip();
-        for (place, part) in places.into_iter().zip(parts_among(&present)) {
-            let Range { start, end } = holds[place].time;
-            parts[place] += part * (pair[1] - pair[0]) / (end - start);
+    for (&from, &until) in moments.iter().zip(moments.iter().skip(1)) {
+        let (sums, present): (Vec<&mut f64>, Vec<&Hold>) =
+            parts.iter_mut().zip(holds).filter(|(_, hold)| hold.time.contains(&from)).unzip();
+        for ((sum, hold), part) in sums.into_iter().zip(&present).zip(parts_among(&present)) {
+            *sum += part * (until - from) / (hold.time.end - hold.time.start);
         }
     }
     parts
+}
+
+/// One job's share of one board's energy so far.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Share {
+    /// The energy that has been split, and the job's share of that.
+    split_joules: f64,
+    joules: f64,
+    /// Its part of the latest energy, which also goes for any that has not been split yet.
+    part: Option<f64>,
+}
+
+impl Share {
+    /// The board has `drawn` this much since the job began.
+    pub fn add(&mut self, part: f64, drawn: f64) {
+        self.joules += part * (drawn - self.split_joules);
+        (self.split_joules, self.part) = (drawn, Some(part));
+    }
+
+    pub fn of(&self, drawn: f64) -> Option<f64> {
+        Some(self.joules + self.part? * (drawn - self.split_joules))
+    }
 }
 
 fn parts_among(all: &[&Hold]) -> Vec<f64> {

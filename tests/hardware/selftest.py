@@ -16,7 +16,7 @@ from pathlib import Path
 from node import Node, Quirks
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[2]
+ROOT = HERE.parents[1]
 PROXY = "lib/gpu-sampler/proxy/libnvidia-ml.so.1"
 
 
@@ -112,7 +112,7 @@ class Bench:
         with Node(folder / "socket", Path(f"{driver}.toml"), case.quirks) as node:
             threading.Thread(target=node.serve_forever, daemon=True).start()
             done = subprocess.run(
-                [self._python, HERE.parent / "check.py", "--prefix", prefix, *case.arguments],
+                [self._python, ROOT / "packaging/hardware-check/check.py", "--prefix", prefix, *case.arguments],
                 cwd=folder,
                 env=environment,
                 stdout=subprocess.PIPE,

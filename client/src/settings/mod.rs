@@ -1,16 +1,21 @@
-//! Options, the environment that fills in for them, and their limits.
+//! A client's options, and their limits.
 
-use std::ffi::OsString;
+mod environment;
+
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::{env, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::DriverChoice;
 
 use crate::{Client, run_dir};
+use environment::Environment;
 
+const OPTIONS: &str = "library, simulate, binary, run_dir, sysfs, timeout, start_timeout, interval, \
+                       fallback, disable or ignore_environment";
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 /// Faster polling holds the driver's lock long enough to stall the job.
@@ -55,7 +60,7 @@ pub enum Fallback {
 }
 
 impl Fallback {
-    #[doc(hidden)]
+    /// The one that a setting calls `procfs` or `none`.
     pub fn named(text: &str) -> Option<Self> {
         match &*text.trim().to_lowercase() {
             "procfs" => Some(Self::Procfs),
@@ -132,7 +137,7 @@ impl Builder {
         Self { disable: Some(disable), ..self }
     }
 
-    /// What [`Client::fall_back`] may use. Default none. A monitor never falls back.
+    /// What [`Client::fall_back`] may use. Default none. Nothing falls back unasked.
     pub fn fallback(self, fallback: Fallback) -> Self {
         Self { fallback: Some(fallback), ..self }
     }
@@ -143,10 +148,36 @@ impl Builder {
         self.variables(Variables::new())
     }
 
-    /// Reads these in place of the environment.
-    #[doc(hidden)]
+    /// Reads these, by their full names, in place of the environment.
     pub fn variables(self, variables: Variables) -> Self {
         Self { variables: Some(variables), ..self }
+    }
+
+    /// Sets an option by its name, which is that of a method here. Switches are `1` or `0`, and
+    /// durations are as [`parse_duration`] reads them.
+    pub fn option(self, name: &str, value: &OsStr) -> Result<Self, SettingError> {
+        let text = value.to_string_lossy();
+        let switch = || match &*text {
+            "1" => Ok(true),
+            "0" => Ok(false),
+            _ => Err(SettingError("the value is 1 or 0".into())),
+        };
+        let no_fallback = || SettingError("the value is procfs or none".into());
+        Ok(match name {
+            "library" => self.library(value),
+            "simulate" => self.simulate(value),
+            "binary" => self.binary(value),
+            "run_dir" => self.run_dir(value),
+            "sysfs" => self.sysfs(value),
+            "timeout" => self.timeout(parse_duration(&text)?),
+            "start_timeout" => self.start_timeout(parse_duration(&text)?),
+            "interval" => self.interval(parse_duration(&text)?),
+            "fallback" => self.fallback(Fallback::named(&text).ok_or_else(no_fallback)?),
+            "disable" => self.disable(switch()?),
+            "ignore_environment" if switch()? => self.ignore_environment(),
+            "ignore_environment" => self,
+            _ => return Err(SettingError(format!("no such name; use {OPTIONS}"))),
+        })
     }
 
     /// A client that samples when asked. Nothing is started until then.
@@ -301,92 +332,4 @@ fn scenario_name(path: PathBuf) -> Result<Vec<u8>, SettingError> {
     let full = absolute("simulate", &path)?;
     let bare = !path.as_os_str().as_bytes().contains(&b'/') && !full.is_file();
     Ok(if bare { path } else { full }.into_os_string().into_vec())
-}
-
-struct Environment<'a> {
-    variables: Variables,
-    refused: &'a [&'a str],
-}
-
-impl Environment<'_> {
-    /// An empty variable counts as unset.
-    fn raw(&self, name: &str) -> Option<OsString> {
-        let value = self.variables.get(name).filter(|_| !self.refused.contains(&name))?;
-        (!value.as_bytes().trim_ascii().is_empty()).then(|| value.clone())
-    }
-
-    fn words(&self, name: &str) -> Vec<String> {
-        let list = self.path(name).unwrap_or_default().to_string_lossy().to_lowercase();
-        list.split([',', ' '])
-            .filter(|word| !["", "none"].contains(word))
-            .map(String::from)
-            .collect()
-    }
-
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        let value = self.raw(&format!("GPU_SAMPLER_{name}"))?;
-        Some(OsString::from_vec(value.as_bytes().trim_ascii().to_vec()).into())
-    }
-
-    fn text(&self, name: &str) -> Option<String> {
-        self.path(name).map(|value| value.to_string_lossy().into_owned())
-    }
-
-    fn duration(
-        &self,
-        option: Option<Duration>,
-        name: &str,
-        default: Duration,
-        shortest: Duration,
-    ) -> Result<Duration, SettingError> {
-        let (label, value) = match (option, self.text(name)) {
-            (None, Some(text)) => (format!("GPU_SAMPLER_{name}"), parse_duration(&text)),
-            _ => (name.to_lowercase().replace('_', " "), Ok(option.unwrap_or(default))),
-        };
-        match value {
-            Ok(value) if (shortest..=LONGEST).contains(&value) => Ok(value),
-            Ok(value) => {
-                let [value, shortest] = [value, shortest].map(humantime::format_duration);
-                refuse(&label, format!("{value} is out of range; use {shortest} to 24h"))
-            }
-            Err(error) => refuse(&label, error),
-        }
-    }
-
-    fn switch(&self, name: &str) -> Result<bool, SettingError> {
-        match self.text(name).map(|text| text.to_lowercase()).as_deref() {
-            Some("1" | "true" | "yes" | "on") => Ok(true),
-            Some("0" | "false" | "no" | "off") | None => Ok(false),
-            Some(other) => {
-                refuse(&format!("GPU_SAMPLER_{name}"), format!("{other:?} is not 1 or 0"))
-            }
-        }
-    }
-
-    fn run_dir(&self) -> Result<PathBuf, SettingError> {
-        match self.path("RUN_DIR") {
-            Some(path) if !run_dir::is_plain(&path) => refuse(
-                "GPU_SAMPLER_RUN_DIR",
-                format!("{path:?} is not an absolute path without quotes or a comment"),
-            ),
-            path => Ok(path.unwrap_or_else(|| run_dir::DEFAULT.into())),
-        }
-    }
-
-    fn fallback(&self) -> Result<Fallback, SettingError> {
-        let Some(text) = self.text("FALLBACK") else { return Ok(Fallback::None) };
-        Fallback::named(&text).map_or_else(
-            || refuse("GPU_SAMPLER_FALLBACK", format!("{text:?} is not procfs or none")),
-            Ok,
-        )
-    }
-
-    /// Relative entries are dropped, since a daemon's working directory may be a job's. So is the
-    /// proxy's folder, since the sampler needs the real library.
-    fn library_path(&self) -> Option<OsString> {
-        let value = self.raw("LD_LIBRARY_PATH")?;
-        let is_wanted =
-            |folder: &PathBuf| folder.is_absolute() && !folder.ends_with("gpu-sampler/proxy");
-        env::join_paths(env::split_paths(&value).filter(is_wanted)).ok()
-    }
 }

@@ -1,0 +1,128 @@
+//! The native part of `gpu_sampler`. Figures cross as JSON, and no background thread ever calls into
+//! Python, so nothing here can get in the way of the interpreter's exit.
+
+mod log_queue;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_sampler_client::{self as client, Client, Members, json};
+use gpu_sampler_node::fork::Guarded;
+use gpu_sampler_node::os;
+use pyo3::exceptions::{PyProcessLookupError, PyValueError};
+use pyo3::prelude::*;
+
+/// `None` once it has been closed.
+#[pyclass(frozen)]
+struct Monitor(Guarded<Option<Arc<client::Monitor>>>);
+
+#[pyclass(frozen)]
+struct Job(client::Job);
+
+#[pymethods]
+impl Monitor {
+    #[new]
+    fn new(options: Vec<(String, OsString)>) -> PyResult<Self> {
+        let mut builder = Client::builder();
+        for (name, value) in options {
+            let refused = |why| PyValueError::new_err(format!("{name}: {why}"));
+            builder = builder.option(&name, &value).map_err(refused)?;
+        }
+        let client = builder.build().map_err(|why| PyValueError::new_err(why.to_string()))?;
+        Ok(Self(Guarded::new(Some(client::Monitor::start(client)?.into()))))
+    }
+
+    /// The latest reading's number and JSON, and whether more can come.
+    fn wait(&self, python: Python, seen: u64, milliseconds: u64) -> PyResult<(u64, String, bool)> {
+        let monitor = self.open()?;
+        let reading = python.detach(|| monitor.wait(seen, Duration::from_millis(milliseconds)));
+        let is_over =
+            self.0.owner.is_forked_copy() || reading.status().state == client::State::Disabled;
+        Ok((reading.number(), json::reading(&reading).to_string(), !is_over))
+    }
+
+    fn attach_pids(&self, pids: Vec<u32>) -> PyResult<Job> {
+        self.open()?.attach(Members::Pids(pids)).map(Job).map_err(of_process)
+    }
+
+    fn attach_tree(&self, root: u32) -> PyResult<Job> {
+        self.open()?.attach(Members::Tree(root)).map(Job).map_err(of_process)
+    }
+
+    fn attach_cgroup(&self, folder: PathBuf) -> PyResult<Job> {
+        Ok(Job(self.open()?.attach(Members::Cgroup(folder))?))
+    }
+
+    fn resume(&self, checkpoint: &[u8]) -> PyResult<Job> {
+        self.open()?
+            .resume(checkpoint)
+            .map(Job)
+            .map_err(|why| PyValueError::new_err(why.to_string()))
+    }
+
+    fn rearm(&self) -> PyResult<()> {
+        Ok(self.open()?.rearm()?)
+    }
+
+    fn close(&self, python: Python) {
+        let monitor = self.take();
+        python.detach(|| drop(monitor));
+    }
+}
+
+impl Monitor {
+    fn open(&self) -> PyResult<Arc<client::Monitor>> {
+        let monitor = self.0.lock().and_then(|monitor| monitor.clone());
+        monitor.ok_or_else(|| PyValueError::new_err("the monitor is closed"))
+    }
+
+    fn take(&self) -> Option<Arc<client::Monitor>> {
+        self.0.lock()?.take()
+    }
+}
+
+impl Drop for Monitor {
+    /// Ending a sampler can take a second, which neither the garbage collector nor an exit may wait for.
+    fn drop(&mut self) {
+        if let Some(monitor) = self.take() {
+            let _ = os::spawn_thread(move || drop(monitor));
+        }
+    }
+}
+
+#[pymethods]
+impl Job {
+    fn totals(&self) -> String {
+        json::totals(&self.0.totals(), &self.0.status()).to_string()
+    }
+
+    fn finish(&self, python: Python) {
+        python.detach(|| self.0.finish());
+    }
+
+    fn set_gpus(&self, uuids: Vec<String>) {
+        self.0.set_gpus(uuids);
+    }
+
+    fn checkpoint(&self) -> Vec<u8> {
+        self.0.checkpoint()
+    }
+}
+
+fn of_process(error: io::Error) -> PyErr {
+    match error.kind() {
+        ErrorKind::NotFound => PyProcessLookupError::new_err(error.to_string()),
+        _ => error.into(),
+    }
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    log_queue::install();
+    module.add_class::<Monitor>()?;
+    module.add_class::<Job>()?;
+    module.add_function(wrap_pyfunction!(log_queue::take_log, module)?)
+}
