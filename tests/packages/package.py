@@ -1,18 +1,21 @@
 """The life of the .deb on a node. slurm.sh adds this to the cluster's cases."""
 
+import json
 import os
 import re
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 from check import PATIENCE, attempt, case, require, run, same, until
 from driver import LIBRARY
-from job import Job
+from job import USER, Job
 from node import CONFINED, nvml_libraries, ours, pids, read_proc
 
 from .accounting import account
 from .faults import strike
+from .jobs import BOTH_MEMORY, WATTS, near, record
 from .loading import LOADER
 
 HERE = Path(__file__).parent
@@ -176,3 +179,32 @@ def package_by_the_manual(node):
     shell(enable)
     change_under_a_job(node, remove, restart)
     require_no_trace(before)
+
+
+@case(stock=None, cgroups=("v2",), systemd=True, hooks=True)
+def package_accounts_by_the_manual(node):
+    set_up = (HERE / "jobs.md").read_text().split("## Set it up")[1].split("\n## ")[0]
+    folder, hooks = map(textwrap.dedent, re.findall(r"(?s)```\w*\n(.*?) *```", set_up))
+    configuration = Path("/etc/slurm/slurm.conf")
+    lines = configuration.read_text().splitlines(keepends=True)
+    configuration.write_text("".join(line for line in lines if "gpu-sampler" not in line) + hooks)
+    Path("/etc/gpu-sampler.conf").unlink()
+    Path("/etc/slurm/cgroup.conf").write_text(CONFINED)
+    node.driver.change(strangers=[])
+    until(lambda: attempt("systemctl", "is-active", "dbus").returncode == 0, "no systemd")
+
+    for commands in section("Install")[1][0], folder, section("Enable")[0][0]:
+        shell(commands)
+    node.await_state("idle")
+    shell("gpu-sampler doctor")
+    job = Job([node], "sbatch", "--gres=gpu:2", gpus=(0, 0))
+    job.await_usage(BOTH_MEMORY, 60)
+    record(job.id, lambda found: found["memory_peak_bytes"] == BOTH_MEMORY)
+    job.finish(BOTH_MEMORY, 60)
+    found = record(job.id, lambda found: found["state"] == "ended")
+    same([gpu["used"] for gpu in found["gpus"]], [True, False], "the wrong GPUs are used")
+    near(found["energy_joules"] / WATTS, found["gpu_seconds"], 5, "the energy")
+    print(run("/usr/bin/gpu-sampler", "job", job.id, **USER))
+    shell("gpu-sampler report --since 7d --until now --by account")
+    rows = json.loads(run("/usr/bin/gpu-sampler", "report", "--json", **USER))["rows"]
+    same([row["gpu_seconds"] for row in rows], [found["gpu_seconds"]], "the report is wrong")

@@ -1,10 +1,10 @@
 #!/bin/bash
 # slurm.sh [--systemd] DEB  Installs, upgrades and removes the package on a node of a real Slurm.
-# With --systemd it follows docs/slurm.md, in an emulated machine. Needs what tests/slurm/ needs.
+# With --systemd it follows docs/slurm.md and jobs.md, in an emulated machine. Needs what tests/slurm/ needs.
 set -euo pipefail
 harness=run.sh cases=(package package-with-hooks)
 if [[ ${1:-} == --systemd ]]; then
-    harness=run-cgroup2.sh cases=(package-by-the-manual)
+    harness=run-cgroup2.sh cases=(package-by-the-manual package-accounts-by-the-manual)
     shift
 fi
 deb=$(realpath -e "${1:?usage: $0 [--systemd] DEB}")
@@ -13,7 +13,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 cp -r tests/slurm/cases "$work"
-cp tests/packages/package.py docs/slurm.md "$work/cases"
+cp tests/packages/package.py docs/slurm.md docs/jobs.md "$work/cases"
 echo "from . import package" >>"$work/cases/__init__.py"
 cp "$deb" "$work/cases/gpu-sampler_old.deb"
 dpkg-deb --raw-extract "$deb" "$work/new"
