@@ -53,7 +53,7 @@ pub use gpu_sampler_protocol::{
 };
 pub use job::{EnergyMethod, GpuTotals, Incidents, Members, SmMethod, Totals, Usage, shares};
 pub use monitor::{Job, Monitor, Reading};
-pub use settings::{Builder, Fallback, SettingError, parse_duration};
+pub use settings::{Builder, Fallback, SettingError, Settings, parse_duration};
 pub use status::{State, Status};
 
 /// For this project's agent, which accounts for processes that it knows better than a [`Members`] can
@@ -64,6 +64,6 @@ pub mod internals {
     pub use crate::monitor::Schedule;
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
-    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings};
+    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
     pub use crate::status_file::{Entry, StatusFile, read_all};
 }

@@ -9,6 +9,7 @@ mod gate;
 mod job_record;
 mod os;
 mod serve;
+mod site;
 mod slurm;
 
 use agent::hook::Hook;

@@ -77,10 +77,6 @@ impl Client {
         self.give_up(setback)
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
     /// A running sampler keeps its driver.
     pub fn reconfigure(&mut self, settings: Settings) {
         self.settings = settings;

@@ -247,6 +247,11 @@ impl Client {
         (Arc::strong_count(&self.token).saturating_sub(accounted_for) + of_probes) as u32
     }
 
+    /// The settings that it runs with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     fn budget(&self, total: Duration) -> Budget {
         Budget::new(total, Some(self.cancel.clone()))
     }
@@ -256,7 +261,6 @@ impl Client {
     }
 }
 
-#[doc(hidden)]
 impl From<Settings> for Client {
     fn from(settings: Settings) -> Self {
         Self::new(settings)

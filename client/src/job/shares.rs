@@ -1,7 +1,7 @@
 //! Splits a GPU's energy among the jobs that hold it: half by how much of it each holds, and half by
 //! how much work each does. If none works, or the work of one is unknown, all goes by holding.
 //!
-//! A [`Monitor`](crate::Monitor) does this for its own jobs. [`parts`] is for a caller with other ones.
+//! A [`Monitor`](crate::Monitor) does this for its own jobs. [`parts`] and [`Share`] are for a caller with other ones.
 
 use std::ops::Range;
 
@@ -41,7 +41,7 @@ pub fn parts(holds: &[Hold]) -> Vec<f64> {
 
 /// One job's share of one board's energy so far.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Share {
+pub struct Share {
     /// The energy that has been split, and the job's share of that.
     split_joules: f64,
     joules: f64,
@@ -50,12 +50,18 @@ pub(super) struct Share {
 }
 
 impl Share {
-    /// The board has `drawn` this much since the job began.
+    /// Takes `part` of what the board has drawn since the last call. `drawn` counts from the job's start.
     pub fn add(&mut self, part: f64, drawn: f64) {
         self.joules += part * (drawn - self.split_joules);
         (self.split_joules, self.part) = (drawn, Some(part));
     }
 
+    /// How much of the board's energy has been split so far.
+    pub fn split_joules(&self) -> f64 {
+        self.split_joules
+    }
+
+    /// The job's share once the board has `drawn` this much. It is unknown until a part has been added.
     pub fn of(&self, drawn: f64) -> Option<f64> {
         Some(self.joules + self.part? * (drawn - self.split_joules))
     }

@@ -23,14 +23,6 @@ impl Environment<'_> {
         (!value.as_bytes().trim_ascii().is_empty()).then(|| value.clone())
     }
 
-    pub fn words(&self, name: &str) -> Vec<String> {
-        let list = self.path(name).unwrap_or_default().to_string_lossy().to_lowercase();
-        list.split([',', ' '])
-            .filter(|word| !["", "none"].contains(word))
-            .map(String::from)
-            .collect()
-    }
-
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         let value = self.raw(&format!("GPU_SAMPLER_{name}"))?;
         Some(OsString::from_vec(value.as_bytes().trim_ascii().to_vec()).into())

@@ -1,8 +1,9 @@
 //! A client's options, and their limits.
 
+mod checked;
 mod environment;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, time::Duration};
@@ -11,7 +12,8 @@ use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::DriverChoice;
 
-use crate::{Client, run_dir};
+use crate::Client;
+pub use checked::Settings;
 use environment::Environment;
 
 const OPTIONS: &str = "library, simulate, binary, run_dir, sysfs, timeout, start_timeout, interval, \
@@ -185,13 +187,13 @@ impl Builder {
         self.settings().map(Client::new)
     }
 
-    #[doc(hidden)]
+    /// Checks the options and fills in the rest, as [`Self::build`] does. `Client::from` takes the result.
     pub fn settings(self) -> Result<Settings, SettingError> {
         self.settings_without(&[])
     }
 
-    /// For a host that has nobody to refuse: each bad variable is left out, and complained about.
-    #[doc(hidden)]
+    /// The same for a daemon that must go on: each bad variable is left out, with a complaint to log.
+    /// Returns `None` only if an option that was set in code is bad.
     pub fn forgiving_settings(self) -> Option<(Settings, Vec<String>)> {
         let mut complaints: Vec<String> = Vec::new();
         loop {
@@ -241,10 +243,6 @@ impl Builder {
                 .transpose()?,
             // Without a trailing slash, which would have a link followed.
             run_dir: absolute("run_dir", &run_dir)?.components().collect(),
-            report_dir: environment.path("REPORT_DIR"),
-            // A value that cannot be read must not open the records to everyone.
-            private_records: environment.switch("PRIVATE_RECORDS").unwrap_or(true),
-            drain_on: environment.words("DRAIN_ON"),
             timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
             start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
             interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
@@ -252,60 +250,6 @@ impl Builder {
             fallback: self.fallback.map_or_else(|| environment.fallback(), Ok)?,
             library_path: environment.library_path(),
         })
-    }
-}
-
-/// Every setting, checked. Paths are absolute, since the host may change its folder.
-#[derive(Debug, Clone)]
-#[doc(hidden)]
-pub struct Settings {
-    pub driver: DriverChoice,
-    /// Where to look for the GPUs of other drivers. With `None`, `driver` is the only one.
-    pub sysfs: Option<PathBuf>,
-    pub binary: Option<PathBuf>,
-    pub run_dir: PathBuf,
-    /// Only the agent uses it, and checks it.
-    pub report_dir: Option<PathBuf>,
-    pub private_records: bool,
-    /// Only the health check uses these words, and checks them.
-    pub drain_on: Vec<String>,
-    pub timeout: Duration,
-    pub start_timeout: Duration,
-    pub interval: Duration,
-    pub disable: bool,
-    pub fallback: Fallback,
-    /// The sampler's `LD_LIBRARY_PATH`, and its whole environment.
-    pub library_path: Option<OsString>,
-}
-
-impl Settings {
-    /// The settings of a client that reads the kernel's files, if that was asked for.
-    pub fn for_fallback(&self) -> Option<Self> {
-        (self.fallback == Fallback::Procfs).then(|| self.for_only(DriverChoice::Procfs))
-    }
-
-    /// The settings of a client that has just this `driver`.
-    pub fn for_only(&self, driver: DriverChoice) -> Self {
-        Self { driver, sysfs: None, ..self.clone() }
-    }
-
-    /// Whether a sampler of each would load the same driver.
-    pub fn has_driver_of(&self, other: &Self) -> bool {
-        (&self.driver, &self.sysfs, &self.library_path)
-            == (&other.driver, &other.sysfs, &other.library_path)
-    }
-
-    /// Whether an admin has switched sampling off, and how.
-    pub fn switched_off(&self) -> Option<crate::Error> {
-        let why = match self.disable {
-            true => "by GPU_SAMPLER_DISABLE or the `disable` option".into(),
-            false => {
-                let file = self.run_dir.join(run_dir::OFF);
-                file.symlink_metadata().ok().filter(run_dir::is_trusted)?;
-                format!("while {} exists; `gpu-sampler on` resumes it", file.display())
-            }
-        };
-        Some(crate::Error::off(format!("sampling is switched off {why}")))
     }
 }
 

@@ -45,7 +45,7 @@ impl Account {
             id.pid,
             id.started,
             &caller.settings.run_dir,
-            caller.settings.private_records,
+            caller.site.private_records,
         );
         let mut account = Self { caller, totals, entry, counted, file, saved: None };
         if let Some(off) = account.caller.settings.switched_off() {
@@ -126,7 +126,7 @@ impl Account {
 
     fn record(self, checkpoints: &Checkpoints) {
         if self.caller.is_recorded() {
-            record::write(&self.entry, &self.caller.settings);
+            record::write(&self.entry, &self.caller.settings, &self.caller.site);
         }
         checkpoints.remove(self.id());
     }

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use gpu_sampler_client::Client;
-use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD, Settings};
+use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
+use gpu_sampler_client::{Client, Settings};
 use gpu_sampler_node::daemon::Daemon;
 use gpu_sampler_node::procfs;
 use gpu_sampler_node::settings_file::{self, Variables};
@@ -14,6 +14,7 @@ use gpu_sampler_protocol::agent::{self, Reply};
 use serde::{Deserialize, Serialize};
 
 use super::planner::Needs;
+use crate::site::Site;
 use crate::slurm::Step;
 
 /// What ending a sampler and answering can add to the client's deadlines.
@@ -69,6 +70,7 @@ pub struct Caller {
     /// As it sent them.
     pub variables: agent::Variables,
     pub settings: Settings,
+    pub site: Site,
     /// About the settings for which a default stands in.
     complaints: Vec<String>,
 }
@@ -81,12 +83,12 @@ impl Caller {
         };
         let mut all: Variables = variables.iter().cloned().filter_map(named).collect();
         settings_file::fill_in(&mut all, settings_file::environment());
-        let (mut settings, mut complaints) =
-            Client::builder().variables(all).forgiving_settings()?;
-        if let Some(folder) = settings.report_dir.take_if(|folder| folder.is_relative()) {
+        let mut site = Site::of(&all);
+        let (settings, mut complaints) = Client::builder().variables(all).forgiving_settings()?;
+        if let Some(folder) = site.report_dir.take_if(|folder| folder.is_relative()) {
             complaints.push(format!("GPU_SAMPLER_REPORT_DIR: {folder:?} is not an absolute path"));
         }
-        Some(Self { identity, variables, settings, complaints })
+        Some(Self { identity, variables, settings, site, complaints })
     }
 
     /// Stands for the node's jobs, with the settings that a Prolog found.
@@ -97,7 +99,7 @@ impl Caller {
     }
 
     pub fn is_recorded(&self) -> bool {
-        self.identity.step.is_some() && self.settings.report_dir.is_some()
+        self.identity.step.is_some() && self.site.report_dir.is_some()
     }
 
     /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs

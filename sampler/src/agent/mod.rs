@@ -29,7 +29,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::Settings;
 use gpu_sampler_node::procfs;
 use gpu_sampler_node::run_dir::{RunDir, SOCKET};
 use gpu_sampler_protocol::agent::Request;

@@ -6,8 +6,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Error, Problem, ProblemKind};
+use gpu_sampler_client::{Client, Error, Problem, ProblemKind, Settings};
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::agent::{Library, Reply, Request};
 use gpu_sampler_protocol::message::DriverChoice;
@@ -167,8 +166,8 @@ impl Relay {
 
     /// Slurm reads an unknown MIG mode as off, and would then hand out a GPU that is in slices.
     fn open_fallback(&self) -> Option<Client> {
-        let settings = self.driver.settings().for_fallback()?;
-        let always_on = Settings { disable: false, run_dir: "/dev/null".into(), ..settings };
+        let mut always_on = self.driver.settings().for_fallback()?;
+        (always_on.disable, always_on.run_dir) = (false, "/dev/null".into());
         let mut client = Client::unlisted(always_on);
         let gpus = client.sample().ok()?.gpus;
         (!gpus.is_empty() && gpus.iter().all(|gpu| gpu.mig.is_some())).then_some(client)

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_client::internals::{Census, Settings};
-use gpu_sampler_client::{Client, Error, GpuId, Sample, Status};
+use gpu_sampler_client::internals::Census;
+use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
 
 use super::caller::Caller;
 use super::events::Event;
@@ -93,7 +93,9 @@ impl Thread {
             let is_clear = self.client.as_ref().is_none_or(|client| client.status().stuck == 0);
             return Some(Event::Released { is_clear });
         };
-        let client = self.client_for(Settings { disable: false, ..leader.settings.clone() });
+        let mut settings = leader.settings.clone();
+        settings.disable = false;
+        let client = self.client_for(settings);
         if rearm {
             client.rearm();
         }

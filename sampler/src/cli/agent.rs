@@ -3,8 +3,7 @@
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use gpu_sampler_client::Problem;
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Problem, Settings};
 
 use super::args::Agent;
 use super::{complain, usage};

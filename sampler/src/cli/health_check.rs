@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use gpu_sampler_client::internals::Settings;
 use gpu_sampler_client::{
-    Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, State,
+    Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, Settings, State,
 };
 use gpu_sampler_node::syslog;
 
 use super::args::HealthCheck;
 use super::{complain, inventory};
+use crate::site::Site;
 use crate::slurm::drain;
 
 /// Slurm kills the check after 60 s, and its commands need 6 s of those.
@@ -36,14 +36,14 @@ enum Verdict {
     Unknown(Problem),
 }
 
-pub fn main(settings: Settings, options: &HealthCheck) -> ExitCode {
-    for word in settings.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
+pub fn main(settings: Settings, site: Site, options: &HealthCheck) -> ExitCode {
+    for word in site.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
         report(format!(
             "GPU_SAMPLER_DRAIN_ON: {word:?} is ignored. Write any of {}",
             CAUSES.join(",")
         ));
     }
-    let what = match examine_in_time(settings) {
+    let what = match examine_in_time(settings, site) {
         Verdict::Fit | Verdict::Answers(_) => return ExitCode::SUCCESS,
         Verdict::Unknown(problem) => {
             complain(format!("could not check the driver: {}: {problem}", problem.kind.name()));
@@ -73,12 +73,12 @@ fn report(line: String) {
     complain(line);
 }
 
-fn examine_in_time(mut settings: Settings) -> Verdict {
+fn examine_in_time(mut settings: Settings, site: Site) -> Verdict {
     if settings.start_timeout <= USUAL_START_TIMEOUT {
         settings.start_timeout = settings.start_timeout.min(LONGEST_START);
     }
     let (sender, receiver) = crossbeam_channel::bounded(1);
-    let _ = thread::Builder::new().spawn(move || sender.send(examine_twice(settings)));
+    let _ = thread::Builder::new().spawn(move || sender.send(examine_twice(&settings, &site)));
     receiver.recv_timeout(LIMIT).unwrap_or_else(|_| {
         let why = "it neither answered nor failed for good in the time that Slurm allows";
         Verdict::Unknown(Problem::new(ProblemKind::Gap, why))
@@ -86,8 +86,8 @@ fn examine_in_time(mut settings: Settings) -> Verdict {
 }
 
 /// Crashes and errors come quickly, so one look sees only a moment. A hang has had its time.
-fn examine_twice(settings: Settings) -> Verdict {
-    let verdict = examine_node(&settings);
+fn examine_twice(settings: &Settings, site: &Site) -> Verdict {
+    let verdict = examine_node(settings, site);
     let may_pass = match &verdict {
         Verdict::Dead(problem) => !matches!(problem.kind, ProblemKind::Hang | ProblemKind::Stuck),
         Verdict::Sick(_) => true,
@@ -97,12 +97,12 @@ fn examine_twice(settings: Settings) -> Verdict {
         return verdict;
     }
     thread::sleep(SECOND_LOOK);
-    examine_node(&settings)
+    examine_node(settings, site)
 }
 
 /// Of two drivers, a dead one may only be there for a screen. It counts if its cards are for computing, or
 /// if Slurm has more GPUs than the other lists.
-fn examine_node(settings: &Settings) -> Verdict {
+fn examine_node(settings: &Settings, site: &Site) -> Verdict {
     let drivers = match Client::unlisted(settings.clone()).drivers() {
         _ if settings.switched_off().is_some() => return Verdict::Fit,
         Ok(drivers) => drivers,
@@ -138,7 +138,7 @@ fn examine_node(settings: &Settings) -> Verdict {
     };
     match dead {
         Some(problem) if gpus.is_empty() || lacks_some() => Verdict::Dead(problem),
-        _ => sickness(&gpus, settings).map_or(Verdict::Fit, Verdict::Sick),
+        _ => sickness(&gpus, settings, site).map_or(Verdict::Fit, Verdict::Sick),
     }
 }
 
@@ -196,8 +196,8 @@ fn judge(mut sample: Sample, stuck: u32) -> Verdict {
 }
 
 /// No Xid counts, since a user can cause many, and neither does an error from before the last reset.
-fn sickness(gpus: &[Gpu], settings: &Settings) -> Option<String> {
-    let is_asked = |cause: &str| settings.drain_on.iter().any(|asked| asked == cause);
+fn sickness(gpus: &[Gpu], settings: &Settings, site: &Site) -> Option<String> {
+    let is_asked = |cause: &str| site.drain_on.iter().any(|asked| asked == cause);
     for gpu in gpus {
         // For a GPU that was lost before it started, the driver often has only an unknown error.
         if is_asked("lost") && !matches!(gpu.status, GpuStatus::Ok | GpuStatus::NoPermission) {

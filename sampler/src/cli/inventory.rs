@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Gpu, GpuStatus, Vendor};
+use gpu_sampler_client::{Gpu, GpuStatus, Settings, Vendor};
 
 use crate::backend::survey::{self, AMD, NVIDIA};
 use crate::slurm::{cgroups, drain};

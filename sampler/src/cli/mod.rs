@@ -28,12 +28,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Problem, ProblemKind, Source, Status};
+use gpu_sampler_client::{Problem, ProblemKind, Settings, Source, Status};
 use gpu_sampler_node::settings_file;
 use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_simulator::Scenario;
 
+use crate::site::Site;
 use args::{Cli, Command};
 use outcome::{Exit, Outcome};
 
@@ -54,20 +54,20 @@ pub fn main() -> ExitCode {
         }
         return ExitCode::SUCCESS;
     }
-    let outcome = settings(&cli).and_then(|settings| match &cli.command {
+    let outcome = settings(&cli).and_then(|(settings, site)| match &cli.command {
         None => once::main(settings, &cli.format, cli.in_process).map(ExitCode::from),
         Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
         Some(Command::Run(options)) => run::main(settings, options),
-        Some(Command::Job(options)) => job::main(&settings, options),
-        Some(Command::Report(options)) => report::main(&settings, options),
-        Some(Command::Doctor(options)) => Ok(doctor::main(settings, options).into()),
+        Some(Command::Job(options)) => job::main(&settings, &site, options),
+        Some(Command::Report(options)) => report::main(&site, options),
+        Some(Command::Doctor(options)) => Ok(doctor::main(settings, &site, options).into()),
         Some(Command::Status(options)) => {
             status::main(&settings, &options.format).map(ExitCode::from)
         }
         Some(Command::Off(options)) => switch::off(&settings, options).map(ExitCode::from),
         Some(Command::On) => switch::on(&settings).map(ExitCode::from),
         Some(Command::Agent(options)) => agent::main(&settings, options),
-        Some(Command::HealthCheck(options)) => Ok(health_check::main(settings, options)),
+        Some(Command::HealthCheck(options)) => Ok(health_check::main(settings, site, options)),
     });
     outcome.unwrap_or_else(|problem| {
         complain(&problem);
@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
 }
 
 /// A scenario is read here too, so that a bad one is a usage error before anything starts.
-fn settings(cli: &Cli) -> Result<Settings, Problem> {
+fn settings(cli: &Cli) -> Result<(Settings, Site), Problem> {
     // What a site has put in the environment must not keep a job from running, or a switch stuck.
     let forgives = matches!(
         cli.command,
@@ -128,17 +128,17 @@ fn settings(cli: &Cli) -> Result<Settings, Problem> {
         Scenario::open(OsStr::from_bytes(name).as_ref())
             .map_err(|error| Problem::new(ProblemKind::BadScenario, error))?;
     }
-    Ok(settings)
+    Ok((settings, Site::of(&variables)))
 }
 
 /// The folder of records, which must be there.
-fn report_dir(flag: Option<&Path>, settings: &Settings) -> Result<PathBuf, Problem> {
+fn report_dir(flag: Option<&Path>, site: &Site) -> Result<PathBuf, Problem> {
     let unset = || {
         usage(
             "name the folder of records with --report-dir, or with GPU_SAMPLER_REPORT_DIR in /etc/gpu-sampler.conf",
         )
     };
-    let folder = flag.or(settings.report_dir.as_deref()).ok_or_else(unset)?;
+    let folder = flag.or(site.report_dir.as_deref()).ok_or_else(unset)?;
     match std::fs::read_dir(folder) {
         Ok(_) => Ok(folder.into()),
         Err(error) => Err(usage(format!(

@@ -2,8 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Error, Problem, Sample, State, Status};
+use gpu_sampler_client::{Client, Error, Problem, Sample, Settings, State, Status};
 
 use super::args::Format;
 use super::outcome::{Exit, Outcome};

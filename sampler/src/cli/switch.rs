@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::Problem;
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Problem, Settings};
 use gpu_sampler_node::run_dir::{OFF, RunDir};
 
 use super::args::Off;

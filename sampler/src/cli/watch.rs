@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Error, Monitor, Problem, ProblemKind, State};
+use gpu_sampler_client::{Client, Error, Monitor, Problem, ProblemKind, Settings, State};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::args::Watch;

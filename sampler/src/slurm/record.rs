@@ -13,7 +13,8 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
-use gpu_sampler_client::internals::{Entry, Settings};
+use gpu_sampler_client::Settings;
+use gpu_sampler_client::internals::Entry;
 use gpu_sampler_node::syslog;
 use gpu_sampler_protocol::text;
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
@@ -24,6 +25,7 @@ use crate::draft::draft;
 use crate::gate::Gate;
 use crate::json;
 use crate::os::{self, Side};
+use crate::site::Site;
 
 /// More than a socket takes in one message.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -34,18 +36,18 @@ const MOST_AT_THE_DISK: usize = 8;
 const QUEUE_WAIT: Duration = Duration::from_secs(60);
 
 /// Hands the `last` entry of a step to a recorder, and does not wait for the disk.
-pub fn write(last: &Entry, settings: &Settings) {
+pub fn write(last: &Entry, settings: &Settings, site: &Site) {
     let start = |program: &Path| -> io::Result<()> {
         let kind = SocketType::SEQPACKET;
         let (ours, theirs) =
             net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
         net::send(&ours, &last.encode()?, SendFlags::DONTWAIT)?;
         let mut command = Command::new(program);
-        command.arg0("gpu-sampler").arg("record").args(&settings.report_dir).arg(&settings.run_dir);
+        command.arg0("gpu-sampler").arg("record").args(&site.report_dir).arg(&settings.run_dir);
         // It forks and exits at once.
         command
             .env_clear()
-            .envs(settings.private_records.then_some((PRIVATE, "1")))
+            .envs(site.private_records.then_some((PRIVATE, "1")))
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_client::internals::{self, Census, Claim, Timeline};
-use gpu_sampler_client::shares::Hold;
+use gpu_sampler_client::shares::{Hold, Share};
 use gpu_sampler_client::{GpuTotals, Members, Problem, ProblemKind, Sample, Source};
 use gpu_sampler_node::procfs;
 use jiff::Timestamp;
@@ -51,11 +51,7 @@ pub struct Progress {
 struct Unit {
     timeline: Timeline,
     sm_percent: Option<u32>,
-    /// The energy that has been split so far, and the job's share of that.
-    split_joules: f64,
-    share_joules: f64,
-    /// Its part of the latest energy, which also goes for any that has not been split yet.
-    part: Option<f64>,
+    share: Share,
     has_other_holder: bool,
     /// For a GPU that is not the job's: the time in which the job was on it, the part of that in
     /// which its SM use was known, and what the GPU drew.
@@ -161,21 +157,20 @@ impl Account {
                 sm_percent,
             );
             if is_visitor {
-                let (seconds, drawn) = (
-                    (until - since).as_secs_f64(),
-                    usage.energy_joules.unwrap_or(unit.split_joules),
-                );
+                let seconds = (until - since).as_secs_f64();
+                let drawn = usage.energy_joules.unwrap_or(unit.share.split_joules());
                 if unit.visit.seconds == 0.0 {
                     // Its energy so far is that since the job began, and only the last of it counts.
-                    unit.split_joules = drawn * since.as_secs_f64() / until.as_secs_f64().max(1e-9);
+                    unit.share
+                        .add(0.0, drawn * since.as_secs_f64() / until.as_secs_f64().max(1e-9));
                 }
                 if memory_bytes <= Some(0) && current_sm <= Some(0) {
-                    (unit.split_joules, unit.part) = (drawn, Some(0.0));
+                    unit.share.add(0.0, drawn);
                     continue;
                 }
                 unit.visit.seconds += seconds;
                 unit.visit.sm_measured_seconds += current_sm.map_or(0.0, |_| seconds);
-                unit.visit.joules += drawn - unit.split_joules;
+                unit.visit.joules += drawn - unit.share.split_joules();
             }
             let label = self.progress.labels.get(&uuid).cloned().unwrap_or_default();
             // Only the ratio between the slices of one board matters.
@@ -201,9 +196,7 @@ impl Account {
                 .iter()
                 .find(|gpu| gpu.uuid == *uuid)
                 .and_then(|gpu| gpu.usage.energy_joules);
-            let drawn = drawn.unwrap_or(unit.split_joules);
-            unit.share_joules += part * (drawn - std::mem::replace(&mut unit.split_joules, drawn));
-            unit.part = Some(*part);
+            unit.share.add(*part, drawn.unwrap_or(unit.share.split_joules()));
             unit.has_other_holder |= has_other_holder;
         }
     }
@@ -258,9 +251,7 @@ impl Account {
         let GpuTotals { uuid, usage, used, shared, .. } = gpu;
         let (label, unit) = (self.progress.labels.get(uuid), self.progress.units.get(uuid));
         let (memory_bytes, sm_percent) = self.totals.current_on(uuid);
-        let share = |unit: &Unit| {
-            Some(unit.share_joules + unit.part? * (usage.energy_joules? - unit.split_joules))
-        };
+        let share = |unit: &Unit| unit.share.of(usage.energy_joules?);
         let mut record = GpuRecord {
             node: self.job.node.clone(),
             index: label.map(|label| label.index),

@@ -342,11 +342,11 @@ impl Thread {
 
 impl Open {
     fn only_reader(&self) -> Option<u32> {
-        self.caller.settings.private_records.then(|| self.account.job.uid.unwrap_or(0))
+        self.caller.site.private_records.then(|| self.account.job.uid.unwrap_or(0))
     }
 
     fn post(&self, files: &Files, record: Record) -> io::Result<()> {
-        let Some(report_dir) = self.caller.settings.report_dir.clone() else { return Ok(()) };
+        let Some(report_dir) = self.caller.site.report_dir.clone() else { return Ok(()) };
         outbox::post(
             &files.run_dir,
             &Parcel { report_dir, only_reader: self.only_reader(), record },

@@ -6,12 +6,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::Settings;
 use gpu_sampler_node::settings_file;
 use wildmatch::WildMatch;
 
 use super::finding::{Finding, Level};
 use crate::job_record::outbox;
+use crate::site::Site;
 use crate::slurm::commands::Installation;
 
 const FOLDER_WAIT: Duration = Duration::from_secs(3);
@@ -19,7 +20,7 @@ const NONE: &str = "Nothing: this is about gpu-sampler's records of jobs.";
 const SET_UP: &str = "In slurm.conf set Prolog=PREFIX/bin/gpu-sampler-prolog, Epilog=PREFIX/bin/gpu-sampler-epilog \
                       and PrologFlags=Alloc, and reconfigure.";
 
-pub fn findings(settings: &Settings, has_slurmd: bool) -> Vec<Finding> {
+pub fn findings(settings: &Settings, site: &Site, has_slurmd: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let (_, Some(complaint)) = settings_file::read() {
         findings.push(
@@ -32,7 +33,7 @@ pub fn findings(settings: &Settings, has_slurmd: bool) -> Vec<Finding> {
     let hooks = configuration.flatten().map(|text| hooks(&text));
     let has_hooks = hooks.as_ref().is_some_and(|finding| finding.level != Level::Info);
     findings.extend(hooks);
-    match &settings.report_dir {
+    match &site.report_dir {
         Some(folder) => findings.push(self::folder(folder, outbox::waiting(&settings.run_dir))),
         None if has_hooks => findings.push(
             Finding::new(

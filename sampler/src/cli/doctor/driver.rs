@@ -1,7 +1,6 @@
 //! Findings on the library, the GPUs and the run folder.
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Vendor};
+use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Settings, Vendor};
 use gpu_sampler_node::run_dir::is_unsafe;
 
 use super::examination::Examination;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Error, Gpu, GpuStatus, Problem, Vendor};
+use gpu_sampler_client::{Client, Error, Gpu, GpuStatus, Problem, Settings, Vendor};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 use gpu_sampler_protocol::probe::{Library, Listing, RecordSize, Timing};
 use gpu_sampler_protocol::relay::{Argument, Call, Device};

@@ -8,15 +8,16 @@ mod lists;
 mod report;
 mod slurm;
 
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::Settings;
 
 use super::args::{Doctor, Format};
 use super::outcome::Exit;
 use super::sink::Sink;
+use crate::site::Site;
 use examination::Examination;
 use finding::Level;
 
-pub fn main(settings: Settings, options: &Doctor) -> Exit {
+pub fn main(settings: Settings, site: &Site, options: &Doctor) -> Exit {
     let (examination, daemons) = (Examination::make(&settings), slurm::daemons());
     let mut findings = driver::findings(&examination);
     findings.extend(lists::findings(&examination));
@@ -32,7 +33,7 @@ pub fn main(settings: Settings, options: &Doctor) -> Exit {
         shielded.for_each(|finding| finding.level = finding.level.min(Level::Info));
     }
     findings.extend(of_slurm);
-    findings.extend(accounting::findings(&settings, !daemons.is_empty()));
+    findings.extend(accounting::findings(&settings, site, !daemons.is_empty()));
 
     let exit = match examination.outcome.exit() {
         _ if examination.outcome.sample.is_none() => examination.outcome.exit(),

@@ -8,8 +8,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use gpu_sampler_client::Problem;
-use gpu_sampler_client::internals::Settings;
+use gpu_sampler_client::{Problem, Settings};
 
 use super::args::{Format, JobOptions};
 use super::outcome::Exit;
@@ -17,10 +16,11 @@ use super::sink::Sink;
 use super::{complain, report_dir, usage};
 use crate::agent::jobs::files::Files;
 use crate::job_record::folder;
+use crate::site::Site;
 use crate::slurm::commands::Installation;
 use crate::slurm::job::id_in_environment;
 
-pub fn main(settings: &Settings, options: &JobOptions) -> Result<ExitCode, Problem> {
+pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<ExitCode, Problem> {
     let id = match &options.id {
         Some(id) => raw_id(id.trim())?,
         None => id_in_environment().ok_or_else(|| usage("say which job: `gpu-sampler job ID`"))?,
@@ -28,7 +28,7 @@ pub fn main(settings: &Settings, options: &JobOptions) -> Result<ExitCode, Probl
     // This node's own record of a running job is fresher than the one in the folder.
     let mut records = Files::new(&settings.run_dir).records();
     records.retain(|record| record.job_id == id.to_string());
-    let folder = match report_dir(options.report_dir.as_deref(), settings) {
+    let folder = match report_dir(options.report_dir.as_deref(), site) {
         Err(problem) if records.is_empty() => return Err(problem),
         folder => folder.ok(),
     };

@@ -6,7 +6,6 @@ pub mod when;
 use std::process::ExitCode;
 
 use gpu_sampler_client::Problem;
-use gpu_sampler_client::internals::Settings;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -20,12 +19,13 @@ use super::units::{self, or_unknown, plain};
 use super::{complain, report_dir, usage};
 use crate::job_record::share;
 use crate::json::{SCHEMA, joined, rounded};
+use crate::site::Site;
 use rows::{Report, Row};
 
 const TABLE_ROWS: usize = 20;
 
-pub fn main(settings: &Settings, options: &ReportOptions) -> Result<ExitCode, Problem> {
-    let folder = report_dir(options.report_dir.as_deref(), settings)?;
+pub fn main(site: &Site, options: &ReportOptions) -> Result<ExitCode, Problem> {
+    let folder = report_dir(options.report_dir.as_deref(), site)?;
     let period = options.since.unwrap_or(Timestamp::MIN)..options.until.unwrap_or(Timestamp::MAX);
     if period.is_empty() {
         return Err(usage("--since is not before --until"));

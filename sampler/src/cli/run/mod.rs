@@ -13,8 +13,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{self, ExitCode, ExitStatus};
 use std::time::{Instant, SystemTime};
 
-use gpu_sampler_client::internals::Settings;
-use gpu_sampler_client::{Client, Job, Members, Monitor, Problem, ProblemKind, Status, Totals};
+use gpu_sampler_client::{
+    Client, Job, Members, Monitor, Problem, ProblemKind, Settings, Status, Totals,
+};
 
 pub use inherited::was_ignored;
 

@@ -7,8 +7,8 @@ mod table;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_client::internals::{Entry, Settings, Step, read_all};
-use gpu_sampler_client::{Problem, State};
+use gpu_sampler_client::internals::{Entry, Step, read_all};
+use gpu_sampler_client::{Problem, Settings, State};
 use gpu_sampler_node::run_dir::is_unsafe;
 
 use super::args::Format;
@@ -79,7 +79,7 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
     jobs.dedup_by(|a, b| a.job_id == b.job_id);
     let overview = Overview {
         time: SystemTime::now(),
-        is_off: Settings { disable: false, ..settings.clone() }.switched_off().is_some(),
+        is_off: settings.has_off_file(),
         clients: read_all(folder).into_iter().map(client).collect(),
         jobs,
         waiting_records: outbox::waiting(folder),
