@@ -1,5 +1,5 @@
 # make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole:
-# only the drop-in for slurmd names PREFIX.
+# only the drop-in for slurmd and the monitoring services name PREFIX.
 # make deb rpm [ARCH=aarch64] [GLIBC=]. docs/install.md has the details.
 
 PREFIX ?= /usr/local

@@ -14,12 +14,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (pid, draft) = (pid.parse()?, format!("{file}.draft"));
 
     let monitor = Monitor::start(Client::builder().build()?)?;
-    let job = match fs::exists(&file)? {
-        true => monitor.resume(&fs::read(&file)?)?,
-        false => monitor.attach(Members::Tree(pid))?,
+    let job = if fs::exists(&file)? {
+        monitor.resume(&fs::read(&file)?)?
+    } else {
+        monitor.attach(Members::Tree(pid))?
     };
     while Path::new(&format!("/proc/{pid}")).exists() {
-        fs::write(&draft, job.checkpoint())?;
+        fs::write(&draft, job.checkpoint()?)?;
         fs::rename(&draft, &file)?;
         std::thread::sleep(Duration::from_millis(200));
     }

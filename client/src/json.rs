@@ -8,8 +8,8 @@ use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
 
 use crate::{
-    EnergyMethod, Error, Gpu, GpuTotals, Incidents, Problem, Process, Reading, Sample, Slice,
-    SmMethod, Status, Totals, Usage,
+    EnergyMethod, Error, Gpu, GpuTotals, Incidents, Problem, ProblemKind, Process, Reading, Sample,
+    Slice, SmMethod, Status, Totals, Usage,
 };
 
 /// The value of the key `schema`.
@@ -17,13 +17,13 @@ pub const SCHEMA: u32 = 1;
 
 /// A monitor's latest attempt. If that has failed, `gpus` is null and `problems` says why.
 pub fn reading(reading: &Reading) -> Value {
-    let (current, age) = match reading.error() {
-        None => (reading.sample(), reading.age()),
-        Some(_) => (None, None),
-    };
+    let current = reading.sample().filter(|_| reading.error().is_none());
     let now = SystemTime::now();
-    let time = age.and_then(|age| now.checked_sub(age)).unwrap_or(now);
+    let time = reading.ended.and_then(|ended| now.checked_sub(ended.elapsed())).unwrap_or(now);
     let mut problems = Vec::from_iter(reading.error().map(Error::problem));
+    if reading.number() == 0 {
+        problems.push(Problem::new(ProblemKind::Gap, "the first attempt has not ended yet"));
+    }
     problems.extend(current.iter().flat_map(|sample| sample.problems.iter().cloned()));
     attempt(time, current, &problems, reading.status())
 }

@@ -16,9 +16,29 @@ pub struct Logbook {
     state: Option<u64>,
     period_start: Duration,
     lines: u32,
+    /// Lines that wait for [`Self::flush`].
+    held: Option<Vec<(Level, String)>>,
 }
 
 impl Logbook {
+    /// For a client on a thread that its host waits for. The host may hold a lock that its logger needs.
+    pub fn holding() -> Self {
+        Self { held: Some(Vec::new()), ..Self::default() }
+    }
+
+    pub fn flush(&mut self) {
+        for (level, line) in self.held.iter_mut().flat_map(std::mem::take) {
+            log::log!(target: "gpu_sampler", level, "{line}");
+        }
+    }
+
+    fn write(&mut self, level: Level, line: String) {
+        match &mut self.held {
+            Some(held) => held.push((level, line)),
+            None => log::log!(target: "gpu_sampler", level, "{line}"),
+        }
+    }
+
     pub fn note(&mut self, now: Duration, outcome: &Result<Sample, Error>) {
         let state = Some(fingerprint(outcome));
         if std::mem::replace(&mut self.state, state) == state {
@@ -29,16 +49,14 @@ impl Logbook {
         }
         let (level, line) = match outcome {
             Ok(sample) => describe(sample),
-            Err(error @ Error::Disabled(_)) => return log::error!(target: "gpu_sampler", "{error}"),
+            Err(error @ Error::Disabled(_)) => return self.write(Level::Error, error.to_string()),
             Err(error @ Error::Off(_)) => (Level::Info, error.to_string()),
             Err(error) => (Level::Warn, error.to_string()),
         };
         self.lines = self.lines.saturating_add(1);
         match self.lines {
-            ..LINES => log::log!(target: "gpu_sampler", level, "{line}"),
-            LINES => {
-                log::log!(target: "gpu_sampler", level, "{line} (no more changes are logged this hour)")
-            }
+            ..LINES => self.write(level, line),
+            LINES => self.write(level, format!("{line} (no more changes are logged this hour)")),
             _ => {}
         }
     }

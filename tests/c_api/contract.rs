@@ -28,6 +28,11 @@ fn a_bad_argument_gives_a_code_and_a_message() {
 }
 
 #[test]
+fn energy_is_split_by_the_rule() {
+    holds("contract", "energy_parts");
+}
+
+#[test]
 fn older_and_newer_structs_get_exactly_their_size() {
     holds("contract", "growth");
 }

@@ -196,7 +196,8 @@ def package_accounts_by_the_manual(node):
     for commands in section("Install")[1][0], folder, section("Enable")[0][0]:
         shell(commands)
     node.await_state("idle")
-    shell("gpu-sampler doctor")
+    shell("gpu-sampler doctor --require-proxy | grep 'runs both hooks'")
+    shell("gpu-sampler doctor --require-proxy")
     job = Job([node], "sbatch", "--gres=gpu:2", gpus=(0, 0))
     job.await_usage(BOTH_MEMORY, 60)
     record(job.id, lambda found: found["memory_peak_bytes"] == BOTH_MEMORY)

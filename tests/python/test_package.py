@@ -148,7 +148,11 @@ def test_every_key_of_the_json_is_an_annotated_attribute(node):
 
 
 def test_bad_input_names_its_cause(node):
-    for options, words in ({"intervall": 1}, "no such name"), ({"interval": 0.01}, "100ms"):
+    for options, words in (
+        ({"intervall": 1}, "no such name"),
+        ({"interval": 0.01}, "100ms"),
+        ({"fallback": "procfs"}, "--fallback"),
+    ):
         with pytest.raises(ValueError, match=words):
             gpu_sampler.sample(**options)
     with gpu_sampler.Monitor() as monitor:
@@ -205,6 +209,34 @@ def test_the_interpreter_exits_without_waiting_for_a_hung_driver(node):
         f"while 'RunningProcesses' not in open('{node.journal}').read(): time.sleep(0.02)"
     )
     assert (child.communicate(timeout=60), child.returncode) == (("", ""), 0)
+
+
+def test_a_daemon_thread_that_waits_does_not_spoil_the_exit(node):
+    child = script(
+        "import gpu_sampler, threading, time\n"
+        "class Slow:\n"
+        "    def __del__(self, sleep=time.sleep): sleep(0.5)\n"
+        "slow, monitor = Slow(), gpu_sampler.Monitor(interval=600)\n"
+        "monitor.wait()\n"
+        "threading.Thread(target=monitor.wait, daemon=True).start()"
+    )
+    assert (child.communicate(timeout=60), child.returncode) == (("", ""), 0)
+
+
+def test_a_fault_prints_nothing_unasked(node):
+    child = script("import gpu_sampler; gpu_sampler.sample(simulate='segfault')")
+    assert (child.communicate(timeout=60), child.returncode) == (("", ""), 0)
+
+
+def test_a_wait_ends_when_no_sample_can_come_and_goes_on_after_rearming(node):
+    with gpu_sampler.Monitor(disable=True) as monitor:
+        assert [monitor.wait(60).sampler.state for _ in range(3)] == ["off"] * 3
+    node.show(more='[[fault]]\ncall = "nvmlInit*"\naction = "segfault"\n')
+    with gpu_sampler.Monitor() as monitor:
+        until(lambda: monitor.wait().sampler.state == "disabled")
+        node.show(more='[[fault]]\ncall = "nvmlInit*"\naction = { delay-ms = 300 }\n')
+        monitor.rearm()
+        assert monitor.wait().gpus
 
 
 def own_peak(node):

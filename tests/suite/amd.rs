@@ -1,5 +1,6 @@
 //! AMD's GPUs, from a made-up sysfs. `tests/slurm/cases/amd.py` has Slurm and AMD's real library.
 
+use std::cell::Cell;
 use std::fs;
 use std::time::Duration;
 
@@ -331,4 +332,25 @@ fn an_instinct_without_its_driver_gets_the_remedy() {
         assert!(ran.code == Some(3) && (ran.stdout + &ran.stderr).contains("modprobe amdgpu"));
     }
     assert_eq!(node.run("health-check --no-drain").code, Some(1));
+}
+
+/// A host may hold a lock that its logger needs, such as that of its stderr, while it waits for a sample.
+#[test]
+fn a_mixed_node_logs_on_the_thread_that_asked() {
+    thread_local!(static LINES: Cell<u32> = const { Cell::new(0) });
+    struct Counter;
+    impl log::Log for Counter {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+        fn log(&self, _: &log::Record) {
+            LINES.set(LINES.get() + 1);
+        }
+        fn flush(&self) {}
+    }
+    log::set_logger(&Counter).unwrap();
+    log::set_max_level(log::LevelFilter::Info);
+    let node = mixed_node("[[gpu]]", "[[amd]]");
+    node.builder().build().unwrap().sample().unwrap();
+    assert_eq!(LINES.get(), 2);
 }

@@ -1,7 +1,7 @@
 //! What other agents need of the library: checkpoints, shares of energy, and the documented JSON.
 
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use gpu_sampler_client::{Job, Members, Monitor, Source, json};
 use gpu_sampler_tests::job::Job as SlurmJob;
@@ -79,6 +79,53 @@ fn the_shares_of_two_jobs_add_up_and_work_costs_more() {
         totals.usage.energy_share_joules.unwrap() / totals.usage.energy_joules.unwrap()
     });
     assert!((parts[0] - 0.75).abs() < 0.05 && (parts[1] - 0.25).abs() < 0.05, "{parts:?}");
+}
+
+#[test]
+fn a_job_that_has_ended_unseen_is_not_billed_for_the_time_since_its_checkpoint() {
+    let worker = Bystander::start();
+    let node = Node::new(&format!("[[gpu]]\nprocess = [{{ pid = {} }}]", worker.pid()));
+    let monitor = monitor(&node);
+    let job = monitor.attach(Members::Tree(worker.pid())).unwrap();
+    measure(&job, 0.3);
+    let checkpoint = job.checkpoint().unwrap();
+    let saved = job.totals();
+    drop(worker);
+    measure(&job, 0.5);
+
+    let resumed = monitor.resume(&checkpoint).unwrap().finish();
+    assert!(resumed.elapsed_seconds <= saved.elapsed_seconds, "{resumed:?}");
+    assert!(resumed.problems.iter().any(|problem| problem.message.contains("ended unseen")));
+}
+
+#[test]
+fn jobs_that_resume_one_by_one_share_the_energy_of_the_gap() {
+    let workers = [(); 2].map(|()| Bystander::start());
+    let [first, second] = workers.each_ref().map(Bystander::pid);
+    let node =
+        Node::new(&format!("[[gpu]]\nprocess = [{{ pid = {first} }}, {{ pid = {second} }}]"));
+    let monitor = monitor(&node);
+    let jobs = [first, second].map(|pid| monitor.attach(Members::Tree(pid)).unwrap());
+    measure(&jobs[1], 0.5);
+    let checkpoints = jobs.each_ref().map(|job| job.checkpoint().unwrap());
+    measure(&jobs[1], 4.0);
+    drop(jobs);
+
+    let resumed = monitor.resume(&checkpoints[0]).unwrap();
+    measure(&resumed, 0.1);
+    let usage = resumed.totals().usage;
+    let part = usage.energy_share_joules.unwrap() / usage.energy_joules.unwrap();
+    assert!((0.45..0.75).contains(&part), "{part}");
+}
+
+#[test]
+fn a_failed_attempt_keeps_its_time() {
+    let monitor = Monitor::start(Node::new("gpu = []").builder().disable(true).build().unwrap());
+    let reading = monitor.unwrap().wait(0, Duration::from_secs(60));
+    let time = |json: Value| humantime::parse_rfc3339(json["time"].as_str().unwrap()).unwrap();
+    let seen = SystemTime::now();
+    until("a later time", || (seen.elapsed().unwrap().as_millis() > 1200).then_some(()));
+    assert!(time(json::reading(&reading)) < seen + Duration::from_secs(1));
 }
 
 #[test]

@@ -313,6 +313,18 @@ typedef struct gpu_sampler_fault {
   const char *output;
 } gpu_sampler_fault;
 
+// One job's hold on a GPU or on one of its slices. This struct never grows.
+typedef struct gpu_sampler_hold {
+  // When it begins, in seconds on any clock.
+  double from_seconds;
+  // When it ends.
+  double until_seconds;
+  // Above 0, and 1 for the whole GPU.
+  double size;
+  // The job's use of what it holds, or -1 if that is unknown.
+  int64_t sm_percent;
+} gpu_sampler_hold;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -397,7 +409,7 @@ enum gpu_sampler_result gpu_sampler_job_checkpoint(const struct gpu_sampler_job 
                                                    size_t *length);
 
 // Goes on with the job of a checkpoint. The time since then is a gap, except in the energy of a
-// GPU that has a counter. After a reboot the job has ended, with the checkpoint's totals. A
+// GPU that has a counter. A job that has ended meanwhile keeps the checkpoint's totals. A
 // checkpoint that is damaged or too new gives `GPU_SAMPLER_BAD_ARGUMENT`.
 enum gpu_sampler_result gpu_sampler_resume(const struct gpu_sampler_monitor *monitor,
                                            const void *bytes,
@@ -483,6 +495,12 @@ enum gpu_sampler_result gpu_sampler_reading_json(const struct gpu_sampler_readin
 
 // Frees a reading and its strings. Accepts NULL.
 void gpu_sampler_reading_free(struct gpu_sampler_reading *reading);
+
+// For each of `count` holds on one GPU, writes to `parts` its part of the energy that the GPU drew
+// during its own time, from 0 to 1. A monitor does this by itself for its own jobs.
+enum gpu_sampler_result gpu_sampler_energy_parts(const struct gpu_sampler_hold *holds,
+                                                 size_t count,
+                                                 double *parts);
 
 #ifdef __cplusplus
 }  // extern "C"

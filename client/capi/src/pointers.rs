@@ -84,6 +84,21 @@ pub unsafe fn list<'a, T>(name: &str, pointer: *const T, count: usize) -> Result
 }
 
 /// # Safety
+/// `pointer` is null, or has room for all the `values`.
+pub unsafe fn write_list<T: Copy>(
+    name: &str,
+    pointer: *mut T,
+    values: &[T],
+) -> Result<(), Failure> {
+    if !values.is_empty() {
+        required(name, ptr::NonNull::new(pointer))?;
+        // SAFETY: the caller's promise, and it is not null.
+        unsafe { pointer.copy_from(values.as_ptr(), values.len()) };
+    }
+    Ok(())
+}
+
+/// # Safety
 /// As for [`list`], and as for [`string`] for each entry.
 pub unsafe fn strings<'a>(
     name: &str,

@@ -20,6 +20,8 @@ from ._records import Sample, Totals
 Option = Union[str, "os.PathLike[str]", float, bool, None]
 
 _LOGGER = logging.getLogger("gpu_sampler")
+# Without a handler, Python would print warnings into the job's output.
+_LOGGER.addHandler(logging.NullHandler())
 # The longest that a wait stays in native code, where Ctrl-C is not seen.
 _GLANCE_MILLISECONDS = 50
 _LOG_SECONDS = 1.0
@@ -70,6 +72,8 @@ class Monitor:
 
     def __init__(self, **options: Option) -> None:
         given = {name: _text(value) for name, value in options.items() if value is not None}
+        if "fallback" in given:
+            raise ValueError("fallback: Python has none. Run `gpu-sampler --once --fallback procfs`")
         is_named = os.environ.get("GPU_SAMPLER_BINARY") and not options.get("ignore_environment")
         if not is_named and (program := _own_program()):
             given.setdefault("binary", program)
@@ -124,6 +128,13 @@ class Monitor:
     def close(self) -> None:
         """Ends the sampler, within a second even while the driver hangs."""
         self._native.close()
+        self._stop_logging()
+
+    def _close_in_background(self) -> None:
+        self._native.close_in_background()
+        self._stop_logging()
+
+    def _stop_logging(self) -> None:
         # In a forked child, a thread that did not come along may hold the event's lock.
         if os.getpid() == self._pid:
             self._closed.set()

@@ -38,10 +38,10 @@ impl Monitor {
     /// The latest reading's number and JSON, and whether more can come.
     fn wait(&self, python: Python, seen: u64, milliseconds: u64) -> PyResult<(u64, String, bool)> {
         let monitor = self.open()?;
-        let reading = python.detach(|| monitor.wait(seen, Duration::from_millis(milliseconds)));
-        let is_over =
-            self.0.owner.is_forked_copy() || reading.status().state == client::State::Disabled;
-        Ok((reading.number(), json::reading(&reading).to_string(), !is_over))
+        let goes_on = monitor.is_running();
+        // If it is closed meanwhile, this ends the sampler, and must not hold the GIL for that.
+        let reading = python.detach(move || monitor.wait(seen, Duration::from_millis(milliseconds)));
+        Ok((reading.number(), json::reading(&reading).to_string(), goes_on))
     }
 
     fn attach_pids(&self, pids: Vec<u32>) -> PyResult<Job> {
@@ -71,6 +71,13 @@ impl Monitor {
         let monitor = self.take();
         python.detach(|| drop(monitor));
     }
+
+    /// Ending a sampler can take a second, which neither the garbage collector nor an exit may wait for.
+    fn close_in_background(&self) {
+        if let Some(monitor) = self.take() {
+            let _ = os::spawn_thread(move || drop(monitor));
+        }
+    }
 }
 
 impl Monitor {
@@ -85,11 +92,8 @@ impl Monitor {
 }
 
 impl Drop for Monitor {
-    /// Ending a sampler can take a second, which neither the garbage collector nor an exit may wait for.
     fn drop(&mut self) {
-        if let Some(monitor) = self.take() {
-            let _ = os::spawn_thread(move || drop(monitor));
-        }
+        self.close_in_background();
     }
 }
 
@@ -107,8 +111,8 @@ impl Job {
         self.0.set_gpus(uuids);
     }
 
-    fn checkpoint(&self) -> Vec<u8> {
-        self.0.checkpoint()
+    fn checkpoint(&self) -> PyResult<Vec<u8>> {
+        Ok(self.0.checkpoint()?)
     }
 }
 

@@ -13,6 +13,7 @@ use gpu_sampler_protocol::message::DriverChoice;
 use super::collect::{LONGEST_PAUSE, Patience};
 use super::{Client, Order};
 use crate::fork::Guarded;
+use crate::logbook::Logbook;
 use crate::settings::Settings;
 use crate::{
     Error, Gpu, GpuStatus, Problem, ProblemKind, Sample, Source, State, Status, os, sampler,
@@ -61,6 +62,7 @@ impl Pair {
         let halves = drivers.map(|driver| {
             let mut client = Client::unlisted(host.settings.for_only(driver.clone()));
             (client.cancel, client.born) = (cancel.clone(), host.born);
+            client.logbook = Logbook::holding();
             client.policy = mem::take(&mut host.policy);
             Half {
                 driver,
@@ -231,7 +233,8 @@ impl Half {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-        if let Some(client) = self.client.lock() {
+        if let Some(mut client) = self.client.lock() {
+            client.logbook.flush();
             self.status = client.status();
         }
     }

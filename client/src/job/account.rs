@@ -16,10 +16,13 @@ use super::members::{Claim, Members, Roster};
 use super::shares::{self, Hold};
 use super::{Step, Totals};
 use crate::fork::Guarded;
-use crate::{Problem, Sample, Source, procfs};
+use crate::{Problem, ProblemKind, Sample, Source, procfs};
 
 /// With a sample this young, a job ends without a last reading of the energy counters.
 const FRESH: Duration = Duration::from_millis(250);
+
+pub(super) const FORKED_IN_MID_SAMPLE: &str =
+    "this process was forked while a sample was being booked. Use the job in the parent";
 
 /// Of the agent's checkpoints. Raise it with any change to the fields of a [`Ledger`].
 const LEDGER_FORMAT: u8 = 1;
@@ -156,7 +159,14 @@ impl Account {
 
     /// The totals so far.
     pub fn totals(&self, now: Instant) -> Totals {
-        self.ledger.lock().map(|ledger| ledger.totals(self.age(now))).unwrap_or_default()
+        match self.ledger.lock() {
+            Some(ledger) => ledger.totals(self.age(now)),
+            None => Totals {
+                elapsed_seconds: self.age(now).as_secs_f64(),
+                problems: vec![Problem::new(ProblemKind::Gap, FORKED_IN_MID_SAMPLE)],
+                ..Totals::default()
+            },
+        }
     }
 
     /// The memory and SM use of the job on one GPU at the last attempt.

@@ -9,7 +9,7 @@ use gpu_sampler_protocol::limits;
 
 use super::host::Host;
 use crate::procfs::Stat;
-use crate::{Gpu, Process, Sample};
+use crate::{Gpu, Process, Sample, Source};
 
 /// A bound on a walk that a job can make as long as it likes.
 const MOST_ANCESTORS: usize = 4096;
@@ -89,11 +89,13 @@ impl Census {
         };
         let (listed, unlisted) =
             (pids_of(|gpu| &gpu.processes), pids_of(|gpu| &gpu.unlisted_processes));
-        // The built-in simulator's pids are made up; a library's may be another namespace's.
-        let if_absent = match &sample.driver.library {
-            None => Fate::Hidden,
-            Some(_) if host.shares_pids() => Fate::Missed,
-            Some(_) => Fate::Unknown,
+        // The built-in simulator's pids are made up; a real driver's may be another namespace's.
+        let if_absent = if sample.source == Source::Simulated && sample.driver.library.is_none() {
+            Fate::Hidden
+        } else if host.shares_pids() {
+            Fate::Missed
+        } else {
+            Fate::Unknown
         };
         let mut lookups = Lookups { host, ticks: host.ticks(), stats: HashMap::new(), if_absent };
 

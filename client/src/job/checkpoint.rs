@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gpu_sampler_protocol::{Validate, frame};
 use serde::{Deserialize, Serialize};
 
-use super::account::Account;
+use super::account::{Account, FORKED_IN_MID_SAMPLE};
 use super::ledger::Ledger;
 use super::members::Roster;
 use crate::{Problem, ProblemKind, Source, procfs};
@@ -17,6 +17,7 @@ const VERSION: u8 = b'1';
 
 #[derive(Serialize, Deserialize)]
 struct Checkpoint<L> {
+    /// Empty if it could not be read.
     boot: String,
     /// When it was taken, since that boot.
     taken: Duration,
@@ -34,14 +35,13 @@ impl Validate for Checkpoint<Ledger> {
 }
 
 impl Account {
-    pub(crate) fn to_checkpoint(&self, source: Source) -> Vec<u8> {
+    pub(crate) fn to_checkpoint(&self, source: Source) -> io::Result<Vec<u8>> {
         let (boot, roster) = (procfs::boot_id(), self.first_roster.clone());
         let (taken, age) = (procfs::since_boot(), self.age(Instant::now()));
-        let Some(ledger) = self.ledger.lock() else { return Vec::new() };
-        let body =
-            frame::encode(&Checkpoint { boot, taken, age, source, roster, ledger: &*ledger });
-        let body = body.unwrap_or_default();
-        [MAGIC, &[VERSION], &checksum(&body), &body].concat()
+        let ledger = self.ledger.lock().ok_or_else(|| io::Error::other(FORKED_IN_MID_SAMPLE))?;
+        let checkpoint = Checkpoint { boot, taken, age, source, roster, ledger: &*ledger };
+        let body = frame::encode(&checkpoint).map_err(io::Error::other)?;
+        Ok([MAGIC, &[VERSION], &checksum(&body), &body].concat())
     }
 
     pub(crate) fn from_checkpoint(bytes: &[u8]) -> io::Result<Self> {
@@ -59,12 +59,16 @@ impl Account {
             frame::decode(body.ok_or_else(damaged)?.1).map_err(|_| damaged())?;
 
         let Checkpoint { boot, taken, age, source, roster, mut ledger } = saved;
-        let away = procfs::since_boot().checked_sub(taken).filter(|_| boot == procfs::boot_id());
-        if away.is_none() && ledger.ended.is_none() {
-            let why = "the node has rebooted, so the figures end at the last checkpoint";
+        let away =
+            procfs::since_boot().checked_sub(taken).filter(|_| !procfs::is_another_boot(&boot));
+        if ledger.ended.is_none() && (away.is_none() || roster.has_vanished()) {
+            let cause =
+                if away.is_none() { "the node has rebooted" } else { "the job ended unseen" };
+            let why = format!("{cause}, so the figures end at the last checkpoint");
             ledger.note(Problem::new(ProblemKind::Gap, why));
             ledger.end(age);
         }
+        ledger.keep_parts_over_gap();
         // No later sample can speak for a job that has ended.
         ledger.seal_if_ended();
         let began = Instant::now().checked_sub(age.saturating_add(away.unwrap_or_default()));

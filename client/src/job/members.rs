@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Fate, ProcessId};
-use super::host::Host;
+use super::host::{Host, Linux};
 
 /// Which processes make up a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -141,6 +141,14 @@ impl Roster {
             Self::Pids(ids) => !ids.is_empty() && ids.iter().all(has_ended),
             Self::Tree { root, .. } => has_ended(root),
             Self::Cgroup { .. } => false,
+        }
+    }
+
+    /// Whether its processes have ended, or its cgroup has been removed.
+    pub fn has_vanished(&self) -> bool {
+        match self {
+            Self::Cgroup { folder, .. } => std::fs::exists(folder).is_ok_and(|exists| !exists),
+            _ => self.is_over(&Linux::PLAIN),
         }
     }
 }

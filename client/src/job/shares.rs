@@ -47,12 +47,19 @@ pub struct Share {
     joules: f64,
     /// Its part of the latest energy, which also goes for any that has not been split yet.
     part: Option<f64>,
+    /// Whether the next energy is that of a gap, which goes by the part from before it.
+    #[serde(skip)]
+    pub(super) is_across_gap: bool,
 }
 
 impl Share {
     /// Takes `part` of what the board has drawn since the last call. `drawn` counts from the job's start.
     pub fn add(&mut self, part: f64, drawn: f64) {
-        self.joules += part * (drawn - self.split_joules);
+        if self.is_across_gap && drawn <= self.split_joules {
+            return;
+        }
+        let before_gap = if std::mem::take(&mut self.is_across_gap) { self.part } else { None };
+        self.joules += before_gap.unwrap_or(part) * (drawn - self.split_joules);
         (self.split_joules, self.part) = (drawn, Some(part));
     }
 

@@ -337,3 +337,13 @@ fn a_longer_job_takes_no_more_memory() {
     };
     assert_eq!(entries_after(0..512), entries_after(512..1024));
 }
+
+/// As in a container, where AMD's driver names the node's pids.
+#[test]
+fn a_real_drivers_pid_that_is_not_in_proc_is_not_taken_for_a_strangers() {
+    const ABSENT: u32 = 1 << 22;
+    let mut sample = Sample::default();
+    (sample.source, sample.gpus) = (crate::Source::Amdgpu, vec![gpu(0, &[(ABSENT, None, None)])]);
+    let census = Census::default().next(&sample, std::time::Instant::now(), &Linux::PLAIN);
+    assert!(matches!(census.find(ABSENT), Some((Fate::Missed | Fate::Unknown, _))));
+}

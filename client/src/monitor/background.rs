@@ -170,7 +170,8 @@ impl Shared {
         let fresh = outcome.ok().map(|sample| (Arc::new(sample), Instant::now()));
         let replaced = self.board.lock().map(|mut board| {
             let sample = fresh.or_else(|| board.latest.sample.clone());
-            let reading = Reading { number: board.latest.number + 1, sample, error, status };
+            let (number, ended) = (board.latest.number + 1, Some(Instant::now()));
+            let reading = Reading { number, ended, sample, error, status };
             mem::replace(&mut board.latest, reading.into())
         });
         drop(replaced);

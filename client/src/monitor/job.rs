@@ -1,8 +1,8 @@
 //! The handle of a job that is attached to a monitor.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use super::background::Shared;
 use crate::job::Account;
@@ -63,8 +63,9 @@ impl Job {
     }
 
     /// All that [`Monitor::resume`](crate::Monitor::resume) needs to go on with this job in another
-    /// process. Returns at once. Every later version of this crate can read it.
-    pub fn checkpoint(&self) -> Vec<u8> {
+    /// process. Returns at once. Every later version of this crate can read it. It can fail in a forked
+    /// copy of the host.
+    pub fn checkpoint(&self) -> io::Result<Vec<u8>> {
         self.account.to_checkpoint(self.totals().source)
     }
 

@@ -54,6 +54,12 @@ impl Monitor {
         self.latest()
     }
 
+    /// Whether more readings can come. None can once the client is disabled, or in a forked copy.
+    pub fn is_running(&self) -> bool {
+        let board = &self.shared.board;
+        !board.owner.is_forked_copy() && board.lock().is_some_and(|board| board.running)
+    }
+
     /// Starts accounting for a job. Any number of jobs share one sampler.
     ///
     /// Fails if a pid or the cgroup does not exist.
@@ -66,7 +72,7 @@ impl Monitor {
     }
 
     /// Goes on with the job of a [`Job::checkpoint`]. The time since then is a gap, except in the energy
-    /// of a GPU that has a counter. After a reboot the job has ended, with the checkpoint's totals.
+    /// of a GPU that has a counter. A job that has ended meanwhile, as after a reboot, keeps the checkpoint's totals.
     ///
     /// Fails with [`InvalidData`](io::ErrorKind::InvalidData) if the checkpoint is damaged, or is of a
     /// newer version.
@@ -81,8 +87,9 @@ impl Monitor {
         let latest = self.latest();
         let sample =
             Client::unlisted(self.settings.clone()).fall_back(&latest.error()?.problem())?;
-        let (sample, status) = (Some((sample.into(), Instant::now())), latest.status.clone());
-        Some(Reading { number: latest.number, sample, error: None, status }.into())
+        let (number, ended, status) = (latest.number, Instant::now(), latest.status.clone());
+        let sample = Some((sample.into(), ended));
+        Some(Reading { number, ended: Some(ended), sample, error: None, status }.into())
     }
 
     /// Forgets every strike, quarantine and wait, and resumes sampling.

@@ -9,6 +9,8 @@ use crate::{Error, Sample, Status};
 #[derive(Debug, Clone, Default)]
 pub struct Reading {
     pub(super) number: u64,
+    /// When the attempt ended.
+    pub(crate) ended: Option<Instant>,
     pub(super) sample: Option<(Arc<Sample>, Instant)>,
     pub(super) error: Option<Error>,
     pub(super) status: Status,

@@ -3,7 +3,9 @@
 //! descriptor, file or process of the parent's.
 
 use std::process;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+use once_cell::race::OnceBox;
 
 /// The process that made a value.
 #[derive(Debug, Clone, Copy)]
@@ -48,8 +50,8 @@ impl<T> Guarded<T> {
     }
 }
 
-/// A static of which a child gets a new one.
-pub struct PerProcess<T>(OnceLock<Box<Owned<T>>>);
+/// A static of which a child gets a new one. It has no lock that a fork could catch held.
+pub struct PerProcess<T>(OnceBox<Owned<T>>);
 
 struct Owned<T> {
     owner: Owner,
@@ -61,7 +63,7 @@ impl<T> PerProcess<T> {
     /// Empty.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
-        Self(OnceLock::new())
+        Self(OnceBox::new())
     }
 
     /// This process's value, which `make` gives the first time.

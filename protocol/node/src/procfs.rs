@@ -134,3 +134,9 @@ pub fn in_host_pid_namespace() -> bool {
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }
+
+/// Whether a saved [`boot_id`] is known to be of an earlier boot. One that could not be read tells nothing.
+pub fn is_another_boot(saved: &str) -> bool {
+    let current = boot_id();
+    !saved.is_empty() && !current.is_empty() && saved != current
+}

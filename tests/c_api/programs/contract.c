@@ -240,6 +240,19 @@ static void logging(void) {
     CHECK(lines == 1);
 }
 
+static void energy_parts(void) {
+    gpu_sampler_hold holds[] = {{0, 1, 1, 80}, {0, 1, 1, 0}};
+    double parts[2];
+    OK(gpu_sampler_energy_parts(holds, 2, parts));
+    CHECK(parts[0] == 0.75 && parts[1] == 0.25);
+    holds[1].sm_percent = -1;
+    OK(gpu_sampler_energy_parts(holds, 2, parts));
+    CHECK(parts[0] == 0.5 && parts[1] == 0.5);
+    BAD("parts is NULL", gpu_sampler_energy_parts(holds, 2, NULL));
+    holds[1].size = 0;
+    BAD("a size above 0", gpu_sampler_energy_parts(holds, 2, parts));
+}
+
 int main(int argc, char **argv) {
     alarm(PATIENCE_SECONDS);
 #define CASE(name) if (argc == 2 && !strcmp(argv[1], #name)) return name(), 0
@@ -249,5 +262,6 @@ int main(int argc, char **argv) {
     CASE(threads);
     CASE(forked_copy);
     CASE(logging);
+    CASE(energy_parts);
     return 2;
 }

@@ -103,7 +103,7 @@ pub extern "C" fn gpu_sampler_job_checkpoint(
     guard(|| {
         let bytes = required("bytes", bytes)?.write(std::ptr::null_mut());
         let (length, checkpoint) =
-            (required("length", length)?, required("job", job)?.inner.checkpoint());
+            (required("length", length)?, required("job", job)?.inner.checkpoint()?);
         *bytes = malloced(&checkpoint)?;
         length.write(checkpoint.len());
         Ok(())
@@ -111,7 +111,7 @@ pub extern "C" fn gpu_sampler_job_checkpoint(
 }
 
 /// Goes on with the job of a checkpoint. The time since then is a gap, except in the energy of a
-/// GPU that has a counter. After a reboot the job has ended, with the checkpoint's totals. A
+/// GPU that has a counter. A job that has ended meanwhile keeps the checkpoint's totals. A
 /// checkpoint that is damaged or too new gives `GPU_SAMPLER_BAD_ARGUMENT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpu_sampler_resume(

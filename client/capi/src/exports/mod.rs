@@ -4,6 +4,7 @@
 
 mod jobs;
 mod readings;
+mod shares;
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;

@@ -94,6 +94,11 @@ impl Ledger {
         holds
     }
 
+    /// Jobs are resumed one by one, so the first would otherwise seem to have been alone all through the gap.
+    pub fn keep_parts_over_gap(&mut self) {
+        self.gpus.values_mut().for_each(|gpu| gpu.share.is_across_gap = true);
+    }
+
     /// Gives the job this `part` of what the board of a GPU has drawn since the last split.
     pub fn take_part(&mut self, uuid: &str, part: f64) {
         if let Some(gpu) = self.gpus.get_mut(uuid) {

@@ -157,7 +157,7 @@ impl Thread {
     }
 
     fn read_notices(&mut self) {
-        let (notices, boot) = (self.files.list(), procfs::boot_id());
+        let notices = self.files.list();
         for (&key, &has_ended) in &notices {
             if !self.jobs.contains_key(&key) {
                 self.open(key);
@@ -168,7 +168,7 @@ impl Thread {
             }
             let has_successor =
                 notices.range(key..).nth(1).is_some_and(|(later, _)| later.0 == key.0);
-            if has_successor || (open.account.job.boot != boot && !boot.is_empty()) {
+            if has_successor || procfs::is_another_boot(&open.account.job.boot) {
                 self.close_unseen(key);
             }
         }
