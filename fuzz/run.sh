@@ -1,6 +1,6 @@
 #!/bin/bash
 # Fuzzes each target for SECONDS, on stable Rust. Copy a failing input from fuzz/artifacts to
-# fuzz/seeds, and `cargo test` replays it from then on.
+# fuzz/seeds, and `cargo test` replays it from then on. With 0 seconds it only builds.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,7 +9,7 @@ cargo_fuzz_version=0.13.2
 # processes keep this target well under the kernel's usual limit of 65,530.
 session_runs=10000
 
-if [[ ! ${1-} =~ ^[1-9][0-9]*$ ]]; then
+if [[ ! ${1-} =~ ^(0|[1-9][0-9]*)$ ]]; then
     echo "usage: $0 SECONDS [TARGET...]" >&2
     exit 2
 fi
@@ -27,8 +27,9 @@ options=(--sanitizer none --release --debug-assertions)
 log=$(mktemp)
 trap 'rm "$log"' EXIT
 
+cargo fuzz build "${options[@]}"
+((seconds)) || exit 0
 for target in "${targets[@]}"; do
-    cargo fuzz build "${options[@]}" "$target"
     mkdir -p "fuzz/corpus/$target"
     limit=-1
     [[ $target != session ]] || limit=$session_runs

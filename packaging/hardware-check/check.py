@@ -84,7 +84,7 @@ def check(tree: Tree, wanted: Optional[str], report: Report) -> None:
     report.attach("version", version)
     report.attach("sample", sample)
     report.is_simulated = sample["source"] == "simulated"
-    if {gpu["vendor"] for gpu in sample["gpus"]} == {"amd"}:
+    if {gpu["vendor"] for gpu in sample["gpus"] or []} == {"amd"}:
         amd.check(tree, report)
         return
     try:

@@ -120,16 +120,18 @@ fn finds_the_sampler_of_its_own_tree(tree: &Path, shepherd: &Path) {
 }
 
 /// Valgrind changes how processes are started and watched, so its runs come on top of plain ones.
-/// They are slow, and both libraries are the same code: each fault at each stage gets one of them.
+/// They are slow, so each fault gets them at two stages, one with each library.
 fn survive_every_fault(tree: &Path, shepherds: &[PathBuf; 2]) {
     thread::scope(|scope| {
         for (turn, stage) in STAGES.into_iter().enumerate() {
             scope.spawn(move || {
-                for action in FAULTS {
+                for (place, action) in FAULTS.into_iter().enumerate() {
                     shepherds
                         .iter()
                         .for_each(|program| survives(tree, &[], program, stage, action));
-                    survives(tree, &VALGRIND, &shepherds[turn % 2], stage, action);
+                    if (place + turn) % 2 == 0 {
+                        survives(tree, &VALGRIND, &shepherds[turn / 2], stage, action);
+                    }
                 }
             });
         }

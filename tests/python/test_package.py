@@ -196,7 +196,11 @@ def test_a_wait_lets_other_threads_run(node):
 
 def test_ctrl_c_interrupts_a_wait_for_a_hung_driver(node):
     node.show(more=HANG)
-    child = script("import gpu_sampler; gpu_sampler.sample(timeout=600)")
+    # A shell's background job starts with the signal ignored.
+    child = script(
+        "import gpu_sampler, signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "gpu_sampler.sample(timeout=600)"
+    )
     node.await_call("RunningProcesses")
     child.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]

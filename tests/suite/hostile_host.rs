@@ -90,7 +90,7 @@ fn a_forked_copy_that_holds_the_pipes_does_not_keep_the_sampler() {
 #[test]
 fn is_killed_while_a_driver_call_hangs() {
     for action in [r#""hang""#, r#""stop""#] {
-        let node = Node::new(&(truth::scenario(1) + &fault("*Power*", action, "after = 1")));
+        let node = Node::new(&(truth::scenario(1) + &fault("*PowerUsage", action, "after = 1")));
         let mut host = Host::start(&node);
         host.sample();
         let copy = host.ask("fork-and-linger");

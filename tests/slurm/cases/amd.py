@@ -11,7 +11,7 @@ from driver import LIBRARY
 from job import USER, Job
 from node import PROXY, ours_in_jobs, pids, read_proc
 
-from .discovery import description
+from .discovery import description, stock_description
 from .jobs import PROGRAM, ended, near, work
 
 ROCM_SMI = Path("/usr/lib/x86_64-linux-gnu/librocm_smi64.so")
@@ -41,13 +41,7 @@ def describe_alike(node, *wanted):
     for option in "-C", "-G":
         direct, proxied = attempt("slurmd", option), node.command("slurmd", option)
         if direct.returncode == 0:
-            # What the library prints itself stays in the sampler.
-            chatter = r"(Failed to open drm root|Exception caught: rsmi_init).*\n"
-            same(
-                description(proxied),
-                re.sub(chatter, "", description(direct)),
-                f"slurmd {option} differs",
-            )
+            same(description(proxied), stock_description(direct), f"slurmd {option} differs")
         texts += direct.stdout + direct.stderr
     require(all(part in texts for part in wanted), "the GPUs are not found", texts)
 

@@ -21,10 +21,15 @@ def description(done):
     return re.sub(changing, "", done.stdout + done.stderr)
 
 
+def stock_description(done):
+    """Without what ROCm SMI prints by itself, which the proxy keeps in the sampler."""
+    return re.sub(r"(Failed to open drm root|Exception caught: rsmi_init).*\n", "", description(done))
+
+
 def describe_alike(node, *wanted):
     texts = ""
     for option in "-C", "-G":
-        direct = description(attempt("slurmd", option))
+        direct = stock_description(attempt("slurmd", option))
         before = len(node.driver.calls("Init"))
         same(description(node.command("slurmd", option)), direct, f"slurmd {option} differs")
         require(len(node.driver.calls("Init")) > before, "the driver was not asked")

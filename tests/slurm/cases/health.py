@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import driver
+from amdgpu import Amdgpu
 from check import SLOWNESS, attempt, case, require, run, same, until
 from crowd import SAMPLER
 
@@ -76,13 +77,13 @@ def health_check_amd(node):
     def show_gpus(*vendors):
         for slot, vendor in enumerate(vendors):
             device = Path(f"/sys/bus/pci/devices/0000:0{slot}:00.0")
-            device.mkdir(exist_ok=True)
+            device.mkdir(parents=True, exist_ok=True)
             (device / "vendor").write_text(f"{vendor}\n")
             (device / "class").write_text("0x038000\n")
 
     node.start()
     node.driver.fail("nvmlInit*", DRIVER_NOT_LOADED)
-    run("mount", "-t", "tmpfs", "tmpfs", "/sys/bus/pci/devices")
+    Amdgpu("mi210").install()
     show_gpus("0x1002")
     same((check_by_hand(node), node.state()), (0, "idle"), "an AMD node is drained")
     show_gpus("0x1002", "0x10de")
