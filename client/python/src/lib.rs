@@ -40,7 +40,8 @@ impl Monitor {
         let monitor = self.open()?;
         let goes_on = monitor.is_running();
         // If it is closed meanwhile, this ends the sampler, and must not hold the GIL for that.
-        let reading = python.detach(move || monitor.wait(seen, Duration::from_millis(milliseconds)));
+        let reading =
+            python.detach(move || monitor.wait(seen, Duration::from_millis(milliseconds)));
         Ok((reading.number(), json::reading(&reading).to_string(), goes_on))
     }
 
