@@ -9,14 +9,13 @@ mod sample;
 mod scale;
 mod table;
 
-use std::os::unix::fs::symlink;
-use std::{env, fs};
+use std::env;
 
-use gpu_sampler_tests::{Node, built};
+use gpu_sampler_tests::Node;
 
 const PROXY: &str = "stage/lib/gpu-sampler/proxy/libnvidia-ml.so.1";
 
-/// A node with the installed sampler, and `each` processes on each GPU, from pid 1000 up.
+/// A node with `each` processes on each GPU, from pid 1000 up.
 fn node(gpus: usize, each: usize, more: &str) -> Node {
     let process = |pid| format!("{{ pid = {pid}, memory_bytes = 1073741824, sm_percent = 1 }},");
     let gpu = |index| {
@@ -27,13 +26,8 @@ fn node(gpus: usize, each: usize, more: &str) -> Node {
     };
     let scenario: String = (0..gpus).map(gpu).collect();
     // Without a fault to slow it down, the driver is to be instant, so it keeps no journal.
-    let node = Node::new(&format!(
-        "{}{scenario}{more}",
-        if more.is_empty() { "# no journal\n" } else { "" }
-    ));
-    fs::remove_file(node.sampler()).unwrap();
-    symlink(built("stage/bin/gpu-sampler"), node.sampler()).unwrap();
-    node
+    let journal = if more.is_empty() { "# no journal\n" } else { "" };
+    Node::new(&format!("{journal}{scenario}{more}"))
 }
 
 fn main() {

@@ -6,6 +6,8 @@ cd "$(dirname "$0")/../.."
 
 make --silent
 cargo build --quiet --locked --release -p gpu-sampler-tests --bin bench --bin nvml-caller
+# Simulated nodes run the program under this name.
+ln -sf stage/bin/gpu-sampler target/release/gpu-sampler-twin
 # Version 0.1.0, in which each step had a sampler of its own.
 if [[ ! -e target/bench-0.1.0/target/release/stage/complete ]]; then
     mkdir -p target/bench-0.1.0

@@ -41,7 +41,8 @@ fn monitor_cpu(jobs: usize) -> Figure {
     let _jobs: Vec<_> =
         processes.iter().map(|it| monitor.attach(Members::Tree(it.pid())).unwrap()).collect();
     let after_next_sample = || {
-        monitor.wait(monitor.latest().number(), PATIENCE);
+        let reading = monitor.wait(monitor.latest().number(), PATIENCE);
+        assert!(reading.error().is_none(), "{reading:?}");
         Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap()
     };
     let moments: Vec<_> = (0..62).map(|_| after_next_sample()).collect();
