@@ -60,8 +60,10 @@ pub fn sentence(message: &str) -> String {
 /// Three figures, since a short job has only thousandths.
 pub fn kilowatt_hours(joules: f64) -> String {
     let value = joules / 3.6e6;
-    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 5.0) } else { 0.0 };
-    format!("{value:.*}", decimals as usize)
+    // Not by a logarithm, for which every sampler would have to load libm.
+    let limits = [100.0, 10.0, 1.0, 0.1, 0.01];
+    let decimals = limits.into_iter().filter(|limit| 0.0 < value && value < *limit).count();
+    format!("{value:.decimals$}")
 }
 
 pub fn gpu_time(seconds: f64) -> String {
