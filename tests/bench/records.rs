@@ -71,11 +71,15 @@ pub fn all() {
     );
 
     let node = Node::new("[[gpu]]\nuuid = 'GPU-a'");
-    let job = Job::new(&node, 1, &["GPU-a"]).begin();
+    let job = Job::new(&node, 1, &["GPU-a"]);
+    // Without a step the job would count as possibly over, and its record would hold a gap.
+    let _step = job.step();
+    let job = job.begin();
     // Its timeline is at its longest just before 8 s, and before each doubling of that.
     let size_at = |seconds: f64| {
         let record =
             job.until("that age", |record| record["elapsed_seconds"].as_f64() > Some(seconds));
+        assert!(record["coverage"].as_f64() > Some(0.9), "{record}");
         Figure::of(record.to_string().len() as u64, "bytes")
     };
     let (young, old) = (size_at(7.0), size_at(56.0));

@@ -130,6 +130,9 @@ fn a_job_that_may_be_over_is_neither_idle_nor_in_the_way_of_the_next() {
     let (first, last) = (next.measure(0.1), next.measure(2.0));
     let gained = |key| number(&last[key]) - number(&first[key]);
     assert!(gained("energy_share_joules") > 0.99 * gained("energy_joules"), "{last}");
+    ghost.until("the gap in its GPU's timeline", |record| {
+        record["gpus"][0]["timeline"].as_array().unwrap().last() == Some(&Value::Null)
+    });
     assert_eq!(ghost.end()["sm_measured_seconds"], before["sm_measured_seconds"]);
     next.end();
 }

@@ -7,7 +7,7 @@ use super::tally::Integral;
 const STEPS: usize = 64;
 
 /// At most 64 equal steps.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Timeline {
     step_seconds: f64,
     steps: Vec<Integral>,

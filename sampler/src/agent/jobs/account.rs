@@ -274,7 +274,7 @@ impl Account {
             sm_percent,
             memory_bytes,
             incidents: IncidentRecord::of(&gpu.incidents),
-            timeline: unit.map_or(Vec::new(), |unit| whole(unit.timeline.means())),
+            timeline: unit.map_or(Vec::new(), |unit| self.timeline_of(unit, elapsed)),
         };
         if let (Some(false), Some(Unit { visit, .. })) = (record.held, unit) {
             record.gpu_seconds = rounded(visit.seconds);
@@ -286,6 +286,15 @@ impl Account {
             record.energy_joules = record.energy_joules.map(|_| rounded(visit.joules));
         }
         record
+    }
+
+    /// It spans the whole job, also if the last part was not sampled.
+    fn timeline_of(&self, unit: &Unit, elapsed: f64) -> Vec<Option<u32>> {
+        let mut timeline = unit.timeline.clone();
+        if elapsed > (self.progress.sampled + PACE).as_secs_f64() {
+            timeline.add(elapsed, 0.0, None);
+        }
+        whole(timeline.means())
     }
 
     /// Tells the ledger the UUIDs that are known by now.
