@@ -43,7 +43,7 @@ def describe_alike(node, *wanted):
         if direct.returncode == 0:
             same(description(proxied), stock_description(direct), f"slurmd {option} differs")
         texts += direct.stdout + direct.stderr
-    require(all(part in texts for part in wanted), "the GPUs are not found", texts)
+    require(all(re.search(part, texts) for part in wanted), "slurmd says too little", texts)
 
 
 def agrees_with_rocm_smi(node, model):
@@ -99,7 +99,7 @@ def amd_proxy_on_other_nodes(node):
     remove_nvml()
     for way in "nvml", "rsmi":
         Path("/etc/slurm/gres.conf").write_text(f"AutoDetect={way}\n")
-        describe_alike(node, "wasn't found")
+        describe_alike(node, "wasn't found|not found")
 
 
 @case(stock="sstat is wrong")

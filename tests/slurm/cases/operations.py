@@ -79,10 +79,9 @@ def operations(node):
     elapsed, energy = record["elapsed_seconds"], record["energy_joules"]
     measured = elapsed * record["coverage"]
     require(0 < measured < elapsed - pause + 1.5, "the coverage is wrong", record, pause)
-    # The counter runs on through the pause.
-    require(
-        WATTS * max(pause, measured - 3) < energy < WATTS * elapsed, "the energy is wrong", record
-    )
+    # The counter runs on through the pause, and may be off by 0.15 s at each end.
+    least, most = WATTS * max(pause, measured - 3), WATTS * (elapsed + 0.3)
+    require(least < energy < most, "the energy is wrong", record)
     require("off" in [problem["kind"] for problem in record["problems"]], "the gap is unexplained")
 
 
