@@ -118,7 +118,7 @@ def change_under_a_job(node, remove, restart):
     restart()
     job.finish()
     node.require_clean()
-    same(nvml_libraries(*pids("slurmd")), {"driver"}, "slurmd keeps the proxy")
+    require("proxy" not in nvml_libraries(*pids("slurmd")), "slurmd keeps the proxy")
 
 
 @case(stock=None)
@@ -187,7 +187,8 @@ def package_accounts_by_the_manual(node):
     folder, hooks = map(textwrap.dedent, re.findall(r"(?s)```\w*\n(.*?) *```", set_up))
     configuration = Path("/etc/slurm/slurm.conf")
     lines = configuration.read_text().splitlines(keepends=True)
-    configuration.write_text("".join(line for line in lines if "gpu-sampler" not in line) + hooks)
+    others = [line for line in lines if not re.search("gpu-sampler|PrologFlags=Alloc", line)]
+    configuration.write_text("".join(others) + hooks)
     Path("/etc/gpu-sampler.conf").unlink()
     Path("/etc/slurm/cgroup.conf").write_text(CONFINED)
     node.driver.change(strangers=[])

@@ -75,17 +75,33 @@ fn print(job: &Job, started: u64, run_dir: &Path) -> io::Result<String> {
 
     let mut command = job.slurm.command("slurmd")?;
     command.args(["-G", "-N", &job.node]).envs(&job.variables).stdout(Stdio::null());
-    // From 24.05 on, a slurmd that starts lifts the limits on the running one's cgroup.
     let copy = tempfile::Builder::new().prefix(".slurm-").tempdir_in(run_dir)?;
+    let name = configuration.file_name().unwrap_or_default();
+    // A slurmd that starts reconfigures each step in its spool folder, which can print in the job.
+    let settings = with_spool_folder(&fs::read(&configuration)?, copy.path());
+    fs::write(copy.path().join(name), settings)?;
+    // From 24.05 on, it also lifts the limits on the running one's cgroup.
     if !job.slurm.run("slurmd", &["-V"])?.contains(" 23.") {
-        for file in fs::read_dir(folder)?.flatten().filter(|file| file.file_name() != "cgroup.conf")
-        {
-            symlink(file.path(), copy.path().join(file.file_name()))?;
-        }
         fs::write(copy.path().join("cgroup.conf"), "CgroupPlugin=disabled\n")?;
-        command.env("SLURM_CONF", copy.path().join(configuration.file_name().unwrap_or_default()));
     }
+    for file in fs::read_dir(folder)?.flatten() {
+        let link = copy.path().join(file.file_name());
+        if !link.exists() {
+            symlink(file.path(), link)?;
+        }
+    }
+    command.env("SLURM_CONF", copy.path().join(name));
     commands::output("slurmd -G", command, |command, pipe| _ = command.stderr(pipe), WAIT)
+}
+
+/// The last value of a key counts. An earlier one is dropped only to spare Slurm's complaint.
+fn with_spool_folder(settings: &[u8], folder: &Path) -> String {
+    let is_only_that = |line: &&str| {
+        line.to_ascii_lowercase().starts_with("slurmdspooldir=") && line.matches('=').count() == 1
+    };
+    let settings = String::from_utf8_lossy(settings);
+    let others: Vec<_> = settings.lines().filter(|line| !is_only_that(line)).collect();
+    format!("{}\n\nSlurmdSpoolDir=\"{}\"\n", others.join("\n"), folder.display())
 }
 
 fn parse(listing: &str) -> Result<GpuList, String> {
@@ -117,6 +133,15 @@ fn parse(listing: &str) -> Result<GpuList, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_spool_folder_is_replaced_and_no_other_setting_is_lost() {
+        let settings = b"SlurmdSpoolDir=/a # b\nSlurmdSpoolDir=/c SlurmdPort=1\nInclude d";
+        assert_eq!(
+            with_spool_folder(settings, Path::new("/e")),
+            "SlurmdSpoolDir=/c SlurmdPort=1\nInclude d\n\nSlurmdSpoolDir=\"/e\"\n"
+        );
+    }
 
     #[test]
     fn places_follow_the_order_of_the_listing_and_not_its_indexes() {

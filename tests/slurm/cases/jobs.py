@@ -149,6 +149,21 @@ def job_after_a_gpu_is_gone(node):
     same([gpu["uuid"][:12] for gpu in ended(job.id)["gpus"]], [uuid(0)], "the GPUs are wrong")
 
 
+@case(stock=None, hooks=True)
+def job_leaves_other_steps_alone(node):
+    """A plain `slurmd -G` reconfigures every running step, which then opens its log again."""
+    start(node)
+    other = Job([node], "sbatch", "--gres=none", gpus=(None, None))
+    rotated = (node.folder / "slurmd.log").rename(node.folder / "rotated.log")
+    job = Job([node], "sbatch", gpus=(None, None))
+    record(job.id, lambda found: found["gpus"])
+    files = [file.resolve() for file in Path(f"/proc/{other.shepherds()[0]}/fd").iterdir()]
+    require(rotated in files, "a step is reconfigured", files)
+    require("SlurmdSpoolDir" not in (node.folder / "system.log").read_text(), "Slurm complains")
+    job.finish(memory=None)
+    other.finish(memory=None)
+
+
 @case(stock=None, hooks=True, cgroups=("v2",), systemd=True)
 def job_under_systemd(node):
     """The agent that a hook starts keeps slurmd neither from its limits nor from restarting."""
