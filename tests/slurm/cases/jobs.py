@@ -220,9 +220,11 @@ def job_shards(node):
     idle = Job([node], "sbatch", "--gres=shard:1", gpus=(None, None))
     record(idle.id, lambda found: found["elapsed_seconds"] > 6, "the record stands still")
     idle.finish(memory=None)
+    # The other must go on working until this one's Epilog.
+    idle = ended(idle.id)
     node.driver.change(workers=[])
     busy.finish(memory=None)
-    busy, idle = ended(busy.id), ended(idle.id)
+    busy = ended(busy.id)
     drawn = WATTS * busy["elapsed_seconds"]
     shares = busy["energy_share_joules"] + idle["energy_share_joules"]
     near(shares, drawn, 0.04 * drawn, "the sum of the shares")

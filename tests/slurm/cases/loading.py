@@ -1,10 +1,11 @@
 """Who gets the proxy, and who gets the driver."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
-from check import WORKS, case, require, run, same, until
+from check import WORKS, attempt, case, run, same, until
 from driver import LIBRARY
 from job import USER, Job
 from node import PROXY, nvml_libraries
@@ -97,14 +98,12 @@ def library_path(node):
 @case(stock=None)
 def rpath(node):
     give_rpath()
-    loaded = run(
-        "slurmd",
-        "-C",
-        env=os.environ
-        | {"LD_LIBRARY_PATH": PROXY, "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "/tmp/loaded"},
-    )
-    loaded = "".join(file.read_text() for file in Path("/tmp").glob("loaded.*"))
-    require(PROXY + "/libnvidia-ml" not in loaded, "DT_RPATH does not beat LD_LIBRARY_PATH here")
+    # The trace goes to stderr, since slurmd closes any other file as it starts.
+    traced = os.environ | {"LD_LIBRARY_PATH": PROXY, "LD_DEBUG": "libs"}
+    done = attempt("slurmd", "-C", env=traced)
+    same(done.returncode, 0, "slurmd fails")
+    loaded = re.findall(r"calling init: (\S*)/libnvidia-ml", done.stderr)
+    same(set(loaded), {str(LIBRARY.parent)}, "DT_RPATH does not beat LD_LIBRARY_PATH here")
     node.start()
     same(nvml_libraries(node.slurmd.pid), {"proxy"}, "slurmd does not load the proxy")
     account(node)
