@@ -70,7 +70,8 @@ fn the_rust_examples_are_parts_of_a_program_that_works() {
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(files) => files.map(|file| source(&file.unwrap().path())).collect(),
-        Err(_) => fs::read_to_string(path).unwrap(),
+        // A build of the Python package leaves programs among the sources.
+        Err(_) => fs::read_to_string(path).unwrap_or_default(),
     }
 }
 

@@ -100,9 +100,9 @@ def rpath(node):
     give_rpath()
     # The trace goes to stderr, since slurmd closes any other file as it starts.
     traced = os.environ | {"LD_LIBRARY_PATH": PROXY, "LD_DEBUG": "libs"}
+    # Only the trace counts: on the real libraries alone, this can crash after ROCm SMI has failed.
     done = attempt("slurmd", "-C", env=traced)
-    same(done.returncode, 0, "slurmd fails")
-    loaded = re.findall(r"calling init: (\S*)/libnvidia-ml", done.stderr)
+    loaded = re.findall(r"calling init: (\S*)/lib(?:nvidia-ml|rocm_smi)", done.stderr)
     same(set(loaded), {str(LIBRARY.parent)}, "DT_RPATH does not beat LD_LIBRARY_PATH here")
     node.start()
     same(nvml_libraries(node.slurmd.pid), {"proxy"}, "slurmd does not load the proxy")
