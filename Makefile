@@ -33,10 +33,11 @@ sources := Makefile Cargo.toml Cargo.lock $(shell find client protocol sampler -
 soname := libgpu_sampler.so.0
 
 proxy := lib/gpu-sampler/proxy
+serve := lib/gpu-sampler/serve
 shared := share/gpu-sampler
 
-programs := bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 $(proxy)/libnvidia-ml.so \
-	$(proxy)/librocm_smi64.so $(proxy)/slurm-preload.so
+programs := $(serve)/gpu-sampler bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 \
+	$(proxy)/libnvidia-ml.so $(proxy)/librocm_smi64.so $(proxy)/slurm-preload.so
 # Slurm passes these no arguments, so the program knows them by their names.
 links := bin/gpu-sampler-health-check bin/gpu-sampler-prolog bin/gpu-sampler-epilog
 # Patterns too, which the shell expands.
@@ -51,14 +52,16 @@ all: $(stage)/complete
 # A real target, so that `make && sudo make install` needs no cargo as root.
 $(stage)/complete: $(sources)
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler --bin gpu-sampler
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-serve --bin gpu-sampler-serve
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy-rocm-smi --crate-type cdylib
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib
 	rm -rf $(stage)
-	mkdir -p $(stage)/$(proxy) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
+	mkdir -p $(stage)/$(proxy) $(stage)/$(serve) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
 	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
 	cp $(built)/gpu-sampler $(stage)/bin/
+	cp $(built)/gpu-sampler-serve $(stage)/$(serve)/gpu-sampler
 	cp client/capi/include/gpu_sampler.h $(stage)/include/
 	cp $(built)/libgpu_sampler_capi.so $(stage)/lib/$(soname)
 	cp $(built)/libgpu_sampler_capi.a $(stage)/lib/libgpu_sampler.a
@@ -91,7 +94,7 @@ install: all
 uninstall:
 	if [ -d "$(root)/" ]; then cd "$(root)/" && rm -f $(programs) $(data) $(links) lib/libgpu_sampler.so; fi
 	rm -rf "$(root)/$(shared)"
-	rmdir "$(root)/$(proxy)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
+	rmdir "$(root)/$(proxy)" "$(root)/$(serve)" "$(root)/lib/gpu-sampler" 2>/dev/null || true
 
 deb rpm: $(built)/package
 	packaging/$@.sh $< $(version)-$(RELEASE) $(ARCH) $(PACKAGES)

@@ -14,12 +14,13 @@ export PROPTEST_CASES=${PROPTEST_CASES:-2} MIRIFLAGS=-Zmiri-disable-isolation
 
 # The decoder gets a crate to itself: the program calls dladdr as it loads, which Miri cannot.
 crate=$CARGO_TARGET_DIR/miri/decoder
-mkdir -p "$crate/src"
+mkdir -p "$crate/src/backend/nvml"
 cp Cargo.lock "$crate"
-echo "#[path = \"$PWD/sampler/src/backend/nvml/records.rs\"] pub mod records;" >"$crate/src/lib.rs"
+ln -sf "$PWD/sampler/serve/src/backend/nvml/records.rs" "$crate/src/backend/nvml/"
+echo "pub mod backend { pub mod nvml { pub mod records; } }" >"$crate/src/lib.rs"
 cat >"$crate/Cargo.toml" <<MANIFEST
-package = { name = "gpu-sampler", edition = "2024" }
-test = [{ name = "records", path = "$PWD/sampler/tests/records.rs" }]
+package = { name = "gpu-sampler-serve", edition = "2024" }
+test = [{ name = "records", path = "$PWD/sampler/serve/tests/records.rs" }]
 [workspace]
 [dependencies]
 gpu-sampler-protocol.path = "$PWD/protocol"

@@ -14,7 +14,7 @@ mkdir "$root/DEBIAN"
 
 # Debian's conventions.
 mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
-find "$root/usr/lib" -type f -exec chmod 644 {} +
+find "$root/usr/lib" -type f ! -name gpu-sampler -exec chmod 644 {} +
 cp "$root"/usr/share/doc/gpu-sampler/{LICENSE-MIT,copyright}
 printf '\nOr, at your option, /usr/share/common-licenses/Apache-2.0.\n' >>"$root/usr/share/doc/gpu-sampler/copyright"
 

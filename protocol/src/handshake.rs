@@ -19,7 +19,7 @@ pub struct Greeting {
 impl Greeting {
     /// What this build speaks. `oldest` never rises: a job's client can be a week older than
     /// the sampler binary.
-    pub const OURS: Self = Self { oldest: 1, newest: 2 };
+    pub const OURS: Self = Self { oldest: 1, newest: 3 };
 
     /// The bytes to send.
     pub fn encode(self) -> Vec<u8> {

@@ -57,6 +57,9 @@ pub enum Command {
     },
     /// From version 2 on: as [`Self::Enter`], among the samplers of AMD's GPUs, which have their own cap.
     EnterAmd(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
+    /// From version 3 on: like [`Self::ListExcept`], with fewer calls still. A change that shows in only one
+    /// of a GPU's compute list and its used memory may be left for the next sample.
+    GlanceExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.

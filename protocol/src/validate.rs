@@ -38,9 +38,9 @@ fn distinct<'a>(uuids: impl Iterator<Item = &'a String>) -> Result<(), Error> {
 impl Validate for Request {
     fn validate(&self) -> Result<(), Error> {
         match &self.command {
-            Command::SampleExcept(gpus) | Command::ListExcept(gpus) => {
-                gpus.iter().try_for_each(GpuId::validate)
-            }
+            Command::SampleExcept(gpus)
+            | Command::ListExcept(gpus)
+            | Command::GlanceExcept(gpus) => gpus.iter().try_for_each(GpuId::validate),
             Command::SampleOne(index) => GpuId { index: *index, uuid: None }.validate(),
             Command::Probe { function, gpu } => {
                 line(Some(function), NAME_BYTES)?;

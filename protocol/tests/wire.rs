@@ -54,15 +54,16 @@ fn pin<T: Serialize + DeserializeOwned + Validate + PartialEq + std::fmt::Debug>
 
 #[test]
 fn the_greeting_never_changes() {
-    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x01\x00\x02\x00");
+    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x01\x00\x03\x00");
     assert_eq!(
         Greeting::decode(b"GPUSMPLR\x02\x00\x03\x01"),
         Ok(Greeting { oldest: 2, newest: 259 })
     );
     assert_eq!(Greeting::decode(b"hello world\n"), Err(Error::NotAHandshake));
     assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 1 }), Some(1));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 9 }), Some(2));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 3, newest: 9 }), None);
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 2 }), Some(2));
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 9 }), Some(3));
+    assert_eq!(Greeting::OURS.common(Greeting { oldest: 4, newest: 9 }), None);
 }
 
 #[test]
@@ -80,6 +81,7 @@ fn requests_keep_their_bytes() {
     pin(request(Command::Probe { function: "f".into(), gpu: 3 }), "06000000 ac02 07 0166 03");
     pin(request(Command::Timings), "03000000 ac02 08");
     pin(request(Command::EnterAmd(b"/r".into())), "06000000 ac02 0b 022f72");
+    pin(request(Command::GlanceExcept(vec![])), "04000000 ac02 0c 00");
     let device = relay::Device { gpu: id(), slice: Some(GpuId { index: 5, uuid: None }) };
     let buffer = relay::Argument::Buffer { bytes: 8, first_word: 9 };
     let arguments = vec![relay::Argument::Device(device), relay::Argument::Number(7), buffer];

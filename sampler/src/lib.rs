@@ -2,25 +2,19 @@
 //! parts, and has no stable API: programs use `gpu-sampler-client`.
 
 mod agent;
-mod backend;
 mod cli;
 mod draft;
-mod gate;
 mod job_record;
-mod os;
-mod serve;
 mod site;
 mod slurm;
 
 use agent::hook::Hook;
 use gpu_sampler_client::json;
 use gpu_sampler_protocol::agent::Library;
+use gpu_sampler_serve::{backend, gate, os};
 
 #[doc(hidden)]
-pub use {
-    agent::wire, backend::amdgpu::metrics, backend::attribution, backend::nvml::records,
-    cli::definition, serve::session,
-};
+pub use {agent::wire, cli::definition};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
@@ -34,7 +28,7 @@ pub fn main() -> std::process::ExitCode {
     }
     let words: Vec<_> = words.collect();
     match (words.first().and_then(|word| word.to_str()), words.len()) {
-        (Some("serve"), 1) => serve::main(),
+        (Some("serve"), 1) => gpu_sampler_serve::main(),
         (Some("guard"), 1) => agent::guard::main(),
         (Some("private-agent"), 1) => agent::run_private(),
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),

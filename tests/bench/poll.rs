@@ -2,14 +2,13 @@
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::Command;
-use std::{thread, time::Duration};
+use std::{fs, thread, time::Duration};
 
 use gpu_sampler_tests::host::Host;
 use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Node, built, until};
 
-use crate::table::{Figure, less_by, side_by_side, within};
+use crate::table::{Figure, compare, less_by, side_by_side, within};
 
 const ROUNDS: usize = 9;
 
@@ -20,14 +19,10 @@ pub fn slurmstepd(node: &Node, library: &Path, is_recorded: bool) -> Host {
 
 /// One that has not called yet.
 pub fn launch(node: &Node, library: &Path, is_recorded: bool) -> Host {
-    Host::of(&mut command(node, library, is_recorded))
-}
-
-fn command(node: &Node, library: &Path, is_recorded: bool) -> Command {
     let _ = symlink(built("nvml-caller"), node.path("slurmstepd"));
     let mut command = node.command(node.path("slurmstepd"));
     command.arg(library).envs(is_recorded.then(|| ("GPU_SAMPLER_REPORT_DIR", node.path(""))));
-    command
+    Host::of(&mut command)
 }
 
 fn initialised(mut host: Host) -> Host {
@@ -51,18 +46,37 @@ struct Polls {
     calls_of_a_sample: (Figure, Figure),
 }
 
-fn polls(gpus: usize, each: usize, is_recorded: bool, interval: &str) -> Polls {
+#[derive(Clone, Copy, PartialEq)]
+enum Steps {
+    /// Their processes hold the same memory throughout.
+    Steady,
+    /// Each GPU also has a process whose memory changes several times a second.
+    Changing,
+    Recorded,
+}
+
+fn polls(gpus: usize, each: usize, steps: Steps) -> Polls {
     let nodes =
         [(); 2].map(|()| crate::node(gpus, each, &fault("nvmlDevice*", "{ delay-us = 500 }", "")));
-    let mut proxied = command(&nodes[0], &built(crate::PROXY), is_recorded);
-    let mut proxied = initialised(Host::of(proxied.env("GPU_SAMPLER_INTERVAL", interval)));
+    let mut proxied = slurmstepd(&nodes[0], &built(crate::PROXY), steps == Steps::Recorded);
     let mut direct = slurmstepd(&nodes[1], &nodes[1].library(), false);
     let before = nodes.each_ref().map(|node| node.calls().len());
     let rested_poll = |host: &mut Host| {
         thread::sleep(Duration::from_millis(550));
         poll(host, gpus * each).expect("a wrong figure")
     };
-    let times = side_by_side(ROUNDS, || rested_poll(&mut proxied), || rested_poll(&mut direct));
+    let times = thread::scope(|scope| {
+        let polling = scope.spawn(|| {
+            side_by_side(ROUNDS, || rested_poll(&mut proxied), || rested_poll(&mut direct))
+        });
+        let scenario = fs::read_to_string(nodes[0].scenario()).unwrap();
+        for bytes in (0..).take_while(|_| steps == Steps::Changing && !polling.is_finished()) {
+            let restless = format!("process = [{{ pid = 99, memory_bytes = {bytes} }},");
+            nodes[0].rewrite(&scenario.replace("process = [", &restless));
+            thread::sleep(Duration::from_millis(200));
+        }
+        polling.join().unwrap()
+    });
 
     let [ours, theirs] = [0, 1].map(|side| nodes[side].calls().split_off(before[side]));
     let samples = ours.split_inclusive(|call| call.name == "nvmlDeviceGetCount_v2");
@@ -78,15 +92,17 @@ fn polls(gpus: usize, each: usize, is_recorded: bool, interval: &str) -> Polls {
 }
 
 pub fn through_the_proxy() {
-    let busy = polls(8, 8, false, "1s");
+    let busy = polls(8, 8, Steps::Steady);
     less_by(50.0, "Slurm's poll, 64 pids, 8 GPUs: time in the caller, against direct", busy.times);
-    less_by(50.0, "The same: driver calls of the sample that answers it", busy.calls_of_a_sample);
-    less_by(50.0, "The same, with the samples between polls that are 3 s apart", busy.calls);
-    less_by(50.0, "The same, with an interval of 8 s", polls(8, 8, false, "8s").calls);
-    within(1.2, "Slurm's poll, 1 pid, 1 GPU: time", polls(1, 1, false, "1s").times);
+    less_by(50.0, "The same: driver calls of its largest sample", busy.calls_of_a_sample);
+    less_by(50.0, "The same: driver calls, with those between polls 3 s apart", busy.calls);
+    let changing = polls(8, 8, Steps::Changing);
+    less_by(50.0, "The same poll while memory keeps changing on every GPU: time", changing.times);
+    compare("The same: driver calls, with those between polls", changing.calls);
+    within(1.2, "Slurm's poll, 1 pid, 1 GPU: time", polls(1, 1, Steps::Steady).times);
     less_by(
         500.0,
         "Slurm's poll, 64 pids, 8 GPUs, while steps are recorded: time",
-        polls(8, 8, true, "1s").times,
+        polls(8, 8, Steps::Recorded).times,
     );
 }

@@ -57,6 +57,11 @@ pub fn less_by(goal: f64, measure: &str, (ours, theirs): (Figure, Figure)) {
     );
 }
 
+/// A row without a goal.
+pub fn compare(measure: &str, (ours, theirs): (Figure, Figure)) {
+    println!("| {measure} | {} | {} | {:.0}× less | | |", ours.1, theirs.1, theirs.0 / ours.0);
+}
+
 pub fn within(goal: f64, measure: &str, (ours, theirs): (Figure, Figure)) {
     let ratio = ours.0 / theirs.0;
     row(

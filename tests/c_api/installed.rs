@@ -114,7 +114,7 @@ fn finds_the_sampler_of_its_own_tree(tree: &Path, shepherd: &Path) {
     let node = Node::new(SCENARIO);
     let log = herd(&node, node.command(shepherd).env_remove("GPU_SAMPLER_BINARY"), |_| {
         let sampler = || fs::read_link(format!("/proc/{}/exe", node.worker_and_keeper().1));
-        was_sampled(&node) && sampler().unwrap() == tree.join("bin/gpu-sampler")
+        was_sampled(&node) && sampler().unwrap() == tree.join("lib/gpu-sampler/serve/gpu-sampler")
     });
     assert!(log.contains(MEASURED), "{log}");
 }

@@ -7,8 +7,8 @@ source "$(dirname "$0")/common.sh"
 releases=(12.1.105:24 12.2.81:32 12.9.79:24 13.5.79:24)
 
 gpm_request_bytes=$(sed -n 's/.*const GPM_REQUEST_BYTES: usize = \([0-9_]*\);/\1/p' \
-    sampler/src/backend/nvml/calls/health.rs | tr -d _)
-[[ $gpm_request_bytes ]] || fail "GPM_REQUEST_BYTES is not in sampler/src/backend/nvml/calls/health.rs"
+    sampler/serve/src/backend/nvml/calls/health.rs | tr -d _)
+[[ $gpm_request_bytes ]] || fail "GPM_REQUEST_BYTES is not in sampler/serve/src/backend/nvml/calls/health.rs"
 
 "$target/debug/examples/assertions" >"$work/declarations.c"
 count=$(grep -c _Static_assert "$work/declarations.c")

@@ -46,7 +46,7 @@ check_symbols() {
 # The filter waits for nvmlInit only where this helper is setuid, so it must be NVML's.
 check_device_helper() {
     local driver=$1 library=$2 helper
-    helper=$(sed -n 's/.*const DEVICE_HELPER: &str = "\(.*\)";/\1/p' sampler/src/serve/confine.rs)
+    helper=$(sed -n 's/.*const DEVICE_HELPER: &str = "\(.*\)";/\1/p' sampler/serve/src/confine.rs)
     # The compiler may pack other text in front of a string, so only its end counts.
     strings "$library" | grep /nvidia-modprobe >"$work/helpers" || true
     if [[ ! $helper || ! -s $work/helpers ]] || grep -qv "$helper\$" "$work/helpers"; then

@@ -44,7 +44,8 @@ open_rpm() {
 
 check_files() (
     cd "$root/usr"
-    ls -L bin/gpu-sampler{,-health-check,-prolog,-epilog} include/gpu_sampler.h "$lib"/libgpu_sampler.{a,so,so.0} \
+    ls -L bin/gpu-sampler{,-health-check,-prolog,-epilog} lib/gpu-sampler/serve/gpu-sampler \
+        include/gpu_sampler.h "$lib"/libgpu_sampler.{a,so,so.0} \
         share/gpu-sampler/{hardware-check/check.py,monitoring/{alerts.yml,dashboard.json,gpu-sampler-metrics.timer}} \
         share/man/man1/gpu-sampler{,-run}.1.gz share/bash-completion/completions/gpu-sampler \
         share/zsh/"$zsh"/_gpu-sampler share/fish/vendor_completions.d/gpu-sampler.fish \
@@ -57,11 +58,12 @@ check_files() (
     same "NVML's names" "$(echo "$proxy"/* && find . -name '*nvidia-ml*' ! -path './lib/gpu-sampler/proxy/*')" \
         "$proxy/libnvidia-ml.so $proxy/libnvidia-ml.so.1 $proxy/librocm_smi64.so $proxy/slurm-preload.so"
     same "active settings" "$(find . -name systemd -o -name 'ld.so*')" ""
-    same "modes" "$(find . ! -type l ! -perm 644 ! -perm 755 -o -path './bin/*' -type f ! -perm 755)" ""
+    same "modes" "$(find . ! -type l ! -perm 644 ! -perm 755 -o -name gpu-sampler ! -path './share/*' -type f ! -perm 755)" ""
 )
 
 check_binaries() {
-    local binary binaries=("$root/usr/bin/gpu-sampler" "$root/usr/$lib/libgpu_sampler.so.0" "$proxy"/*)
+    local binary binaries=("$root/usr/bin/gpu-sampler" "$root/usr/$lib/libgpu_sampler.so.0" "$proxy"/*
+        "$root/usr/lib/gpu-sampler/serve/gpu-sampler")
     needed=$(readelf -V "${binaries[@]}" | newest_glibc)
     same "newest glibc symbol" "$(printf '%s\n' "$needed" "$glibc" | sort -V | tail -n 1)" "$glibc"
     same "declared glibc" "$declared" "$needed"

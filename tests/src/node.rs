@@ -1,9 +1,10 @@
 //! A temporary folder that stands for one node: a simulated `libnvidia-ml.so.1` and its scenario.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use gpu_sampler_client::{Builder, Client};
@@ -180,12 +181,20 @@ impl Node {
         let pids = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok());
-        let is_ours = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/comm"))
-                .is_ok_and(|name| name.trim() == self.name())
-                && state_and_parent(*pid).is_some_and(|(state, _)| state != 'Z')
-        };
-        pids.filter(is_ours).collect()
+        let mut ours = BTreeSet::new();
+        for pid in pids {
+            let Some((_, parent)) = state_and_parent(pid).filter(|it| it.0 != 'Z') else {
+                continue;
+            };
+            if is_named(pid, self.name()) {
+                ours.insert(pid);
+            // An installed tree's small sampler has its own name. Only root can tell whose it is.
+            } else if is_named(pid, "gpu-sampler") && has_open(pid, &self.path("samplers.lock")) {
+                ours.insert(pid);
+                ours.extend(is_named(parent, "gpu-sampler").then_some(parent));
+            }
+        }
+        ours.into_iter().collect()
     }
 
     /// Those that were started as `gpu-sampler ROLE`.
@@ -211,6 +220,15 @@ impl Node {
     fn name(&self) -> &str {
         self.folder.path().file_name().unwrap().to_str().unwrap()
     }
+}
+
+fn is_named(pid: u32, name: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|text| text.trim() == name)
+}
+
+fn has_open(pid: u32, file: &Path) -> bool {
+    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.any(|it| fs::read_link(it.path()).is_ok_and(|target| target == file))
 }
 
 /// What a finished command gave.

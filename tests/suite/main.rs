@@ -29,6 +29,7 @@ mod rogue;
 mod run;
 mod sampler;
 mod status;
+mod steady;
 mod switch;
 mod terminal;
 mod totals;

@@ -67,11 +67,12 @@ fn the_rust_examples_are_parts_of_a_program_that_works() {
     );
 }
 
+/// All the Rust below `path`.
 fn source(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(files) => files.map(|file| source(&file.unwrap().path())).collect(),
-        // A build of the Python package leaves programs among the sources.
-        Err(_) => fs::read_to_string(path).unwrap_or_default(),
+        Err(_) if path.extension() == Some("rs".as_ref()) => fs::read_to_string(path).unwrap(),
+        Err(_) => String::new(),
     }
 }
 

@@ -80,21 +80,28 @@ fn a_poll_takes_the_same_few_driver_calls_for_any_number_of_pids() {
         let node = Node::new(&format!("[[gpu]]\nprocess = [{listed}]\n").repeat(8));
         let mut host = caller(&node, "slurmstepd", &[]);
         until_booked(&mut host, 100, [8 * 4096, 8]);
-        let (calls, samples) = (node.calls().len(), node.count("nvmlDeviceGetCount_v2"));
-        until("a new sample", || {
+        // Each sample begins with the count.
+        let samples = || -> Vec<usize> {
+            let calls = node.calls();
+            calls
+                .split_inclusive(|call| call.name == "nvmlDeviceGetCount_v2")
+                .map(<[_]>::len)
+                .collect()
+        };
+        // Each GPU's rows, and its used memory and compute list: both for a poll, else one.
+        let (for_a_poll, between_polls) = (1 + 8 * 3, 1 + 8 * 2);
+        until("a brief sample", || {
             assert_eq!(
                 host.ask::<Polled>(&format!("poll 100 {}", 99 + pids)),
                 vec![Ok([8 * 4096, 8]); pids]
             );
-            (node.count("nvmlDeviceGetCount_v2") > samples).then_some(())
+            samples().split_last()?.1.contains(&for_a_poll).then_some(())
         });
+        until("a glance", || samples().split_last()?.1.contains(&between_polls).then_some(()));
+        // After the first, which labels the GPUs, the most adds their MIG mode and two more lists.
+        assert_eq!(samples()[2..].iter().max(), Some(&(1 + 8 * 6)));
         host.exit();
         node.assert_nothing_left();
-        // The count; then each GPU's MIG mode, three lists and utilisation; at last the shutdown.
-        assert_eq!(
-            node.calls().len() - calls,
-            (node.count("nvmlDeviceGetCount_v2") - samples) * (1 + 8 * 5) + 1
-        );
     }
 }
 

@@ -138,6 +138,18 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
 }
 
 #[test]
+fn a_steady_step_without_a_record_keeps_its_figures_between_polls() {
+    let mut step = Step::start(&[]);
+    step.await_figures();
+    for _ in 0..8 {
+        let before = step.node.count("nvmlDeviceGetCount_v2");
+        until("a sample", || (step.node.count("nvmlDeviceGetCount_v2") > before).then_some(()));
+        let usage = &clients(&step.node)[0]["usage"];
+        assert_eq!(json!([usage["memory_bytes"], usage["sm_percent"]]), json!([4096, 40]));
+    }
+}
+
+#[test]
 fn the_time_that_a_driver_hangs_or_sampling_is_off_is_a_gap() {
     for kind in ["gap", "off"] {
         let mut step = Step::recorded();

@@ -176,6 +176,34 @@ fn the_binary_is_found_beside_its_host_and_never_through_path_or_the_working_dir
     assert!(first_sample().is_ok());
 }
 
+#[test]
+fn only_the_program_in_a_trees_bin_is_replaced_by_that_trees_small_sampler() {
+    let node = Node::new(&truth::scenario(1));
+    let install = |name: &str| {
+        let script = format!(
+            "#!/bin/sh\necho {name} >'{}'\nexec '{}' \"$@\"\n",
+            node.path("ran").display(),
+            node.sampler().display()
+        );
+        fs::write(node.path("draft"), script).unwrap();
+        assert!(node.command("install").args(["-D", "draft", name]).status().unwrap().success());
+    };
+    let ran_for = |program: &str| {
+        node.builder().binary(node.path(program)).build().unwrap().sample().unwrap();
+        fs::read_to_string(node.path("ran")).unwrap().trim().to_owned()
+    };
+    let (program, small) = ("tree/bin/gpu-sampler", "tree/lib/gpu-sampler/serve/gpu-sampler");
+    install(program);
+    assert_eq!(ran_for(program), program);
+    install(small);
+    symlink(node.path(program), node.path("link")).unwrap();
+    assert_eq!([ran_for(program), ran_for("link")], [small; 2]);
+    for other in ["tree/bin/wrapper", "tree/downloads/gpu-sampler"] {
+        install(other);
+        assert_eq!(ran_for(other), other);
+    }
+}
+
 /// A v1 freezer holds even a process that has been sent SIGKILL.
 struct Freezer(std::path::PathBuf);
 

@@ -63,6 +63,10 @@ impl Conversation {
         transport: &mut impl Transport,
         command: Command,
     ) -> Result<Answer, Broken> {
+        let command = match command {
+            Command::GlanceExcept(avoid) if self.version < 3 => Command::ListExcept(avoid),
+            command => command,
+        };
         self.last_number = self.last_number.wrapping_add(1);
         let request = Request { number: self.last_number, command };
         transport.send(&frame::encode(&request)?)?;
@@ -106,7 +110,9 @@ fn answers(command: &Command, answer: &Answer) -> bool {
         | (Command::Timings, Answer::Timings(_)) => true,
         (Command::Relay(call), Answer::Returned(returned)) => call.is_answered_by(returned),
         (
-            Command::SampleExcept(avoid) | Command::ListExcept(avoid),
+            Command::SampleExcept(avoid)
+            | Command::ListExcept(avoid)
+            | Command::GlanceExcept(avoid),
             Answer::Sample { sample, .. },
         ) => {
             let left_out = sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Quarantined);
@@ -125,5 +131,34 @@ fn answers(command: &Command, answer: &Answer) -> bool {
             )
         }
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A sampler that dies of whatever it is sent.
+    impl Transport for Vec<u8> {
+        fn send(&mut self, bytes: &[u8]) -> Result<(), Broken> {
+            self.extend(bytes);
+            Ok(())
+        }
+
+        fn receive(&mut self, _: &mut Vec<u8>, _: usize) -> Result<(), Broken> {
+            Err(Broken::Ended)
+        }
+    }
+
+    #[test]
+    fn a_sampler_that_cannot_glance_is_asked_for_the_list() {
+        let sent = [1, 2, 3].map(|version| {
+            let (mut conversation, mut sent) =
+                (Conversation { version, ..Default::default() }, vec![]);
+            let _ = conversation.ask(&mut sent, Command::GlanceExcept(vec![]));
+            frame::decode::<Request>(&sent).map(|request| request.command)
+        });
+        let expected = [Command::ListExcept, Command::ListExcept, Command::GlanceExcept];
+        assert_eq!(sent, expected.map(|command| Ok(command(vec![]))));
     }
 }

@@ -26,7 +26,8 @@ pub fn launch(
     let work = move || {
         let found = binary.map_or_else(locate::binary, Ok);
         let found = found.map_err(|why| Problem::new(ProblemKind::NoSampler, why));
-        let sampler = found.and_then(|binary| {
+        let sampler = found.and_then(|program| {
+            let binary = locate::sampler_of(&program);
             spawn(&binary, library_path.as_deref(), token)
                 .map_err(|error| not_started(&binary, &error))
         });

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::os;
 
 const NAME: &str = "gpu-sampler";
+/// Under the prefix. It has the same name so that its processes do.
+const SMALL_SAMPLER: &str = "lib/gpu-sampler/serve/gpu-sampler";
 /// What to do when the program cannot be run.
 pub const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its path";
 
@@ -22,6 +24,14 @@ pub fn binary() -> Result<PathBuf, String> {
         let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
         format!("no {NAME} in {}. {REMEDY}", folders.join(", "))
     })
+}
+
+/// What to run for `program serve`: the small program that an installed tree has for it, else
+/// `program` itself. Only one in a `bin` stands for a tree, since its own folder could be `/tmp`.
+pub fn sampler_of(program: &Path) -> PathBuf {
+    let installed = program.canonicalize().ok().filter(|path| path.ends_with("bin/gpu-sampler"));
+    let small = installed.and_then(|path| Some(path.ancestors().nth(2)?.join(SMALL_SAMPLER)));
+    small.filter(|path| path.is_file()).unwrap_or_else(|| program.into())
 }
 
 /// The holder's own folder, and the `bin` of the prefix that it is installed under. No other

@@ -148,8 +148,8 @@ impl Agent {
                         .try_send(Order::Answer(since_poll.reply(figures, self.epoch.elapsed())));
                 }
             }
-            (Action::Sample { meters, rearm }, Some(leader)) => {
-                self.sampling.begin(leader.clone(), meters, rearm)
+            (Action::Sample { depth, rearm }, Some(leader)) => {
+                self.sampling.begin(leader.clone(), depth, rearm)
             }
             (Action::Release, _) => self.sampling.release(),
             _ => {}
@@ -225,7 +225,9 @@ impl Agent {
             self.leader = Some(caller.clone());
             let Identity { id, step } = &caller.identity;
             let earlier = self.callers.remove(id).map(|served| served.since_poll);
-            let since_poll = earlier.unwrap_or_else(|| SincePoll::new(step.as_ref().map(|_| *id)));
+            let since_poll = earlier.unwrap_or_else(|| {
+                SincePoll::new(step.as_ref().map(|_| *id), self.epoch.elapsed())
+            });
             self.callers.insert(*id, Served { caller, answer, since_poll });
         }
     }
@@ -259,14 +261,10 @@ impl Agent {
     fn take_figures(&mut self, attempt: &Attempt) {
         match &attempt.outcome {
             Ok(sample) => {
-                self.figures.add(
-                    sample,
-                    &attempt.census,
-                    &self.steps(),
-                    attempt.ended - self.epoch,
-                );
+                let now = attempt.ended - self.epoch;
+                self.figures.add(sample, &attempt.census, &self.steps(), now);
                 for served in self.callers.values_mut() {
-                    served.since_poll.add(&self.figures);
+                    served.since_poll.add(&self.figures, now);
                 }
             }
             Err(error) => self.figures.failure = Some(code_of(&error.problem())),

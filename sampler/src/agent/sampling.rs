@@ -11,6 +11,7 @@ use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
 
 use super::caller::Caller;
 use super::events::Event;
+use super::planner::Depth;
 use super::spawn;
 use crate::slurm::NODE;
 
@@ -28,7 +29,7 @@ pub struct Attempt {
 }
 
 enum Work {
-    Sample { leader: Arc<Caller>, meters: bool, rearm: bool },
+    Sample { leader: Arc<Caller>, depth: Depth, rearm: bool },
     Release,
 }
 
@@ -58,8 +59,8 @@ impl Sampling {
         Ok(Self { work, cancel, ended })
     }
 
-    pub fn begin(&self, leader: Arc<Caller>, meters: bool, rearm: bool) {
-        let _ = self.work.send(Work::Sample { leader, meters, rearm });
+    pub fn begin(&self, leader: Arc<Caller>, depth: Depth, rearm: bool) {
+        let _ = self.work.send(Work::Sample { leader, depth, rearm });
     }
 
     pub fn release(&self) {
@@ -85,7 +86,7 @@ struct Thread {
 impl Thread {
     /// `None` for an attempt that was cut short.
     fn perform(&mut self, work: Work) -> Option<Event> {
-        let Work::Sample { leader, meters, rearm } = work else {
+        let Work::Sample { leader, depth, rearm } = work else {
             if let Some(client) = &mut self.client {
                 client.release();
             }
@@ -99,7 +100,11 @@ impl Thread {
         if rearm {
             client.rearm();
         }
-        let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
+        let outcome = match depth {
+            Depth::Glance => client.glance(),
+            Depth::Processes => client.list_processes(),
+            Depth::Meters => client.sample_patiently(),
+        };
         let (ended, status, has_given_up) =
             (Instant::now(), client.status(), client.has_given_up());
         if let Ok(sample) = &outcome {

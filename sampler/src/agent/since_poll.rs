@@ -20,6 +20,8 @@ pub struct SincePoll {
     /// The one that its caller has asked for last.
     pub library: Library,
     step: Option<Id>,
+    /// When the caller came. A window can begin earlier.
+    joined: Duration,
     /// The time that samples of each GPU have covered.
     milliseconds: BTreeMap<Uuid, u64>,
     credits: BTreeMap<u32, Credit>,
@@ -40,20 +42,22 @@ struct Use {
 }
 
 impl SincePoll {
-    pub fn new(step: Option<Id>) -> Self {
+    pub fn new(step: Option<Id>, joined: Duration) -> Self {
         Self {
             library: Library::Nvml,
             step,
+            joined,
             milliseconds: BTreeMap::new(),
             credits: BTreeMap::new(),
         }
     }
 
     /// Call it once after each sample.
-    pub fn add(&mut self, figures: &Figures) {
+    pub fn add(&mut self, figures: &Figures, now: Duration) {
+        let present = now.saturating_sub(self.joined).as_millis() as u64;
         let mut memory = BTreeMap::<u32, BTreeMap<Uuid, u64>>::new();
         for held in figures.gpus.iter().flatten() {
-            let (uuid, span) = (&held.gpu.uuid, held.new_milliseconds);
+            let (uuid, span) = (&held.gpu.uuid, held.new_milliseconds.min(present));
             let has_rows = held.gpu.unlisted_processes.is_some() || held.gpu.has_only_device_use;
             let seen = held.seen_by(self.step);
             // A sampler of version 1 never says that it has all rows.
@@ -93,7 +97,7 @@ impl SincePoll {
         let wants_amd = self.library == Library::RocmSmi;
         let own = gpus.iter().filter(|held| (held.gpu.vendor == Some(Vendor::Amd)) == wants_amd);
         let gpus = own.map(|held| self.polled(held, figures, now)).collect();
-        *self = Self::new(self.step);
+        *self = Self::new(self.step, self.joined);
         Reply::Snapshot(Snapshot { is_current: figures.failure.is_none(), gpus })
     }
 
@@ -175,12 +179,12 @@ mod tests {
     fn each_caller_gets_the_mean_since_its_own_previous_poll() {
         // Ten samples a second: 7 s of full load, then 23 s of rest.
         let (mut figures, mut callers) =
-            (Figures::default(), [(); 4].map(|()| SincePoll::new(None)));
+            (Figures::default(), [(); 4].map(|()| SincePoll::new(None, Duration::ZERO)));
         for tenth in 0..=300 {
             let now = SECOND * tenth / 10;
             add(&mut figures, Some(if (1..=70).contains(&tenth) { 100 } else { 0 }), now);
             for (caller, polls_at) in callers.iter_mut().zip([0, 50, 70, 300]) {
-                caller.add(&figures);
+                caller.add(&figures, now);
                 if tenth == polls_at {
                     poll(caller, &figures, now);
                 }
@@ -192,8 +196,19 @@ mod tests {
     }
 
     #[test]
+    fn the_part_of_a_window_before_the_caller_came_does_not_count() {
+        let (mut figures, mut caller) = (Figures::default(), SincePoll::new(None, SECOND));
+        for (now, sm) in [(SECOND, 0), (2 * SECOND, 100)] {
+            add(&mut figures, Some(sm), now);
+            caller.add(&figures, now);
+        }
+        assert_eq!(poll(&mut caller, &figures, 2 * SECOND).processes[0].percents.unwrap()[0], 100);
+    }
+
+    #[test]
     fn for_a_step_the_last_good_list_stands_in_for_a_short_time_and_the_meters_go_on() {
-        let (mut figures, mut caller) = (Figures::default(), SincePoll::new(Some(Id::JOBS)));
+        let (mut figures, mut caller) =
+            (Figures::default(), SincePoll::new(Some(Id::JOBS), Duration::ZERO));
         add(&mut figures, Some(50), Duration::ZERO);
         for (seconds, has_list) in [(10, true), (20, false)] {
             add(&mut figures, None, seconds * SECOND);
@@ -202,7 +217,10 @@ mod tests {
                 (gpu.has_list, gpu.has_rows, gpu.power_milliwatts),
                 (has_list, false, Some(seconds))
             );
-            assert!(!poll(&mut SincePoll::new(None), &figures, seconds * SECOND).has_list);
+            assert!(
+                !poll(&mut SincePoll::new(None, Duration::ZERO), &figures, seconds * SECOND)
+                    .has_list
+            );
         }
         assert_eq!(poll(&mut caller, &figures, 40 * SECOND).power_milliwatts, None);
     }

@@ -1,7 +1,7 @@
 //! Whatever `gpu_metrics` holds, an energy comes only from a known version, and from inside the file.
 
-use gpu_sampler::metrics::{Energy, energy};
 use gpu_sampler_protocol::limits;
+use gpu_sampler_serve::backend::amdgpu::metrics::{Energy, energy};
 
 /// The input is the file.
 pub fn check(file: &[u8]) -> usize {

@@ -1,8 +1,10 @@
 //! The record decoder is right or says unknown, and never makes anything up.
 
 use arbitrary::{Result, Unstructured};
-use gpu_sampler::records::{FILL, List, MAX_RECORD_BYTES, Record, Undecodable, decode};
 use gpu_sampler_protocol::limits;
+use gpu_sampler_serve::backend::nvml::records::{
+    FILL, List, MAX_RECORD_BYTES, Record, Undecodable, decode,
+};
 
 const UNAVAILABLE: u64 = u64::MAX;
 const SLACK_BYTES: usize = 1024;

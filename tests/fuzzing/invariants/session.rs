@@ -1,12 +1,12 @@
 //! Whatever a client sends, the sampler answers each request in turn, once and truthfully, in a
 //! way that the real client accepts, and stops at the first that is not.
 
-use gpu_sampler::session::serve;
 use gpu_sampler_client::internals::Conversation;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::relay::Argument;
 use gpu_sampler_protocol::{GpuStatus, Sample, Source, frame, limits};
+use gpu_sampler_serve::session::serve;
 
 use super::playback::Playback;
 use super::{plausible, wire};
@@ -169,7 +169,10 @@ fn assert_true(scenario: &Scenario, command: &Command, answer: &Answer) {
 fn assert_asked_gpus(sample: &Sample, command: &Command, count: u32) {
     let wanted = |index: &u32| !matches!(command, Command::SampleOne(only) if only != index);
     assert!(sample.gpus.iter().map(|gpu| gpu.index).eq((0..count).filter(wanted)), "{sample:?}");
-    if let Command::SampleExcept(avoid) | Command::ListExcept(avoid) = command {
+    if let Command::SampleExcept(avoid)
+    | Command::ListExcept(avoid)
+    | Command::GlanceExcept(avoid) = command
+    {
         for gpu in sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Ok) {
             assert!(avoid.iter().all(|avoided| avoided.uuid != gpu.uuid), "{gpu:?} was asked");
         }

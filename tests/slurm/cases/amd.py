@@ -99,7 +99,7 @@ def amd_proxy_on_other_nodes(node):
     remove_nvml()
     for way in "nvml", "rsmi":
         Path("/etc/slurm/gres.conf").write_text(f"AutoDetect={way}\n")
-        describe_alike(node, "wasn't found|not found")
+        describe_alike(node, r"wasn't found|gpu_\w+\.so found but \S+ not found")
 
 
 @case(stock="sstat is wrong")

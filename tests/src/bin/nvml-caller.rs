@@ -2,6 +2,8 @@
 //! with a line of JSON. Under the name `slurmstepd` the proxy takes it for one.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, stdin};
 use std::process::{Child, Command, Stdio};
 use std::ptr::null_mut;
@@ -10,20 +12,26 @@ use gpu_sampler_nvml_abi::{NVML_ERROR_INSUFFICIENT_SIZE, NVML_ERROR_NOT_FOUND};
 use libloading::Library;
 use serde_json::{Value, json};
 
+type Function = extern "C" fn(usize, usize, usize, usize) -> u32;
+
 struct Nvml {
     library: Library,
+    functions: RefCell<BTreeMap<String, Function>>,
     /// The handle that `handle` last fetched.
     device: usize,
     tasks: Vec<Child>,
 }
 
 impl Nvml {
+    /// Each function is looked up once, as the loader does it for Slurm.
     fn call(&self, name: &str, arguments: &[usize]) -> u32 {
+        let mut functions = self.functions.borrow_mut();
+        if !functions.contains_key(name) {
+            // SAFETY: up to four words travel in registers; each test passes what its function takes.
+            functions.insert(name.into(), *unsafe { self.library.get(name) }.unwrap());
+        }
         let word = |place| arguments.get(place).copied().unwrap_or(0);
-        // SAFETY: up to four words travel in registers; each test passes what its function takes.
-        let function =
-            unsafe { self.library.get::<extern "C" fn(usize, usize, usize, usize) -> u32>(name) };
-        function.unwrap()(word(0), word(1), word(2), word(3))
+        functions[name](word(0), word(1), word(2), word(3))
     }
 
     /// A sizing call, then a fetch into exactly that much room, as words.
@@ -65,10 +73,11 @@ impl Nvml {
             checked(
                 self.call("nvmlDeviceGetHandleByIndex_v2", &[index, &raw mut device as usize]),
             )?;
-            for list in ["Compute", "Graphics"]
-                .map(|kind| format!("nvmlDeviceGet{kind}RunningProcesses_v3"))
-            {
-                memory += own(self.processes(&list, device, 3)?).map_or(0, |record| record[1]);
+            for list in [
+                "nvmlDeviceGetComputeRunningProcesses_v3",
+                "nvmlDeviceGetGraphicsRunningProcesses_v3",
+            ] {
+                memory += own(self.processes(list, device, 3)?).map_or(0, |record| record[1]);
             }
             let name = "nvmlDeviceGetProcessUtilization";
             let rows = self.list(4, |count, out| {
@@ -153,7 +162,7 @@ impl Nvml {
 fn main() {
     // SAFETY: the test names one of our own libraries.
     let library = unsafe { Library::new(std::env::args_os().nth(1).unwrap()) }.unwrap();
-    let mut nvml = Nvml { library, device: 0, tasks: Vec::new() };
+    let mut nvml = Nvml { library, functions: RefCell::default(), device: 0, tasks: Vec::new() };
     for line in stdin().lock().lines().map(Result::unwrap) {
         println!("{}", nvml.obey(&line.split(' ').collect::<Vec<_>>()));
     }

@@ -12,6 +12,7 @@ mod processes;
 mod query;
 pub mod records;
 mod relay;
+mod steady;
 mod utilization;
 
 use std::collections::BTreeMap;

@@ -2,11 +2,21 @@
 //!
 //! Requests arrive on descriptor 0 and replies leave on 1. Descriptor 2 is the lifeline, a
 //! socket that only the keeper holds. `docs/protocol.md` has the details.
+//!
+//! It is a crate of its own so that it also builds as a small program, with nothing of the agent or
+//! the commands. It has no stable API.
 
+#[doc(hidden)]
+pub mod backend;
 mod confine;
+#[doc(hidden)]
+pub mod gate;
 mod keeper;
 mod leaks;
+#[doc(hidden)]
+pub mod os;
 mod output;
+#[doc(hidden)]
 pub mod session;
 mod worker;
 
@@ -19,7 +29,7 @@ use gpu_sampler_protocol::frame;
 use gpu_sampler_protocol::message::{Ending, IN_HEALTH_QUERY, Report};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 
-use crate::os::{self, Side};
+use os::Side;
 
 /// Serves one client, and ends the process.
 pub fn main() -> ! {

@@ -150,6 +150,9 @@ impl Session {
             (Command::ListExcept(avoid), driver) => {
                 driver.walk()?.sample_except(&avoid, Detail::Processes)
             }
+            (Command::GlanceExcept(avoid), driver) => {
+                driver.walk()?.sample_except(&avoid, Detail::Glance)
+            }
             (Command::SampleOne(index), driver) => driver.walk()?.sample_one(index, self.detail),
             _ => return None,
         };

@@ -1,0 +1,5 @@
+//! `gpu-sampler serve` alone, in a program a third of the size.
+
+fn main() {
+    gpu_sampler_serve::main()
+}
