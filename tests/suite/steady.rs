@@ -43,6 +43,19 @@ fn the_calls_fall_to_three_for_a_poll_and_two_for_a_glance() {
     }
 }
 
+/// A real driver answers root for the parent of slices too, so its list would not show the change.
+#[test]
+fn an_idle_gpu_is_still_asked_for_its_mig_mode() {
+    let (node, mut client) = after_glances(4, IDLE);
+    let counts = || {
+        ["nvmlDeviceGetMigMode", "nvmlDeviceGetGraphicsRunningProcesses_v2"]
+            .map(|call| node.count(call))
+    };
+    let [mode, graphics] = counts();
+    client.list_processes().unwrap();
+    assert_eq!(counts(), [mode + 1, graphics]);
+}
+
 #[test]
 fn a_gpu_that_keeps_changing_costs_no_extra_call() {
     let (node, mut client) = after_glances(4, &listing(PAIR));
