@@ -73,36 +73,38 @@ fn records_have_their_documented_size_whatever_the_driver_does() {
 
 #[test]
 fn a_poll_takes_the_same_few_driver_calls_for_any_number_of_pids() {
-    for pids in [1, 64] {
+    // The count; then each GPU's rows, and its used memory or compute list, or both.
+    let (glance, whole) = (1 + 8 * 2, 1 + 8 * 3);
+    let cell = |name, interval, pids, least| {
         let listed: String = (0..pids)
             .map(|n| format!("{{ pid = {}, memory_bytes = 4096, sm_percent = 1 }},", 100 + n))
             .collect();
         let node = Node::new(&format!("[[gpu]]\nprocess = [{listed}]\n").repeat(8));
-        let mut host = caller(&node, "slurmstepd", &[]);
+        let mut host = caller(&node, name, &[("GPU_SAMPLER_INTERVAL", interval)]);
         until_booked(&mut host, 100, [8 * 4096, 8]);
-        // Each sample begins with the count.
-        let samples = || -> Vec<usize> {
-            let calls = node.calls();
-            calls
-                .split_inclusive(|call| call.name == "nvmlDeviceGetCount_v2")
-                .map(<[_]>::len)
-                .collect()
-        };
-        // Each GPU's rows, and its used memory and compute list: both for a poll, else one.
-        let (for_a_poll, between_polls) = (1 + 8 * 3, 1 + 8 * 2);
-        until("a brief sample", || {
+        let before = node.calls().len();
+        let sizes = until("six samples", || {
             assert_eq!(
                 host.ask::<Polled>(&format!("poll 100 {}", 99 + pids)),
                 vec![Ok([8 * 4096, 8]); pids]
             );
-            samples().split_last()?.1.contains(&for_a_poll).then_some(())
+            let calls = node.calls().split_off(before);
+            let samples = calls.split_inclusive(|call| call.name == "nvmlDeviceGetCount_v2");
+            let sizes: Vec<_> = samples.map(<[_]>::len).collect();
+            Some(sizes.split_last()?.1.get(1..7)?.to_vec())
         });
-        until("a glance", || samples().split_last()?.1.contains(&between_polls).then_some(()));
-        // After the first, which labels the GPUs, the most adds their MIG mode and two more lists.
-        assert_eq!(samples()[2..].iter().max(), Some(&(1 + 8 * 6)));
+        // Until the GPUs are known to be steady, a sample also has their MIG mode and all three lists.
+        assert!(sizes.iter().all(|size| *size <= 1 + 8 * 6), "{sizes:?}");
+        assert_eq!(sizes[4..], [least; 2], "{name}");
         host.exit();
         node.assert_nothing_left();
-    }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| cell("slurmstepd", "1s", 1, glance));
+        scope.spawn(|| cell("slurmstepd", "1s", 64, glance));
+        scope.spawn(|| cell("slurmstepd", "2s", 1, whole));
+        scope.spawn(|| cell("monitor", "1s", 1, whole));
+    });
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn after_glances(count: usize, scenario: &str) -> (Node, Client) {
 }
 
 #[test]
-fn the_calls_fall_to_three_for_a_poll_and_two_for_a_glance() {
+fn the_calls_fall_to_three_for_a_list_and_two_for_a_glance() {
     let node = Node::new(&listing(PAIR));
     let mut client = node.builder().build().unwrap();
     let first = client.list_processes().unwrap().gpus.remove(0);
@@ -67,7 +67,7 @@ fn a_gpu_that_keeps_changing_costs_no_extra_call() {
 }
 
 #[test]
-fn any_change_shows_at_once_for_a_poll_and_by_the_second_glance() {
+fn any_change_shows_at_once_in_a_list_and_by_the_second_glance() {
     let joined =
         |kind| listing(&format!("{PAIR}, {{ pid = 300, memory_bytes = 1, kinds = [{kind:?}] }}"));
     let drawing = joined("graphics");

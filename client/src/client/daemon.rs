@@ -22,7 +22,7 @@ impl Client {
         self.sample_with((Command::ListExcept, Patience::WhileItWorks))
     }
 
-    /// For the agent's samples between polls: [`Command::GlanceExcept`].
+    /// For the agent's samples of steps: [`Command::GlanceExcept`].
     #[doc(hidden)]
     pub fn glance(&mut self) -> Result<Sample, Error> {
         self.sample_with((Command::GlanceExcept, Patience::WhileItWorks))

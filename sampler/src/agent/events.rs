@@ -148,8 +148,8 @@ impl Agent {
                         .try_send(Order::Answer(since_poll.reply(figures, self.epoch.elapsed())));
                 }
             }
-            (Action::Sample { depth, rearm }, Some(leader)) => {
-                self.sampling.begin(leader.clone(), depth, rearm)
+            (Action::Sample { meters, rearm }, Some(leader)) => {
+                self.sampling.begin(leader.clone(), meters, rearm)
             }
             (Action::Release, _) => self.sampling.release(),
             _ => {}

@@ -11,7 +11,6 @@ use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
 
 use super::caller::Caller;
 use super::events::Event;
-use super::planner::Depth;
 use super::spawn;
 use crate::slurm::NODE;
 
@@ -29,7 +28,7 @@ pub struct Attempt {
 }
 
 enum Work {
-    Sample { leader: Arc<Caller>, depth: Depth, rearm: bool },
+    Sample { leader: Arc<Caller>, meters: bool, rearm: bool },
     Release,
 }
 
@@ -59,8 +58,8 @@ impl Sampling {
         Ok(Self { work, cancel, ended })
     }
 
-    pub fn begin(&self, leader: Arc<Caller>, depth: Depth, rearm: bool) {
-        let _ = self.work.send(Work::Sample { leader, depth, rearm });
+    pub fn begin(&self, leader: Arc<Caller>, meters: bool, rearm: bool) {
+        let _ = self.work.send(Work::Sample { leader, meters, rearm });
     }
 
     pub fn release(&self) {
@@ -86,7 +85,7 @@ struct Thread {
 impl Thread {
     /// `None` for an attempt that was cut short.
     fn perform(&mut self, work: Work) -> Option<Event> {
-        let Work::Sample { leader, depth, rearm } = work else {
+        let Work::Sample { leader, meters, rearm } = work else {
             if let Some(client) = &mut self.client {
                 client.release();
             }
@@ -100,10 +99,10 @@ impl Thread {
         if rearm {
             client.rearm();
         }
-        let outcome = match depth {
-            Depth::Glance => client.glance(),
-            Depth::Processes => client.list_processes(),
-            Depth::Meters => client.sample_patiently(),
+        let outcome = match (meters, leader.may_glance()) {
+            (true, _) => client.sample_patiently(),
+            (false, true) => client.glance(),
+            (false, false) => client.list_processes(),
         };
         let (ended, status, has_given_up) =
             (Instant::now(), client.status(), client.has_given_up());

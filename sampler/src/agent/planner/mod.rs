@@ -16,8 +16,6 @@ const FRESH: Duration = Duration::from_millis(500);
 const STEADY: Duration = Duration::from_secs(1);
 /// How long a poll waits for a sample. It is less than the proxy waits for the agent.
 const POLL_WAIT: Duration = Duration::from_millis(600);
-/// On a slower driver, a poll could not wait out a glance and then its own sample.
-const LONGEST_GLANCE: Duration = Duration::from_millis(150);
 /// However many steps begin, samples are this far apart.
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
 const FIRST_REARM: Duration = Duration::from_secs(10);
@@ -33,22 +31,6 @@ pub struct Needs {
     /// The longest time between samples. `None` if its settings switch sampling off.
     pub period: Option<Duration>,
     pub meters: bool,
-}
-
-/// How much an attempt asks of the driver.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Depth {
-    /// Enough for the time between polls.
-    Glance,
-    /// Enough to answer a poll.
-    Processes,
-    Meters,
-}
-
-impl Depth {
-    fn for_poll(meters: bool) -> Self {
-        if meters { Self::Meters } else { Self::Processes }
-    }
 }
 
 /// How long a poll would wait for a new sample.
@@ -76,7 +58,7 @@ pub enum Action {
     /// Answer this caller's poll with the figures as they are.
     Answer(Id),
     /// Begin an attempt, and report it to [`Planner::attempted`].
-    Sample { depth: Depth, rearm: bool },
+    Sample { meters: bool, rearm: bool },
     /// End the attempt and the sampler, and report that to [`Planner::released`].
     Release,
     /// Nothing needs the agent, and it holds nothing.
@@ -88,7 +70,7 @@ pub enum Action {
 #[derive(Debug, Clone, Copy)]
 struct Attempt {
     began: Duration,
-    depth: Depth,
+    meters: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -161,13 +143,12 @@ impl Planner {
     pub fn attempted(&mut self, outcome: Outcome, now: Duration) {
         let Sampler::Busy(attempt) = self.sampler else { return };
         (self.sampler, self.last) = (Sampler::Ready, Some(Ended { attempt, at: now, outcome }));
-        // A poll that came during the attempt needs another only for what that lacked.
-        self.is_hurried = (self.is_hurried && attempt.depth == Depth::Glance)
-            || (self.wants_meters() && attempt.depth < Depth::Meters);
+        // A poll that came during the attempt needs another only for meters that it lacked.
+        self.is_hurried = self.wants_meters() && !attempt.meters;
         for (id, until) in &mut self.waiting {
-            let is_enough = attempt.depth >= Depth::for_poll(self.callers[id].meters);
+            let lacks_meters = self.callers[id].meters && !attempt.meters;
             let awaits_others = *until == Duration::MAX && outcome == Outcome::GpuFault;
-            if !awaits_others && (is_enough || outcome != Outcome::Sampled) {
+            if !awaits_others && (!lacks_meters || outcome != Outcome::Sampled) {
                 *until = now;
             }
         }
@@ -200,10 +181,10 @@ impl Planner {
         }
         let (sample_at, release_at) = (self.sample_at(), self.release_at());
         if sample_at.is_some_and(|at| at <= now) {
-            let depth = self.depth();
-            self.sampler = Sampler::Busy(Attempt { began: now, depth });
+            let meters = self.wants_meters();
+            self.sampler = Sampler::Busy(Attempt { began: now, meters });
             let rearm = self.rearm_at.take_if(|at| *at <= now).is_some();
-            return Action::Sample { depth, rearm };
+            return Action::Sample { meters, rearm };
         }
         if release_at.is_some_and(|at| at <= now) {
             self.sampler = Sampler::Releasing;
@@ -222,11 +203,7 @@ impl Planner {
         }
         let period = self.period()?;
         let Some(last) = self.last else { return Some(Duration::ZERO) };
-        let gap = match (self.is_hurried, last.attempt.depth) {
-            (false, _) => period,
-            (true, Depth::Glance) => Duration::ZERO,
-            (true, _) => period.min(SHORTEST_GAP),
-        };
+        let gap = if self.is_hurried { period.min(SHORTEST_GAP) } else { period };
         let mut at = last.attempt.began + gap;
         match last.outcome {
             Outcome::RetryIn(wait) => at = at.min(last.at + wait),
@@ -254,20 +231,11 @@ impl Planner {
         self.callers.values().any(|needs| needs.meters && needs.period.is_some())
     }
 
-    /// Of the next attempt.
-    fn depth(&self) -> Depth {
-        let meters = self.wants_meters();
-        let is_awaited = self.is_hurried || !self.waiting.is_empty();
-        let is_slow = self.last.is_none_or(|last| last.at - last.attempt.began > LONGEST_GLANCE);
-        if meters || is_awaited || is_slow { Depth::for_poll(meters) } else { Depth::Glance }
-    }
-
     fn is_fresh(&self, meters: bool, now: Duration) -> bool {
         let Some(last) = self.last else { return false };
         let steady =
             self.period().filter(|it| *it <= STEADY && self.wants_meters()).unwrap_or_default();
-        now.saturating_sub(last.at) <= FRESH + steady
-            && last.attempt.depth >= Depth::for_poll(meters)
+        now.saturating_sub(last.at) <= FRESH + steady && (last.attempt.meters || !meters)
     }
 
     /// Whether a poll that waits is likely to get anything for it.

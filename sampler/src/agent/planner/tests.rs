@@ -116,38 +116,6 @@ fn only_a_patient_poll_waits_for_the_driver_to_start_and_for_meters() {
 }
 
 #[test]
-fn between_polls_it_glances_and_a_poll_waits_only_for_its_own_sample() {
-    let mut node = Node::with(1, Needs { period: Some(ms(1000)), meters: false });
-    node.run(ms(2020));
-    assert_eq!(node.poll(0, false, Patience::Brief), ms(10));
-    // This one comes in the middle of a glance.
-    node.run(ms(995));
-    assert_eq!(node.poll(0, false, Patience::Brief), ms(15));
-    let at = |wanted| node.times(|it| *it == Action::Sample { depth: wanted, rearm: false });
-    assert_eq!(at(Depth::Glance), [1000, 2000, 3020]);
-    assert_eq!(at(Depth::Processes), [0, 2020, 3030]);
-}
-
-#[test]
-fn a_slow_driver_gets_no_glances_so_its_samples_can_answer_polls() {
-    let mut node = Node::with(1, Needs { period: Some(ms(1000)), meters: false });
-    node.takes = ms(400);
-    node.run(ms(2010));
-    assert_eq!((node.poll(0, false, Patience::Brief), node.samples()), (ms(390), 3));
-}
-
-#[test]
-fn a_patient_poll_gets_a_whole_sample_after_one_gpu_has_ended_the_sampler() {
-    let mut node = Node::with(1, STEP);
-    node.outcome = Outcome::GpuFault;
-    node.planner.poll(id(0), false, Patience::Full, node.now);
-    node.run(ms(15));
-    node.outcome = Outcome::Sampled;
-    node.run(ms(15));
-    assert_eq!(node.times(|action| *action == Action::Answer(id(0))), [20]);
-}
-
-#[test]
 fn a_disabled_client_is_rearmed_after_waits_that_double_to_ten_minutes() {
     let mut node = Node::with(1, STEP);
     (node.outcome, node.takes) = (Outcome::Disabled, ms(0));
@@ -233,13 +201,7 @@ proptest! {
                 _ => node.run(ms(time)),
             }
         }
-        // A glance need only keep its distance from what came before it.
-        let mut last = None;
-        for (at, action) in node.actions {
-            let Action::Sample { depth, rearm: false } = action else { continue };
-            if let Some((before, earlier)) = last.replace((at, depth)) {
-                prop_assert!(at - before >= SHORTEST_GAP || (earlier == Depth::Glance && depth > earlier));
-            }
-        }
+        let usual = node.times(|it| matches!(it, Action::Sample { rearm: false, .. }));
+        prop_assert!(usual.is_sorted_by(|a, b| b - a >= SHORTEST_GAP.as_millis()), "{usual:?}");
     }
 }

@@ -1,8 +1,7 @@
-//! Tells in two calls, where a full look takes four, that a GPU's processes are as they were.
+//! Tells in one or two calls, where a full look takes four, that a GPU's processes are as they were.
 //!
-//! It is for a GPU that has only compute processes, without MIG. Their list is asked for as ever.
-//! A process of another kind cannot join them without taking memory, so the GPU's used memory
-//! answers for the other two lists.
+//! It is for a GPU that has only compute processes, without MIG. A process of another kind cannot
+//! join them without taking memory, so the GPU's used memory answers for the other two lists.
 
 use gpu_sampler_protocol::{Gpu, Process};
 
