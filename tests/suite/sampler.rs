@@ -1,7 +1,7 @@
 //! How the sampler sets itself up, and how it ends.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::{Duration, Instant};
 
 use gpu_sampler_client::ProblemKind;
@@ -202,6 +202,8 @@ fn only_the_program_in_a_trees_bin_is_replaced_by_that_trees_small_sampler() {
         install(other);
         assert_eq!(ran_for(other), other);
     }
+    fs::set_permissions(node.path("tree"), fs::Permissions::from_mode(0o1777)).unwrap();
+    assert_eq!(ran_for(program), program);
 }
 
 /// A v1 freezer holds even a process that has been sent SIGKILL.

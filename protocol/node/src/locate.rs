@@ -1,6 +1,7 @@
 //! Finds the sampler binary. Never through `PATH` or the working directory, which may be a job's.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::os;
@@ -27,10 +28,14 @@ pub fn binary() -> Result<PathBuf, String> {
 }
 
 /// What to run for `program serve`: the small program that an installed tree has for it, else
-/// `program` itself. Only one in a `bin` stands for a tree, since its own folder could be `/tmp`.
+/// `program` itself.
 pub fn sampler_of(program: &Path) -> PathBuf {
     let installed = program.canonicalize().ok().filter(|path| path.ends_with("bin/gpu-sampler"));
-    let small = installed.and_then(|path| Some(path.ancestors().nth(2)?.join(SMALL_SAMPLER)));
+    let prefix = installed.as_deref().and_then(|path| path.ancestors().nth(2));
+    // In a folder like `/tmp`, anybody could add a `lib` beside our `bin`.
+    let is_closed =
+        |prefix: &&Path| prefix.metadata().is_ok_and(|it| it.mode() & libc::S_IWOTH == 0);
+    let small = prefix.filter(is_closed).map(|prefix| prefix.join(SMALL_SAMPLER));
     small.filter(|path| path.is_file()).unwrap_or_else(|| program.into())
 }
 
