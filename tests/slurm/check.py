@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 # "v1", "v2", or empty for proctrack/linuxproc.
 CGROUP = os.environ.get("CGROUP", "")
@@ -36,14 +37,22 @@ class Case:
     # The values of CGROUP with which it can run.
     cgroups: tuple = ("", "v1", "v2")
     systemd: bool = False
+    # The AuthType, which is "munge" or "slurm".
+    auth: str = "munge"
+    # Whether slurmd gets its configuration from the controller.
+    configless: bool = False
+    # Whether slurm.conf leaves the node out, so that slurmd registers it.
+    dynamic: bool = False
+    # The first version of Slurm that has what it needs.
+    since: str = ""
 
 
 CASES = {}
 
 
-def case(stock, **needs):
+def case(stock, name=None, **needs):
     def declare(run):
-        CASES[run.__name__.replace("_", "-")] = Case(run, stock, **needs)
+        CASES[name or run.__name__.replace("_", "-")] = Case(run, stock, **needs)
         return run
 
     return declare
@@ -79,3 +88,9 @@ def run(*command, **options):
     done = attempt(*command, **options)
     require(done.returncode == 0, f"{command[0]} fails", command, done.returncode, done.stderr)
     return done.stdout.strip()
+
+
+@cache
+def slurm_version():
+    """Such as "24.11.5", which sorts as text."""
+    return run("slurmd", "-V").split()[1]

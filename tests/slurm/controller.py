@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from check import CGROUP, CONTAIN, attempt, require, run, until
-from node import pids
+from node import KEY, install_key, pids, write_node_settings
 
 SLURM = """\
 ClusterName=test
@@ -17,6 +17,7 @@ SlurmUser=slurm
 StateSaveLocation=/var/spool/slurmctld
 SlurmdSpoolDir=/var/spool/slurmd
 SlurmctldPidFile=/tmp/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
 SlurmctldLogFile=/shared/controller/slurmctld.log
 SlurmdLogFile=/shared/%n/slurmd.log
 MailProg=/bin/true
@@ -34,6 +35,8 @@ DebugFlags=NO_CONF_HASH
 TreeWidth=1000
 ReturnToService=2
 KillWait=2
+SlurmctldParameters=enable_configless
+MaxNodeCount=500
 """
 PLAIN = """\
 ProctrackType=proctrack/linuxproc
@@ -62,16 +65,20 @@ StorageUser=slurm
 """
 
 
-def configure(nodes):
+def configure(nodes, auth):
     lines = [
         f"NodeName={name} NodeAddr=127.0.0.1 Port={7000 + index} CPUs={os.cpu_count()}"
         f" RealMemory=1024 Gres={case.gres or f'gpu:{case.gpus}'}\n"
         for index, (name, case) in enumerate(nodes.items())
+        if not case.dynamic
     ]
-    text = SLURM + (CONFINED if CGROUP else PLAIN)
+    text = SLURM + f"AuthType=auth/{auth}\nCredType=cred/{auth}\n" + (CONFINED if CGROUP else PLAIN)
     text += HOOKS * any(case.hooks for case in nodes.values()) + "PrologFlags=Contain\n" * CONTAIN
     text += "".join(lines)
+    # Slurm does not start without a node.
+    text += "NodeName=spare State=FUTURE\n" * (not lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"
+    text += "PartitionName=crowded Nodes=ALL OverSubscribe=FORCE:32\n"
     Path("/shared/slurm.conf").write_text(text)
     Path("/etc/slurm/slurm.conf").write_text(text)
 
@@ -99,9 +106,22 @@ def start():
     # slurmdbd dies if it has to create the database itself.
     grant = "create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
     run("mariadb", "--skip-ssl", "-e", f"create database slurm_acct_db; {grant}")
-    Path("/etc/slurm/slurmdbd.conf").write_text(DATABASE)
-    run("chmod", "600", "/etc/slurm/slurmdbd.conf")
-    run("chown", "slurm", "/etc/slurm/slurmdbd.conf")
+    run("install", "-d", "-o", "slurm", "/run/slurmctld", "/run/slurmdbd")
+    KEY.write_bytes(os.urandom(1024))
+    install_key()
+    # A configless node gets these from here.
+    write_node_settings()
+
+
+def use_database(auth):
+    """Starts slurmdbd, unless it runs with this AuthType already."""
+    file, text = Path("/etc/slurm/slurmdbd.conf"), f"{DATABASE}AuthType=auth/{auth}\n"
+    if file.exists() and file.read_text() == text:
+        return
+    stop_daemon("slurmdbd")
+    file.write_text(text)
+    run("chmod", "600", file)
+    run("chown", "slurm", file)
     start_daemon("slurmdbd", 6819)
 
 
@@ -111,14 +131,20 @@ def start_daemon(name, port):
     until(lambda: listens(port), f"{name} does not start")
 
 
+def stop_daemon(name):
+    for pid in pids(name):
+        os.kill(pid, signal.SIGTERM)
+    until(lambda: not pids(name), f"{name} does not stop")
+
+
 @contextmanager
 def serving(nodes):
     """A slurmctld for just these nodes, each given with its case."""
-    configure(nodes)
+    (auth,) = {case.auth for case in nodes.values()}
+    configure(nodes, auth)
+    use_database(auth)
     start_daemon("slurmctld", 6817)
     # It listens before it has read its state.
     until(lambda: attempt("sinfo").returncode == 0, "slurmctld does not answer")
     yield
-    for pid in pids("slurmctld"):
-        os.kill(pid, signal.SIGTERM)
-    until(lambda: not pids("slurmctld"), "slurmctld does not stop")
+    stop_daemon("slurmctld")

@@ -24,6 +24,8 @@ class Driver:
         self.strangers = [STRANGER]
         # Whether the minor numbers run against NVML's order.
         self.reversed = False
+        # The indexes of GPUs that have left the bus.
+        self.missing = []
 
     def install(self):
         shutil.copy("/opt/stage/simulator.so", LIBRARY)
@@ -58,8 +60,11 @@ class Driver:
         vars(self).update(changes)
         text = f'journal = "{self.journal}"\n{self.settings}\n' + "[[gpu]]\n" * self.mig
         for index in range(self.gpus):
+            if index in self.missing:
+                continue
             text += f"[[gpu.slice]]\nindex = {index}\n" if self.mig else "[[gpu]]\n"
             text += f"minor = {self.gpus - 1 - index}\n" * self.reversed
+            text += f'uuid = "GPU-{index:08}-0000-0000-0000-000000000000"\n' * bool(self.missing)
             ours = [(pid, *WORKERS[index % 2]) for gpu, pid in self.workers if gpu == index]
             for pid, memory, percent in [*self.strangers, *ours]:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cases  # noqa: F401 (declares them)
 import controller
-from check import CASES, CGROUP, PATIENCE, WORKS, Broken, until
+from check import CASES, CGROUP, PATIENCE, WORKS, Broken, slurm_version, until
 
 HERE = Path(__file__).parent
 SIDES = {"stock": ["stock"], "proxy": ["proxy"], "both": ["stock", "proxy"]}
@@ -56,7 +56,11 @@ def run_together(runs):
 
 def main(arguments):
     sides = SIDES[arguments.pop(0) if arguments and arguments[0] in SIDES else "both"]
-    offered = [name for name, case in CASES.items() if CGROUP in case.cgroups]
+    offered = [
+        name
+        for name, case in CASES.items()
+        if CGROUP in case.cgroups and slurm_version() >= case.since
+    ]
     if unknown := set(arguments) - set(offered):
         sys.exit(f"no case {', '.join(unknown)}; there are: {' '.join(offered)}")
     usual = [name for name in offered if not CASES[name].on_request]
@@ -72,8 +76,10 @@ def main(arguments):
     # Slurm takes a long time to reconfigure while some of its nodes do not answer.
     groups = [[run] for run in runs if CASES[run[1]].alone]
     together = [run for run in runs if [run] not in groups]
-    groups += [[run for run in together if CASES[run[1]].hooks == hooks] for hooks in (False, True)]
-    for group in filter(None, groups):
+    by_configuration = {}
+    for side, name in together:
+        by_configuration.setdefault((CASES[name].auth, CASES[name].hooks), []).append((side, name))
+    for group in [*groups, *by_configuration.values()]:
         results |= run_together(group)
 
     rows = [["case", *sides]]

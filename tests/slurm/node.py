@@ -10,7 +10,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from check import CGROUP, SLOWNESS, Broken, attempt, require, run, until
+from check import CGROUP, SLOWNESS, Broken, attempt, require, run, same, slurm_version, until
 from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
@@ -19,9 +19,22 @@ ON_PURPOSE = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"
 PRELOADER = Path(PROXY, "slurm-preload.so")
 PRELOAD = {"LD_PRELOAD": str(PRELOADER)} if PRELOADER.exists() else ON_PURPOSE
 RECORDS = Path("/shared/records")
+KEY = Path("/shared/slurm.key")
 CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"
 CONFINED += "ConstrainRAMSpace=yes\n" * (CGROUP == "v2")
 WITHOUT_SYSTEMD = "IgnoreSystemd=yes\nEnableControllers=yes\n" * (CGROUP == "v2")
+
+
+def install_key():
+    """The key of auth/slurm."""
+    run("install", "-o", "slurm", "-m", "600", KEY, "/etc/slurm")
+
+
+def write_node_settings():
+    Path("/etc/slurm/gres.conf").write_text("AutoDetect=nvml\n")
+    # Before 24.05 there is no "disabled", and the plugin of version 1 does nothing unless it is used.
+    unused = f"CgroupPlugin={'disabled' if slurm_version() >= '24' else 'cgroup/v1'}\n"
+    Path("/etc/slurm/cgroup.conf").write_text(CONFINED + WITHOUT_SYSTEMD if CGROUP else unused)
 
 
 def read_proc(pid, name):
@@ -85,12 +98,19 @@ class Node:
         self.driver = Driver(self.folder)
         self.environment = dict(PRELOAD) if self.proxied else {}
         self.slurmd = None
+        self.options = []
 
-    def install(self, gpus=2):
-        shutil.copy("/shared/slurm.conf", "/etc/slurm")
-        Path("/etc/slurm/gres.conf").write_text("AutoDetect=nvml\n")
-        cgroups = CONFINED + WITHOUT_SYSTEMD if CGROUP else "CgroupPlugin=disabled\n"
-        Path("/etc/slurm/cgroup.conf").write_text(cgroups)
+    def install(self, gpus=2, configless=False, dynamic=False):
+        # A configless slurmd that finds a key uses it.
+        if "auth/slurm" in Path("/shared/slurm.conf").read_text():
+            install_key()
+        if configless:
+            self.options += ["--conf-server", "127.0.0.1"]
+        else:
+            shutil.copy("/shared/slurm.conf", "/etc/slurm")
+            write_node_settings()
+        if dynamic:
+            self.options += ["-Z", "--conf", f"Gres=gpu:{gpus} RealMemory=1024"]
         Path("/var/spool/slurmd").mkdir(exist_ok=True)
         for minor in range(2, gpus):
             os.mknod(f"/dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
@@ -110,7 +130,7 @@ class Node:
     def launch(self):
         with open(self.folder / "slurmd.stderr", "a") as log:
             self.slurmd = subprocess.Popen(
-                ["slurmd", "-D"],
+                ["slurmd", "-D", *self.options],
                 env=os.environ | self.environment,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
@@ -121,6 +141,10 @@ class Node:
         self.launch()
         self.await_state("idle")
 
+    def stop(self):
+        self.slurmd.terminate()
+        same(self.slurmd.wait(), 0, "slurmd crashes as it stops")
+
     def start_peer(self):
         peer = Node(f"{self.name}-peer")
         subprocess.Popen([Path(__file__).with_name("machine.sh"), peer.name, "python3", __file__])
@@ -129,7 +153,8 @@ class Node:
 
     def state(self):
         # Asked about a single node, slurmctld answers with the allocation that it last worked out.
-        rows = run("sinfo", "--noheader", "--Node", "--format=%N %T").splitlines()
+        # With auth/slurm or without a slurm.conf, the command fails until slurmd runs.
+        rows = attempt("sinfo", "--noheader", "--Node", "--format=%N %T").stdout.splitlines()
         return dict(row.split() for row in rows).get(self.name)
 
     def await_state(self, state):

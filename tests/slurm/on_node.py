@@ -11,8 +11,9 @@ from node import Node
 node = Node(socket.gethostname())
 outcome = WORKS
 try:
-    node.install(CASES[sys.argv[1]].gpus)
-    CASES[sys.argv[1]].run(node)
+    case = CASES[sys.argv[1]]
+    node.install(case.gpus, case.configless, case.dynamic)
+    case.run(node)
 except Broken as broken:
     traceback.print_exc()
     outcome = broken.args[0]

@@ -82,9 +82,7 @@ fn notify(hook: Hook, id: u32) -> io::Result<()> {
 /// Slurm gives a hook none of slurmd's environment, and the steps get their settings from there.
 fn variables(daemon: Option<u32>) -> Variables {
     let mut of_slurmd = daemon.map(commands::environment).unwrap_or_default();
-    of_slurmd.retain(|name, _| {
-        name.starts_with("GPU_SAMPLER_") || ["LD_LIBRARY_PATH", "LD_PRELOAD"].contains(&&**name)
-    });
+    of_slurmd.retain(|name, _| name.starts_with("GPU_SAMPLER_") || name == "LD_LIBRARY_PATH");
     let mut variables = settings_file::environment();
     settings_file::fill_in(&mut variables, of_slurmd);
     settings_file::fill_in(&mut variables, settings_file::read().0);

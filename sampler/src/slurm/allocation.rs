@@ -1,63 +1,32 @@
 //! Which GPUs a job was given. Slurm names them by their places in [slurmd's list](super::gpu_list).
 
-use std::path::Path;
-
-use serde::{Deserialize, Serialize};
-
+use super::gpu_list::{self, Device, GpuList};
+use super::hostlist;
 use super::job::Job;
-use super::{gpu_list, hostlist};
 
-/// One GPU or slice of a job.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Device {
-    Uuid(String),
-    /// The N of `/dev/nvidiaN` or `/dev/dri/renderDN`. The latter count from 128.
-    Minor(u32),
-    /// Its place in slurmd's list, which is not known.
-    Place(usize),
-}
-
-/// From a Prolog's `SLURM_JOB_GPUS` and `CUDA_VISIBLE_DEVICES`. The second has UUIDs if Slurm knows them.
-pub fn devices(places: &[usize], names: &str) -> Vec<Device> {
+/// From a Prolog's `SLURM_JOB_GPUS`. Without slurmd's list, its `CUDA_VISIBLE_DEVICES` may have
+/// UUIDs as `names`.
+pub fn devices(places: &[usize], list: Option<&GpuList>, names: &str) -> Vec<Device> {
     let names: Vec<&str> = names.split(',').collect();
-    let device = |(position, place): (usize, &usize)| match names.get(position) {
-        Some(name)
-            if names.len() == places.len()
-                && (name.starts_with("GPU-") || name.starts_with("MIG-")) =>
-        {
-            Device::Uuid((*name).into())
-        }
-        _ => Device::Place(*place),
-    };
-    places.iter().enumerate().map(device).collect()
+    if let Some(list) = list {
+        places.iter().flat_map(|place| list.at(*place)).collect()
+    } else if names.len() == places.len() && names.iter().all(|name| gpu_list::is_uuid(name)) {
+        names.into_iter().map(|name| Device::Uuid(name.into())).collect()
+    } else {
+        places.iter().copied().map(Device::Place).collect()
+    }
 }
 
-/// All of a job's devices, as far as Slurm identifies them. This can take a minute.
-pub fn identify(job: &Job, run_dir: &Path) -> Result<Vec<Device>, String> {
-    let list = match gpu_list::of(job, run_dir) {
-        Err(_) if job.devices.iter().all(|it| matches!(it, Device::Uuid(_))) => {
-            return Ok(job.devices.clone());
-        }
-        list => list?,
-    };
-    let mut devices = job.devices.clone();
-    // The Prolog is told only of the GPUs of one type.
-    if list.types.len() > 1 {
-        let details = job.slurm.run("scontrol", &["--details", "show", "job", &job.id.to_string()]);
-        let all = details.ok().and_then(|details| places_on(&job.node, &details));
-        let all =
-            all.ok_or("the node has GPUs of several types, and scontrol does not list the job's")?;
-        devices
-            .extend(all.into_iter().filter(|place| !job.places.contains(place)).map(Device::Place));
-    }
-    for device in &mut devices {
-        if let Device::Place(place) = device
-            && let Some(Some(minor)) = list.minors.get(*place)
-        {
-            *device = Device::Minor(*minor);
-        }
-    }
-    Ok(devices)
+/// All of a job's devices. The Prolog is told only of those of one type, so on a node with several
+/// types this asks the controller.
+pub fn all_devices(job: &Job) -> Result<Vec<Device>, String> {
+    let Some(list) = job.list_with_several_types() else { return Ok(job.devices.clone()) };
+    let details = job.slurm.run("scontrol", &["--details", "show", "job", &job.id.to_string()]);
+    let all = details.ok().and_then(|details| places_on(&job.node, &details));
+    let all =
+        all.ok_or("the node has GPUs of several types, and scontrol does not list the job's")?;
+    let others = all.into_iter().filter(|place| !job.places.contains(place));
+    Ok(job.devices.iter().cloned().chain(others.flat_map(|place| list.at(place))).collect())
 }
 
 /// From a line such as `Nodes=n[1-2] CPU_IDs=0 GRES=gpu:a:1(IDX:0),gpu:b:2(IDX:2-3)`. A job's name
@@ -88,8 +57,8 @@ mod tests {
 
     #[test]
     fn uuids_count_only_if_each_place_has_a_name() {
-        assert_eq!(devices(&[0, 2], "MIG-a,2"), [Device::Uuid("MIG-a".into()), Device::Place(2)]);
-        assert_eq!(devices(&[0, 2], "GPU-a"), [Device::Place(0), Device::Place(2)]);
+        assert_eq!(devices(&[2], None, "MIG-a"), [Device::Uuid("MIG-a".into())]);
+        assert_eq!(devices(&[0, 2], None, "GPU-a"), [Device::Place(0), Device::Place(2)]);
     }
 
     #[test]

@@ -1,16 +1,16 @@
 //! Finds slurmd, and runs Slurm's own programs under a deadline.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use gpu_sampler_node::daemon::Daemon;
 use gpu_sampler_node::procfs::{self, ProcessStatus};
 use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
 
 const COMMAND_WAIT: Duration = Duration::from_secs(3);
@@ -51,11 +51,10 @@ impl Installation {
     /// What one of Slurm's commands prints.
     pub fn run(&self, name: &str, arguments: &[&str]) -> io::Result<String> {
         let mut command = self.command(name)?;
-        command.args(arguments).stderr(Stdio::null());
-        output(name, command, |command, pipe| _ = command.stdout(pipe), COMMAND_WAIT)
+        output(name, command.args(arguments), COMMAND_WAIT)
     }
 
-    pub fn command(&self, name: &str) -> io::Result<Command> {
+    fn command(&self, name: &str) -> io::Result<Command> {
         let mut folders: Vec<PathBuf> =
             env::var_os("PATH").iter().flat_map(env::split_paths).collect();
         folders
@@ -78,30 +77,24 @@ impl Installation {
     }
 }
 
-/// What `command` writes to the pipe that `connect` gives it.
-pub fn output(
-    name: &str,
-    mut command: Command,
-    connect: fn(&mut Command, io::PipeWriter),
-    wait: Duration,
-) -> io::Result<String> {
-    let ((mut ours, theirs), (sender, receiver)) = (io::pipe()?, crossbeam_channel::bounded(1));
-    connect(&mut command, theirs);
-    let mut child = command.stdin(Stdio::null()).spawn()?;
-    drop(command);
+/// What `command` prints. If it fails, the error has the last line of its complaints.
+pub fn output(name: &str, command: &mut Command, wait: Duration) -> io::Result<String> {
+    let child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let pid = rustix::process::Pid::from_child(&child);
-    thread::Builder::new().spawn(move || {
-        let mut bytes = Vec::new();
-        let _ = ours.read_to_end(&mut bytes);
-        sender
-            .send(child.wait().map(|status| (status, String::from_utf8_lossy(&bytes).into_owned())))
-    })?;
+    let (sender, receiver) = crossbeam_channel::bounded(1);
+    thread::Builder::new().spawn(move || _ = sender.send(child.wait_with_output()))?;
     let Ok(ended) = receiver.recv_timeout(wait) else {
         rustix::process::kill_process(pid, rustix::process::Signal::KILL)?;
         return Err(io::Error::other(format!("{name} does not answer")));
     };
-    let (status, text) = ended?;
-    if status.success() { Ok(text) } else { Err(io::Error::other(format!("{name} fails"))) }
+    let Output { status, stdout, stderr } = ended?;
+    if status.success() {
+        return Ok(String::from_utf8_lossy(&stdout).into_owned());
+    }
+    let complaint = stderr.trim_ascii().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    let complaint = text::printable(complaint, limits::NAME_BYTES);
+    Err(io::Error::other(format!("{name} fails ({complaint})")))
 }
 
 /// The nearest of our ancestors that is one of Slurm's daemons.

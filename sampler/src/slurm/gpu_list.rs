@@ -1,157 +1,187 @@
-//! slurmd's own list of GPUs, whose order depends on `gres.conf`. Only `slurmd -G` shows it.
-//!
-//! That command makes the list anew, and the running slurmd keeps the one from its start. So it is
-//! read once for each slurmd, and refused where the two may differ.
+//! slurmd's own list of GPUs. Slurm names a job's GPUs by their places in it.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 
-use gpu_sampler_node::procfs;
 use serde::{Deserialize, Serialize};
 
-use super::job::Job;
-use super::{commands, hostlist};
+use super::gres_message::{self, Gres};
+use super::{hostlist, slurmd_memory};
 
-const FILE: &str = "slurmd-gpus1";
-const WAIT: Duration = Duration::from_secs(60);
-/// A crowd of jobs shares one failure.
-const FAILURE_LIFE: Duration = Duration::from_secs(10);
+const NVIDIA_MAJOR: u32 = 195;
+/// The minor numbers from here on are those of `nvidia-modeset` and `nvidiactl`.
+const NVIDIA_CONTROL_MINOR: u32 = 254;
+const DRM_MAJOR: u32 = 226;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+/// One GPU or slice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Device {
+    Uuid(String),
+    /// The minor number of NVIDIA's device file, or of AMD's render node. The latter count from 128.
+    Minor(u32),
+    /// Nothing is known of it but its place in the list.
+    Place(usize),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GpuList {
-    /// The minor number at each place. A slice has none.
-    pub minors: Vec<Option<u32>>,
-    pub types: BTreeSet<String>,
+    /// What is at each place. With `MultipleFiles`, that can be several GPUs.
+    places: Vec<Vec<Device>>,
+    pub has_several_types: bool,
+    /// Whether the node has shards or MPS, so that jobs may hold one GPU together.
+    pub is_shared: bool,
 }
 
-/// The list of the slurmd that started `job`.
-pub fn of(job: &Job, run_dir: &Path) -> Result<GpuList, String> {
-    static FAILURE: Mutex<Option<(Instant, String)>> = Mutex::new(None);
-    let mut failure = FAILURE.lock().unwrap_or_else(PoisonError::into_inner);
-    let slurmd = job.slurmd.ok_or("the Prolog was not run by slurmd")?;
-    let saved = fs::read(run_dir.join(FILE)).unwrap_or_default();
-    if let Ok((of, list)) = serde_json::from_slice::<((u32, u64), GpuList)>(&saved)
-        && of == slurmd
-    {
-        return Ok(list);
-    }
-    if let Some((_, why)) = failure.as_ref().filter(|(when, _)| when.elapsed() < FAILURE_LIFE) {
-        return Err(why.clone());
-    }
-    let list = print(job, slurmd.1, run_dir)
-        .map_err(|error| error.to_string())
-        .and_then(|text| parse(&text));
-    match &list {
-        Ok(list) => {
-            _ = fs::write(
-                run_dir.join(FILE),
-                serde_json::to_vec(&(slurmd, list)).unwrap_or_default(),
-            )
-        }
-        Err(why) => *failure = Some((Instant::now(), why.clone())),
-    }
-    list
-}
-
-/// `started` is slurmd's start, in clock ticks since boot.
-fn print(job: &Job, started: u64, run_dir: &Path) -> io::Result<String> {
-    let configuration = PathBuf::from(
-        job.slurm.configuration.clone().ok_or(io::Error::other("slurm.conf is not known"))?,
-    );
-    let folder = configuration.parent().unwrap_or(Path::new("/"));
-    let changed = folder.join("gres.conf").metadata().and_then(|file| file.modified());
-    let age = changed.ok().and_then(|changed| changed.elapsed().ok());
-    // A slurmd without files of its own writes them into its cache as it starts.
-    if age.is_some_and(|age| age + Duration::from_secs(1) < procfs::age(started))
-        && !folder.ends_with("conf-cache")
-    {
-        return Err(io::Error::other("gres.conf has changed since slurmd started"));
-    }
-
-    let mut command = job.slurm.command("slurmd")?;
-    command.args(["-G", "-N", &job.node]).envs(&job.variables).stdout(Stdio::null());
-    let copy = tempfile::Builder::new().prefix(".slurm-").tempdir_in(run_dir)?;
-    let name = configuration.file_name().unwrap_or_default();
-    // A slurmd that starts reconfigures each step in its spool folder, which can print in the job.
-    let settings = with_spool_folder(&fs::read(&configuration)?, copy.path());
-    fs::write(copy.path().join(name), settings)?;
-    // From 24.05 on, it also lifts the limits on the running one's cgroup.
-    if !job.slurm.run("slurmd", &["-V"])?.contains(" 23.") {
-        fs::write(copy.path().join("cgroup.conf"), "CgroupPlugin=disabled\n")?;
-    }
-    for file in fs::read_dir(folder)?.flatten() {
-        let link = copy.path().join(file.file_name());
-        if !link.exists() {
-            symlink(file.path(), link)?;
+impl GpuList {
+    /// The list that this slurmd uses now, whatever `gres.conf` has been changed to since.
+    pub fn of(slurmd: u32) -> Result<Self, String> {
+        let messages = slurmd_memory::messages(slurmd)
+            .map_err(|error| format!("slurmd's list of GPUs cannot be read: {error}"))?;
+        let lists: Vec<_> = messages.iter().filter_map(|it| gres_message::parse(it)).collect();
+        match &lists[..] {
+            [records] => Self::of_records(records, &minor_of),
+            _ => Err("slurmd has no list of GPUs in a form that this gpu-sampler knows".into()),
         }
     }
-    command.env("SLURM_CONF", copy.path().join(name));
-    commands::output("slurmd -G", command, |command, pipe| _ = command.stderr(pipe), WAIT)
-}
 
-/// The last value of a key counts. An earlier one is dropped only to spare Slurm's complaint.
-fn with_spool_folder(settings: &[u8], folder: &Path) -> String {
-    let is_only_that = |line: &&str| {
-        line.to_ascii_lowercase().starts_with("slurmdspooldir=") && line.matches('=').count() == 1
-    };
-    let settings = String::from_utf8_lossy(settings);
-    let others: Vec<_> = settings.lines().filter(|line| !is_only_that(line)).collect();
-    format!("{}\n\nSlurmdSpoolDir=\"{}\"\n", others.join("\n"), folder.display())
-}
-
-fn parse(listing: &str) -> Result<GpuList, String> {
-    if listing.contains("file-less GPU") || listing.contains("config-only GPU due to lack of File")
-    {
-        return Err("slurmd -G finds fewer GPUs than are configured".into());
-    }
-    let mut list = GpuList::default();
-    for line in listing.lines().filter(|line| line.contains("Gres Name=gpu ")) {
-        let field = |name: &str| line.split(' ').find_map(|word| word.strip_prefix(name));
-        let minor = |file: &String| {
-            file.strip_prefix("/dev/nvidia").or(file.strip_prefix("/dev/dri/renderD"))?.parse().ok()
-        };
-        let (count, files) = (field("Count=").and_then(|it| it.parse().ok()), field("File="));
-        match (count, files.and_then(hostlist::expand)) {
-            (Some(0), _) => continue,
-            (Some(count), Some(files)) if files.len() == count => {
-                list.minors.extend(files.iter().map(minor))
+    fn of_records(
+        records: &[Gres],
+        minor_of: &dyn Fn(&str) -> Option<u32>,
+    ) -> Result<Self, String> {
+        let mut places = Vec::new();
+        let mut types = BTreeSet::new();
+        for gres in records.iter().filter(|gres| gres.name == "gpu" && gres.count > 0) {
+            types.insert(&gres.kind);
+            let files = hostlist::expand(&gres.files).filter(|_| !gres.files.is_empty());
+            let files = files.ok_or("gres.conf names no device file for a GPU")?;
+            let files_of_each = if gres.count == 1 { files.len() } else { 1 };
+            for files in files.chunks(files_of_each) {
+                places.push(devices_at(places.len(), files, &gres.uuid, minor_of));
             }
-            // A slice, which has several files.
-            (Some(1), Some(_)) => list.minors.push(None),
-            _ => return Err("slurmd -G lists GPUs without their device files".into()),
         }
-        list.types.extend(field("Type=").map(String::from));
+        if places.is_empty() {
+            return Err("slurmd has no GPU with a device file".into());
+        }
+        let shares = |gres: &Gres| ["shard", "mps"].contains(&&*gres.name) && gres.count > 0;
+        let is_shared = records.iter().any(shares);
+        Ok(Self { places, has_several_types: types.len() > 1, is_shared })
     }
-    if list.minors.is_empty() { Err("slurmd -G lists no GPU".into()) } else { Ok(list) }
+
+    pub fn at(&self, place: usize) -> Vec<Device> {
+        self.places.get(place).cloned().unwrap_or_else(|| vec![Device::Place(place)])
+    }
+}
+
+/// Whether it is in one of NVIDIA's forms, which are the same in Slurm and in a sample.
+pub fn is_uuid(name: &str) -> bool {
+    name.starts_with("GPU-") || name.starts_with("MIG-")
+}
+
+fn devices_at(
+    place: usize,
+    files: &[String],
+    uuid: &str,
+    minor_of: &dyn Fn(&str) -> Option<u32>,
+) -> Vec<Device> {
+    if is_uuid(uuid) && files.iter().all(|file| file.starts_with("/dev/nvidia")) {
+        return vec![Device::Uuid(uuid.into())];
+    }
+    // A slice's first file is that of its whole GPU.
+    let is_slice = files.iter().any(|file| is_capability(file));
+    let minors: BTreeSet<u32> = files.iter().filter_map(|file| minor_of(file)).collect();
+    if is_slice || minors.is_empty() {
+        return vec![Device::Place(place)];
+    }
+    minors.into_iter().map(Device::Minor).collect()
+}
+
+fn is_capability(file: &str) -> bool {
+    let folder = "/dev/nvidia-caps";
+    file.starts_with(folder) || fs::canonicalize(file).is_ok_and(|file| file.starts_with(folder))
+}
+
+/// Goes by the device's number, so the file can have any name, or be a link.
+fn minor_of(file: &str) -> Option<u32> {
+    let device = fs::metadata(file).ok().filter(|it| it.file_type().is_char_device())?.rdev();
+    match (rustix::fs::major(device), rustix::fs::minor(device)) {
+        (NVIDIA_MAJOR, minor) if minor < NVIDIA_CONTROL_MINOR => Some(minor),
+        (DRM_MAJOR, minor) => amd_render_minor(Path::new("/sys/class/drm"), minor),
+        _ => None,
+    }
+}
+
+/// A GPU has the two files `cardN` and `renderDM`. NVIDIA's have them too, beside their own.
+fn amd_render_minor(drm: &Path, minor: u32) -> Option<u32> {
+    let folders = ["renderD", "card"].map(|name| drm.join(format!("{name}{minor}/device")));
+    let device = folders.iter().find(|folder| folder.exists())?;
+    if fs::read_to_string(device.join("vendor")).is_ok_and(|vendor| vendor.trim() == "0x10de") {
+        return None;
+    }
+    let mut names = fs::read_dir(device.join("drm")).ok()?.flatten().map(|it| it.file_name());
+    names.find_map(|name| name.to_str()?.strip_prefix("renderD")?.parse().ok())
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Device::{Minor, Place, Uuid};
     use super::*;
 
+    fn gpu(count: u64, files: &str, uuid: &str) -> Gres {
+        let (files, uuid) = (files.into(), uuid.into());
+        Gres { name: "gpu".into(), kind: "h".into(), count, files, uuid }
+    }
+
+    fn list(records: &[Gres]) -> Result<GpuList, String> {
+        GpuList::of_records(records, &|file| file.strip_prefix("/dev/nvidia")?.parse().ok())
+    }
+
     #[test]
-    fn the_spool_folder_is_replaced_and_no_other_setting_is_lost() {
-        let settings = b"SlurmdSpoolDir=/a # b\nSlurmdSpoolDir=/c SlurmdPort=1\nInclude d";
+    fn places_follow_the_order_of_the_records() {
+        let slice = "/dev/nvidia3,/dev/nvidia-caps/nvidia-cap9";
+        let records = [
+            gpu(1, "/dev/nvidia2", ""),
+            Gres { name: "shard".into(), kind: "other".into(), ..gpu(4, "/dev/nvidia2", "") },
+            gpu(0, "", ""),
+            gpu(2, "/dev/nvidia[0-1]", ""),
+            gpu(1, slice, "MIG-a"),
+            gpu(1, slice, ""),
+            gpu(1, "/dev/nvidia[4-5],/dev/nvidiactl", ""),
+            gpu(1, "/dev/other", "GPU-of-another-vendor"),
+        ];
+        let places = vec![
+            vec![Minor(2)],
+            vec![Minor(0)],
+            vec![Minor(1)],
+            vec![Uuid("MIG-a".into())],
+            vec![Place(4)],
+            vec![Minor(4), Minor(5)],
+            vec![Place(6)],
+        ];
         assert_eq!(
-            with_spool_folder(settings, Path::new("/e")),
-            "SlurmdSpoolDir=/c SlurmdPort=1\nInclude d\n\nSlurmdSpoolDir=\"/e\"\n"
+            list(&records),
+            Ok(GpuList { places, has_several_types: false, is_shared: true })
         );
     }
 
     #[test]
-    fn places_follow_the_order_of_the_listing_and_not_its_indexes() {
-        let listing = "slurmd: Gres Name=gpu Type=h Count=1 Index=2 ID=7 File=/dev/nvidia2 Links=(null)\n\
-                       Gres Name=shard Type=x Count=4 Index=2 ID=8 File=/dev/nvidia2\n\
-                       Gres Name=gpu Type=s Count=1 Index=9 ID=7 File=/dev/nvidia3,/dev/nvidia-caps/nvidia-cap9\n\
-                       Gres Name=gpu Type=h Count=2 Index=0 ID=7 File=/dev/nvidia[0-1]\n";
-        let list = parse(listing).unwrap();
-        assert_eq!((list.minors, list.types.len()), (vec![Some(2), None, Some(0), Some(1)], 2));
-        assert!(parse("Gres Name=gpu Type=(null) Count=2 ID=7 Links=(null)").is_err());
-        assert!(parse(&format!("warning: Ignoring file-less GPU gpu:h\n{listing}")).is_err());
+    fn gpus_without_files_make_no_list() {
+        assert!(list(&[gpu(2, "", "")]).is_err());
+        assert!(list(&[gpu(0, "", "")]).is_err());
+    }
+
+    #[test]
+    fn a_card_stands_for_its_render_node_unless_it_is_nvidias() {
+        let drm = tempfile::tempdir().unwrap();
+        for (card, render, vendor) in [(1, 129, "0x1002\n"), (2, 128, "0x10de\n")] {
+            for name in [format!("card{card}"), format!("renderD{render}")] {
+                let device = drm.path().join(name).join("device");
+                fs::create_dir_all(device.join(format!("drm/renderD{render}"))).unwrap();
+                fs::write(device.join("vendor"), vendor).unwrap();
+            }
+        }
+        let found = [1, 129, 2, 128, 0].map(|minor| amd_render_minor(drm.path(), minor));
+        assert_eq!(found, [Some(129), Some(129), None, None, None]);
     }
 }

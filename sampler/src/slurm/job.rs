@@ -11,8 +11,9 @@ use gpu_sampler_node::settings_file::Variables;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
 
-use super::allocation::{self, Device};
+use super::allocation;
 use super::commands::{self, Installation};
+use super::gpu_list::{Device, GpuList};
 
 /// All of it comes from slurmd, and none from the job's owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,14 +33,19 @@ pub struct Job {
     /// Its GPUs as the Prolog names them: their places in slurmd's list, and what each is.
     pub places: Vec<usize>,
     pub devices: Vec<Device>,
+    /// slurmd's list as the Prolog ran, or why it is not known.
+    #[serde(default = "no_list")]
+    pub gpu_list: Result<GpuList, String>,
     /// When the Prolog ran, since this boot.
     pub began: Duration,
     pub boot: String,
-    /// Its pid and start time.
-    pub slurmd: Option<(u32, u64)>,
     pub slurm: Installation,
-    /// Our settings, and slurmd's `LD_PRELOAD`.
+    /// Our settings.
     pub variables: Variables,
+}
+
+fn no_list() -> Result<GpuList, String> {
+    Err("the Prolog has not found slurmd".into())
 }
 
 pub fn id_in_environment() -> Option<u32> {
@@ -64,11 +70,13 @@ impl Job {
             .split(',')
             .map(|place| place.parse().ok())
             .collect::<Option<_>>()?;
-        let slurmd = daemon.and_then(commands::slurmd_beside);
+        let began = procfs::since_boot();
+        let gpu_list = daemon.and_then(commands::slurmd_beside).map_or_else(no_list, GpuList::of);
         Some(Self {
             id: id_in_environment()?,
-            devices: allocation::devices(&places, &names),
+            devices: allocation::devices(&places, gpu_list.as_ref().ok(), &names),
             places,
+            gpu_list,
             sluid: variable("SLURM_JOB_SLUID"),
             uid: number("SLURM_JOB_UID").map(|uid| uid as u32),
             user: variable("SLURM_JOB_USER"),
@@ -78,12 +86,16 @@ impl Job {
             node_list: variable("SLURM_JOB_NODELIST"),
             started: number("SLURM_JOB_START_TIME").unwrap_or(now.as_secs()),
             restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
-            began: procfs::since_boot(),
+            began,
             boot: procfs::boot_id(),
-            slurmd: slurmd.and_then(|pid| Some((pid, procfs::stat(pid).ok()??.started))),
             slurm: Installation::of(daemon),
             variables,
         })
+    }
+
+    /// With such a list, the job may hold GPUs that its Prolog was not told of.
+    pub fn list_with_several_types(&self) -> Option<&GpuList> {
+        self.gpu_list.as_ref().ok().filter(|list| list.has_several_types)
     }
 
     /// Whether `tag`, from [`tag_of`], names this job.

@@ -4,10 +4,12 @@ pub mod allocation;
 pub mod cgroups;
 pub mod commands;
 pub mod drain;
-mod gpu_list;
+pub mod gpu_list;
+mod gres_message;
 pub mod hostlist;
 pub mod job;
 pub mod record;
+mod slurmd_memory;
 
 use std::fs;
 use std::path::PathBuf;

@@ -181,8 +181,7 @@ def reconfigure(node):
 @case(stock=WORKS)
 def slurmd_restart(node):
     def restart():
-        node.slurmd.terminate()
-        same(node.slurmd.wait(), 0, "slurmd crashes as it stops")
+        node.stop()
         node.launch()
 
     outlive_slurmd(node, restart)

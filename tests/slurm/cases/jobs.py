@@ -135,33 +135,15 @@ def job_of_two_types(node):
 
 @case(stock=None, hooks=True, gpus=3)
 def job_after_a_gpu_is_gone(node):
-    """A new `slurmd -G` has another list than the running slurmd, so its places mean nothing."""
+    """The places are still those of the list that slurmd has, and not of one that it would make now."""
     start(node)
-    node.driver.change(gpus=2)
-    job = Job([node], "sbatch", gpus=(None, None))
-    # Later versions give the Prolog the UUID.
-    if run("sinfo", "--version").split()[1] < "26":
-        found = record(job.id, lambda found: "fewer GPUs" in str(found["problems"]), "it guesses")
-        same((found["gpus"], found["coverage"]), ([], 0), "it guesses")
-    node.driver.change(gpus=3)
-    record(job.id, lambda found: found["gpus"], "it does not ask again")
-    job.finish(memory=None)
-    same([gpu["uuid"][:12] for gpu in ended(job.id)["gpus"]], [uuid(0)], "the GPUs are wrong")
-
-
-@case(stock=None, hooks=True)
-def job_leaves_other_steps_alone(node):
-    """A plain `slurmd -G` reconfigures every running step, which then opens its log again."""
-    start(node)
-    other = Job([node], "sbatch", "--gres=none", gpus=(None, None))
-    rotated = (node.folder / "slurmd.log").rename(node.folder / "rotated.log")
-    job = Job([node], "sbatch", gpus=(None, None))
-    record(job.id, lambda found: found["gpus"])
-    files = [file.resolve() for file in Path(f"/proc/{other.shepherds()[0]}/fd").iterdir()]
-    require(rotated in files, "a step is reconfigured", files)
-    require("SlurmdSpoolDir" not in (node.folder / "system.log").read_text(), "Slurm complains")
-    job.finish(memory=None)
-    other.finish(memory=None)
+    node.driver.change(missing=[1])
+    jobs = [Job([node], "sbatch", gpus=(None, None)) for _ in range(2)]
+    kept = record(jobs[0].id, lambda found: found["gpus"])
+    same([gpu["uuid"][:12] for gpu in kept["gpus"]], [uuid(0)], "the GPUs are wrong")
+    gone = record(jobs[1].id, lambda found: found["elapsed_seconds"] > 2 and found["problems"])
+    require({gpu["uuid"][:12] for gpu in gone["gpus"]} <= {uuid(1)}, "it guesses", gone)
+    same(gone["coverage"], 0, "it guesses")
 
 
 @case(stock=None, hooks=True, cgroups=("v2",), systemd=True)

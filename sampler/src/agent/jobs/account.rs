@@ -15,7 +15,7 @@ use super::units::Label;
 use crate::job_record::{self, GpuRecord, IncidentRecord, Record, State};
 use crate::json::{self, rounded};
 use crate::slurm::NODE;
-use crate::slurm::allocation::Device;
+use crate::slurm::gpu_list::Device;
 use crate::slurm::job::Job;
 
 /// Samples are a second apart, and one may take another.
@@ -69,8 +69,11 @@ impl Account {
     pub fn open(job: Job, saved: Option<Progress>) -> io::Result<Self> {
         let began = instant_of(job.began);
         let totals = internals::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
-        let progress = saved
-            .unwrap_or_else(|| Progress { devices: job.devices.clone(), ..Progress::default() });
+        let progress = saved.unwrap_or_else(|| Progress {
+            devices: job.devices.clone(),
+            is_identified: job.list_with_several_types().is_none(),
+            ..Progress::default()
+        });
         totals.resume(&progress.ledger);
         let mut account = Self { job, progress, totals, began, ended: None };
         account.give();
@@ -312,12 +315,12 @@ impl Account {
                 uuids.push(uuid.clone());
             }
         }
-        let is_all = uuids.len() == devices.len() && self.progress.failure.is_none();
+        let is_all = uuids.len() == devices.len() && self.progress.is_identified;
         self.totals.give(uuids, is_all);
     }
 
     fn doubt(&self) -> Option<Problem> {
-        let Progress { devices, is_identified, failure, .. } = &self.progress;
+        let Progress { devices, failure, .. } = &self.progress;
         let untied = devices.iter().find(|device| !matches!(device, Device::Uuid(_)));
         let why = match (failure, untied) {
             (Some(why), _) => why,
@@ -325,8 +328,10 @@ impl Account {
             (None, Some(Device::Minor(minor))) => {
                 &format!("no GPU has answered with the minor number {minor}")
             }
-            (None, Some(_)) if *is_identified => "Slurm does not say which slices they are",
-            (None, Some(_)) => "slurmd's list of GPUs has not been read yet",
+            (None, Some(_)) => match &self.job.gpu_list {
+                Ok(_) => "gres.conf names a slice by its files, or a file that is no GPU's",
+                Err(why) => why,
+            },
         };
         let message = format!("some of the job's GPUs cannot be tied to a UUID: {why}");
         Some(Problem::new(ProblemKind::Unattributed, message))

@@ -25,7 +25,8 @@ use super::spawn;
 use crate::job_record::outbox::{self, Parcel};
 use crate::job_record::{Record, State};
 use crate::json;
-use crate::slurm::allocation::{self, Device};
+use crate::slurm::allocation;
+use crate::slurm::gpu_list::Device;
 use account::Account;
 use files::{Files, Key};
 use owners::Owners;
@@ -139,6 +140,7 @@ impl Thread {
                 Ok(Work::Finish) => return self.save(Duration::ZERO),
                 Ok(Work::Look) | Err(_) => {}
             }
+            self.identify_devices();
             self.close_ended();
             self.save(TICK);
             self.watch
@@ -198,15 +200,13 @@ impl Thread {
         );
     }
 
-    /// Only after a good sample, since `slurmd -G` may call the driver without any protection.
     fn identify_devices(&mut self) {
         for (&key, open) in self.jobs.iter_mut().filter(|(_, open)| open.account.awaits_devices()) {
             if open.identify.take_if(|due| *due <= Instant::now()).is_some() {
-                let (job, run_dir, work) =
-                    (open.account.job.clone(), self.files.run_dir.clone(), self.work.clone());
-                if let Err(error) = spawn(move || {
-                    _ = work.send(Work::Devices(key, allocation::identify(&job, &run_dir)))
-                }) {
+                let job = open.account.job.clone();
+                let work = self.work.clone();
+                let ask = move || _ = work.send(Work::Devices(key, allocation::all_devices(&job)));
+                if let Err(error) = spawn(ask) {
                     let _ = self.work.send(Work::Devices(key, Err(error.to_string())));
                 }
             }
@@ -222,7 +222,6 @@ impl Thread {
                 return self.jobs.values().for_each(|open| open.account.miss(now, error.problem()));
             }
         };
-        self.identify_devices();
         self.owners.update(&attempt.census);
         let (sample, labels) = units::of(sample, &self.owners);
         let census = (*attempt.census).clone().for_gpus(&sample.gpus);
