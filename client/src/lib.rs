@@ -65,5 +65,5 @@ pub mod internals {
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};
     pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
-    pub use crate::status_file::{Entry, StatusFile, read_all};
+    pub use crate::status_file::{Entry, Listed, StatusFile, read_all};
 }

@@ -203,14 +203,28 @@ fn sweep(folder: &Path) -> Vec<(u32, u32, String)> {
     living.collect()
 }
 
-/// The entry of each living client, with its pid and its number within that process.
-pub fn read_all(folder: &Path) -> Vec<(u32, u32, Entry)> {
+/// One living client, as its file has it.
+pub struct Listed {
+    /// That of its process.
+    pub pid: u32,
+    /// Tells the clients of one process apart.
+    pub number: u32,
+    /// Whether the file is closed to other users.
+    pub is_private: bool,
+    /// What the file says.
+    pub entry: Entry,
+}
+
+/// Each living client whose file we may read.
+pub fn read_all(folder: &Path) -> Vec<Listed> {
     let mut living = sweep(folder);
     living.sort();
     let read = |(pid, number, name): (u32, u32, String)| {
         let path = folder.join(name);
-        path.symlink_metadata().ok().filter(|file| file.is_file() && run_dir::is_trusted(file))?;
-        Some((pid, number, Entry::decode(&fs::read(path).ok()?)?))
+        let file = path.symlink_metadata().ok();
+        let file = file.filter(|file| file.is_file() && run_dir::is_trusted(file))?;
+        let entry = Entry::decode(&fs::read(path).ok()?)?;
+        Some(Listed { pid, number, is_private: run_dir::is_private(&file), entry })
     };
     living.into_iter().filter_map(read).collect()
 }

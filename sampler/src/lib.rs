@@ -3,8 +3,10 @@
 
 mod agent;
 mod cli;
+mod deadline;
 mod draft;
 mod job_record;
+mod off_switch;
 mod site;
 mod slurm;
 
@@ -34,6 +36,8 @@ pub fn main() -> std::process::ExitCode {
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),
         (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
         (Some("deliver"), 2) => job_record::outbox::main(),
+        (Some(cli::job::reader::ROLE), 3) => cli::job::reader::main(),
+        (Some(cli::switch::WATCHER), 3) => cli::switch::watch_command(),
         (Some("record"), _) => slurm::record::main(),
         _ => cli::main(),
     }

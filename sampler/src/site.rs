@@ -8,7 +8,8 @@ use gpu_sampler_node::settings_file::Variables;
 
 pub struct Site {
     pub report_dir: Option<PathBuf>,
-    pub private_records: bool,
+    /// With `None`, they are as private as Slurm's jobs.
+    pub private_records: Option<bool>,
     /// The health check knows which words mean something.
     pub drain_on: Vec<String>,
 }
@@ -23,7 +24,8 @@ impl Site {
         Self {
             report_dir: (!folder.is_empty()).then(|| folder.into()),
             // A value that cannot be read must not open the records to everyone.
-            private_records: !["", "0", "false", "no", "off"].contains(&private.as_str()),
+            private_records: (!private.is_empty())
+                .then(|| !["0", "false", "no", "off"].contains(&private.as_str())),
             drain_on: causes
                 .split([',', ' '])
                 .filter(|word| !["", "none"].contains(word))

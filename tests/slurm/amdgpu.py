@@ -44,6 +44,7 @@ class Amdgpu:
     def __init__(self, model, gpus=2, counts_energy=False):
         self.model, self.gpus = model, gpus
         self.workers, self.strangers = [], [STRANGER]
+        self.figures = {}
         # A counter in a plain file stands still, so jobs are measured by the power draw.
         self.joules = 1000 * counts_energy
 
@@ -119,7 +120,8 @@ class Amdgpu:
     def change(self, **changes):
         vars(self).update(changes)
         uses = [(0, *stranger) for stranger in self.strangers]
-        uses += [(gpu, pid, *WORKERS[gpu % 2]) for gpu, pid in self.workers if gpu is not None]
+        uses += [(gpu, pid, *self.figures.get(pid, WORKERS[gpu % 2]))
+            for gpu, pid in self.workers if gpu is not None]
         for folder in (KFD / "proc").iterdir():
             if int(folder.name) not in [pid for _, pid, _, _ in uses]:
                 shutil.rmtree(folder.rename(ROOT / "gone"))

@@ -43,6 +43,8 @@ class Case:
     configless: bool = False
     # Whether slurm.conf leaves the node out, so that slurmd registers it.
     dynamic: bool = False
+    # More lines for the whole cluster's slurm.conf.
+    settings: str = ""
     # The first version of Slurm that has what it needs.
     since: str = ""
 

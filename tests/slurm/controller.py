@@ -26,7 +26,7 @@ JobAcctGatherFrequency=task=1
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu
-GresTypes=gpu,shard
+GresTypes=gpu,shard,mps
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=256
@@ -74,7 +74,7 @@ def configure(nodes, auth):
     ]
     text = SLURM + f"AuthType=auth/{auth}\nCredType=cred/{auth}\n" + (CONFINED if CGROUP else PLAIN)
     text += HOOKS * any(case.hooks for case in nodes.values()) + "PrologFlags=Contain\n" * CONTAIN
-    text += "".join(lines)
+    text += "".join({case.settings for case in nodes.values()}) + "".join(lines)
     # Slurm does not start without a node.
     text += "NodeName=spare State=FUTURE\n" * (not lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from check import PATIENCE, attempt, run, same, until
+from check import CGROUP, PATIENCE, attempt, run, same, until
 from job import USER, figures
 
 SAMPLER = "/opt/stage/bin/gpu-sampler"
@@ -30,7 +30,9 @@ class Crowd:
         run("chown", "-R", "jobuser", self.folder)
         step = ["srun", "--quiet", "--overlap", "--ntasks=1", "sh", "-c", TASK, self.folder]
         script = f'for _ in $(seq {steps}); do "$@" || echo a step fails & done; wait'
-        job = ["salloc", "--quiet", "--gres=gpu:1", "--mem=512", "--nodelist", node.name]
+        # Under cgroups, a job reaches only the GPUs that it holds.
+        gres = f"--gres=gpu:{max(*on, 1) + 1 if CGROUP else 1}"
+        job = ["salloc", "--quiet", gres, "--mem=512", "--nodelist", node.name]
         self.launcher = subprocess.Popen(
             [*job, "sh", "-c", script, "-", *step],
             stdin=subprocess.DEVNULL,

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from check import CGROUP
+
 LIBRARY = Path("/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1")
 LISTS = "*RunningProcesses*"
 # Bytes and percent of a task's first and second worker, each on the GPU of its number.
@@ -20,6 +22,8 @@ class Driver:
         self.mig = False
         self.gpus = 2
         self.workers = []
+        # By pid, for a worker that does not have the figures of its GPU.
+        self.figures = {}
         self.faults = ""
         self.strangers = [STRANGER]
         # Whether the minor numbers run against NVML's order.
@@ -56,16 +60,21 @@ class Driver:
     def fail(self, call, action):
         self.change(faults=f'[[fault]]\ncall = "{call}"\naction = {action}\n')
 
+    def use_of(self, pid, gpu):
+        return self.figures.get(pid, WORKERS[gpu % 2])
+
     def change(self, **changes):
         vars(self).update(changes)
-        text = f'journal = "{self.journal}"\n{self.settings}\n' + "[[gpu]]\n" * self.mig
+        # As the real driver does, it hides the GPUs that a cgroup denies.
+        text = "device_files = true\n" * bool(CGROUP)
+        text += f'journal = "{self.journal}"\n{self.settings}\n' + "[[gpu]]\n" * self.mig
         for index in range(self.gpus):
             if index in self.missing:
                 continue
             text += f"[[gpu.slice]]\nindex = {index}\n" if self.mig else "[[gpu]]\n"
             text += f"minor = {self.gpus - 1 - index}\n" * self.reversed
             text += f'uuid = "GPU-{index:08}-0000-0000-0000-000000000000"\n' * bool(self.missing)
-            ours = [(pid, *WORKERS[index % 2]) for gpu, pid in self.workers if gpu == index]
+            ours = [(pid, *self.use_of(pid, index)) for gpu, pid in self.workers if gpu == index]
             for pid, memory, percent in [*self.strangers, *ours]:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"
                 text += f"memory_bytes = {memory}\nsm_percent = {percent}\n"

@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from check import PATIENCE, SLOWNESS, Broken, attempt, require, run, same, until
-from node import pids, read_proc
+from check import CGROUP, PATIENCE, SLOWNESS, Broken, attempt, require, run, same, until
+from driver import WORKERS
+from node import outer_pid, pids, read_proc
 
 TASK = Path(__file__).with_name("task.sh")
 USER = {"user": "jobuser", "group": "jobuser", "extra_groups": []}
@@ -21,13 +23,23 @@ def figures(usage):
     return int(found.get("mem", -1)), int(found.get("util", -1))
 
 
+@dataclass
+class Worker:
+    node: str
+    number: int
+    # As the driver would list it, which is outside any namespace of the job's.
+    pid: int
+    own_gpu: int
+
+
 class Job:
     """One task under sbatch, or two under srun. Made when all of its workers are running.
 
     `gpus` has the index of the GPU of each task's first and second worker, or None for no GPU.
+    Without it each worker has a GPU to itself, or under cgroups both are on the one that the job may open.
     """
 
-    def __init__(self, nodes, launcher, *options, environment=None, gpus=(0, 1)):
+    def __init__(self, nodes, launcher, *options, environment=None, gpus=None):
         self.nodes = nodes
         self.folder = Path(tempfile.mkdtemp(prefix="job-", dir=nodes[0].folder))
         self.output = nodes[0].folder / f"{self.folder.name}.log"
@@ -56,11 +68,21 @@ class Job:
         self.id = run("squeue", "--noheader", "--format=%A", "--name", self.folder.name)
         self.step = f"{self.id}.{'batch' if batch else 0}"
         for node in nodes:
-            here = [(gpus[int(n)], int(pid)) for on, n, pid in self.workers() if on == node.name]
-            node.driver.change(workers=node.driver.workers + here)
+            here = [worker for worker in self.workers() if worker.node == node.name]
+            if CGROUP and not gpus:
+                placed = [(worker.own_gpu, worker.pid) for worker in here]
+                node.driver.figures |= {worker.pid: WORKERS[worker.number] for worker in here}
+            else:
+                placed = [((gpus or (0, 1))[worker.number], worker.pid) for worker in here]
+            node.driver.change(workers=node.driver.workers + placed)
 
     def workers(self):
-        return [line.split() for line in (self.folder / "workers").read_text().splitlines()]
+        found = []
+        for line in (self.folder / "workers").read_text().splitlines():
+            node, number, pid, namespace, own_gpu = line.split()
+            pid = outer_pid(pid, namespace) if node == self.nodes[0].name else pid
+            found.append(Worker(node, int(number), int(pid), int(own_gpu)))
+        return found
 
     def shepherds(self):
         return [pid for pid in pids("slurmstepd") if f"[{self.step}" in read_proc(pid, "cmdline")]

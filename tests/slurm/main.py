@@ -78,7 +78,8 @@ def main(arguments):
     together = [run for run in runs if [run] not in groups]
     by_configuration = {}
     for side, name in together:
-        by_configuration.setdefault((CASES[name].auth, CASES[name].hooks), []).append((side, name))
+        case = CASES[name]
+        by_configuration.setdefault((case.auth, case.hooks, case.settings), []).append((side, name))
     for group in [*groups, *by_configuration.values()]:
         results |= run_together(group)
 

@@ -50,6 +50,18 @@ def pids(name):
     return [pid for pid in everyone if alive.search(read_proc(pid, "stat"))]
 
 
+def outer_pid(pid, namespace):
+    """Our pid for the process that has `pid` in that PID namespace."""
+    if namespace == os.readlink("/proc/self/ns/pid"):
+        return pid
+    for outer in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            is_inside = os.readlink(f"/proc/{outer}/ns/pid") == namespace
+            if is_inside and re.search(rf"NSpid:.*\s{pid}\n", read_proc(outer, "status")):
+                return outer
+    raise Broken("a worker has gone")
+
+
 def cgroup(pid, controller):
     """Under cgroup v2, the controller makes no difference."""
     hierarchy = controller if CGROUP == "v1" else ""

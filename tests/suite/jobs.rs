@@ -175,15 +175,36 @@ fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
 }
 
 #[test]
-fn an_allocation_that_cannot_be_tied_to_uuids_is_not_guessed() {
-    let node = Node::new(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[])));
-    let job = Job::new(&node, 1, &["0", "1"]).begin();
-    job.until("time to pass", |record| number(&record["elapsed_seconds"]) > 1.0);
+fn gpus_that_cannot_be_tied_to_uuids_are_not_guessed_and_still_count() {
+    let node = Node::new("");
+    let job = Job::new(&node, 1, &["0", "1"]);
+    let step = job.step();
+    node.rewrite(&[gpu("GPU-a", &[]), gpu("GPU-b", &[(&step, 1, 90)]), gpu("GPU-c", &[])].concat());
+    let job = job.begin();
+    job.measure(2.0);
     let record = job.end();
     assert!(says(&record, "the job's GPUs cannot be tied to a UUID"), "{record}");
-    assert_eq!((&record["gpus"], number(&record["coverage"])), (&json!([]), 0.0));
-    assert!(record["efficiency"].is_null() && record["energy_joules"].is_null(), "{record}");
-    assert!(number(&record["gpu_seconds"]) > 2.0);
+    assert_eq!(of_gpus(&record, "uuid"), json!(["GPU-b"]));
+    assert_eq!(of_gpus(&record, "held"), json!([null]));
+    assert!((number(&record["efficiency"]) - 0.45).abs() < 0.01, "{record}");
+    assert!(record["energy_joules"].is_null() && number(&record["coverage"]) <= 0.5, "{record}");
+    assert!(!Ran::of(&mut job.command("job")).stdout.contains("busy"));
+    let row = &Ran::of(&mut job.command("report --json")).json()["rows"][0];
+    assert_eq!(row["efficiency"], record["efficiency"]);
+}
+
+#[test]
+fn no_efficiency_comes_from_only_the_gpus_that_a_job_has_used() {
+    let node = Node::new("");
+    let job = Job::new(&node, 1, &["0", "1"]);
+    let step = job.step();
+    let others_fail = fault("*RunningProcesses*", "{ return = 999 }", "gpu = 0");
+    node.rewrite(&(gpu("GPU-a", &[]) + &gpu("GPU-b", &[(&step, 1, 90)]) + &others_fail));
+    let job = job.begin();
+    job.measure(1.0);
+    let record = job.end();
+    assert_eq!(of_gpus(&record, "sm_mean_percent"), json!([90.0]));
+    assert!(record["efficiency"].is_null() && record["sm_seconds"].is_null(), "{record}");
 }
 
 #[test]
@@ -326,6 +347,37 @@ fn private_records_are_closed_to_others() {
     job.end();
     let record = node.path("records/jobs/0/1.n1.1790000000.0.json");
     assert_eq!(record.metadata().unwrap().mode() & 0o027, 0);
+}
+
+#[test]
+fn records_and_metrics_are_as_private_as_slurms_jobs_unless_a_setting_says_otherwise() {
+    for (slurm, setting, is_private) in
+        [("jobs", "", true), ("usage", "", false), ("jobs", "0", false)]
+    {
+        let node = Node::new(&gpu("GPU-a", &[]));
+        fs::write(node.path("slurm.conf"), format!("PrivateData={slurm}\n")).unwrap();
+        let job =
+            Job::new(&node, 1, &["GPU-a"]).with("SLURM_CONF", node.path("slurm.conf").display());
+        let job = job.with("GPU_SAMPLER_PRIVATE_RECORDS", setting).begin();
+        job.measure(0.1);
+        assert_eq!(node.run("status --prometheus").stdout.contains("alice"), !is_private);
+        assert!(node.run("status --prometheus --with-private").stdout.contains("alice"));
+        job.end();
+        let record = node.path("records/jobs/0/1.n1.1790000000.0.json");
+        assert_eq!(record.metadata().unwrap().mode() & 0o004 == 0, is_private);
+    }
+}
+
+#[test]
+fn inside_a_job_the_command_succeeds_whatever_it_finds() {
+    let node = Node::new("[[gpu]]");
+    for folder in [node.path("records"), node.path("absent")] {
+        let job = Job::new(&node, 1, &[]).with("GPU_SAMPLER_REPORT_DIR", folder.display());
+        let (inside, named) =
+            (Ran::of(&mut job.command("job")), Ran::of(&mut job.command("job 1")));
+        assert!(inside.code == Some(0) && named.code > Some(0), "{inside:?} {named:?}");
+        assert_eq!(inside.stderr, named.stderr);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod agent;
 mod amd;
 mod amd_faults;
 mod command_line;
+mod confined_steps;
 mod doctor;
 mod fault_matrix;
 mod field_reports;

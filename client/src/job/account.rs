@@ -169,6 +169,11 @@ impl Account {
         }
     }
 
+    /// For how long the job is known to have done no work on every GPU that its totals leave out.
+    pub fn seconds_off_other_gpus(&self, now: Instant) -> Option<f64> {
+        self.ledger.lock()?.seconds_off_other_gpus(self.age(now))
+    }
+
     /// The memory and SM use of the job on one GPU at the last attempt.
     pub fn current_on(&self, uuid: &str) -> (Option<u64>, Option<u32>) {
         let now = self

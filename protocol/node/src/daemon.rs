@@ -10,6 +10,9 @@ pub const PRELOADER: [&str; 1] = ["slurm-preload.so"];
 /// The proxy, under both names that Slurm asks for.
 pub const PROXY: [&str; 2] = ["libnvidia-ml.so.1", "libnvidia-ml.so"];
 
+/// The variable in which slurmd tells its steps and hooks where `slurm.conf` is.
+pub const SLURM_CONF: &str = "SLURM_CONF";
+
 /// One of Slurm's daemons on a compute node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Daemon {

@@ -9,6 +9,7 @@
 
 pub mod budget;
 pub mod daemon;
+pub mod device_files;
 pub mod fork;
 pub mod loader;
 pub mod locate;

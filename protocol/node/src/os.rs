@@ -78,3 +78,17 @@ pub fn above_stdio(descriptor: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
         _ => Ok(descriptor),
     }
 }
+
+/// The user at the other end of a socket. A peer outside our PID namespace has the pid 0, which
+/// rustix's type for these credentials cannot hold.
+pub fn peer_user(socket: &OwnedFd) -> io::Result<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let (socket, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `out` is writable for `length` bytes.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut length) }
+    {
+        0 => Ok(peer.uid),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -27,8 +27,17 @@ impl ProcessStatus {
 
     /// The value of `name`, up to the first tab.
     pub fn field(&self, name: &str) -> Option<&str> {
+        self.values(name)?.next()
+    }
+
+    /// The pid that the process knows itself by, in its own PID namespace.
+    pub fn inner_pid(&self) -> Option<u32> {
+        self.values("NSpid")?.last()?.parse().ok()
+    }
+
+    fn values(&self, name: &str) -> Option<impl Iterator<Item = &str>> {
         let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?;
-        value.split('\t').next()
+        Some(value.split('\t'))
     }
 
     /// Whether the set `name`, such as `SigIgn`, holds `signal`.
@@ -127,7 +136,12 @@ pub fn ticks_since_boot() -> u64 {
 pub fn in_host_pid_namespace() -> bool {
     /// `PROC_PID_INIT_INO`, which the kernel's ABI fixes.
     const FIRST_NAMESPACE: u64 = 0xefff_fffc;
-    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == FIRST_NAMESPACE)
+    namespace("self", "pid") == Some(FIRST_NAMESPACE)
+}
+
+/// Tells namespaces of one `kind`, such as `pid`, apart. `process` is a pid, or `self`.
+pub fn namespace(process: impl std::fmt::Display, kind: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/{process}/ns/{kind}")).ok().map(|namespace| namespace.ino())
 }
 
 /// It differs after each reboot. Empty if it cannot be read.

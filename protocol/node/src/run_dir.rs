@@ -30,6 +30,11 @@ pub fn is_trusted(file: &fs::Metadata) -> bool {
     [0, geteuid().as_raw()].contains(&file.uid())
 }
 
+/// Whether a file is closed to users at large.
+pub fn is_private(file: &fs::Metadata) -> bool {
+    file.mode() & 0o004 == 0
+}
+
 /// Whether something is at `path` that no client would write to.
 pub fn is_unsafe(path: &Path) -> bool {
     let is_open =
@@ -97,7 +102,7 @@ impl RunDir {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         net::connect(&socket, &SocketAddrUnix::new(self.path(SOCKET))?)?;
-        if net::sockopt::socket_peercred(&socket)?.uid != geteuid() {
+        if crate::os::peer_user(&socket)? != geteuid().as_raw() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         crate::os::above_stdio(socket)

@@ -75,7 +75,10 @@ fn trusted_text() -> io::Result<String> {
     if found.len() > MOST_BYTES {
         return Err(io::Error::other("it is larger than 64 KiB"));
     }
-    io::read_to_string(file.take(MOST_BYTES))
+    let mut bytes = Vec::new();
+    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    // A comment may be in any encoding.
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn parse(text: &str) -> (Variables, Option<String>) {
@@ -93,7 +96,7 @@ fn parse(text: &str) -> (Variables, Option<String>) {
         let more = if bad_lines.len() > 1 { ", with others like it" } else { "" };
         let names = NAMES.join(", ");
         format!(
-            "{PATH}: line {first} is ignored{more}. Write {PREFIX}NAME=value, with one of {names}"
+            "{PATH}: line {first} is ignored{more}. Write {PREFIX}NAME=value in UTF-8, with one of {names}"
         )
     });
     (variables, complaint)
@@ -107,7 +110,8 @@ fn setting(line: &str) -> Option<(&str, &str)> {
         _ => (value.split(" #").next()?.split("\t#").next()?.trim(), ""),
     };
     let is_whole = rest.is_empty() || rest.trim_start().starts_with('#');
-    (is_whole && NAMES.contains(&name.strip_prefix(PREFIX)?)).then_some((name, value))
+    let is_utf8 = !value.contains(char::REPLACEMENT_CHARACTER);
+    (is_whole && is_utf8 && NAMES.contains(&name.strip_prefix(PREFIX)?)).then_some((name, value))
 }
 
 #[cfg(test)]
@@ -130,7 +134,13 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named_and_costs_no_other() {
-        for line in ["GPU_SAMPLER_TIMOUT=2", "LD_LIBRARY_PATH=/a", "GPU_SAMPLER_TIMEOUT=\"2", "2"] {
+        for line in [
+            "GPU_SAMPLER_TIMOUT=2",
+            "LD_LIBRARY_PATH=/a",
+            "GPU_SAMPLER_TIMEOUT=\"2",
+            "2",
+            "GPU_SAMPLER_REPORT_DIR=/Ger\u{fffd}t",
+        ] {
             let (variables, complaint) = parse(&format!("\n{line}\nGPU_SAMPLER_DISABLE=1"));
             assert!(variables.keys().eq(["GPU_SAMPLER_DISABLE"]), "{line}");
             assert!(complaint.unwrap().contains("line 2 is ignored"), "{line}");

@@ -41,12 +41,8 @@ impl Account {
         let mut entry = Entry::starting(Status::default());
         entry.status.source = client.source;
         let counted = (client.starts - u64::from(client.state == State::Running), client.faults);
-        let file = StatusFile::of(
-            id.pid,
-            id.started,
-            &caller.settings.run_dir,
-            caller.site.private_records,
-        );
+        let file =
+            StatusFile::of(id.pid, id.started, &caller.settings.run_dir, caller.is_private());
         let mut account = Self { caller, totals, entry, counted, file, saved: None };
         if let Some(off) = account.caller.settings.switched_off() {
             let mut status = account.entry.status.clone();
@@ -126,7 +122,8 @@ impl Account {
 
     fn record(self, checkpoints: &Checkpoints) {
         if self.caller.is_recorded() {
-            record::write(&self.entry, &self.caller.settings, &self.caller.site);
+            let Caller { settings, site, .. } = &*self.caller;
+            record::write(&self.entry, settings, site, self.caller.is_private());
         }
         checkpoints.remove(self.id());
     }

@@ -3,22 +3,26 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
 use gpu_sampler_client::{Client, Settings};
-use gpu_sampler_node::daemon::Daemon;
-use gpu_sampler_node::procfs;
+use gpu_sampler_node::daemon::{Daemon, SLURM_CONF};
 use gpu_sampler_node::settings_file::{self, Variables};
+use gpu_sampler_node::{device_files, procfs};
 use gpu_sampler_protocol::agent::{self, Reply};
 use serde::{Deserialize, Serialize};
 
 use super::planner::Needs;
+use crate::deadline;
 use crate::site::Site;
-use crate::slurm::Step;
+use crate::slurm::{Step, privacy};
 
 /// What ending a sampler and answering can add to the client's deadlines.
 const SLACK: Duration = Duration::from_secs(2);
+const FILE_WAIT: Duration = Duration::from_secs(3);
 
 /// A process, and never a later one with its pid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,7 +76,11 @@ pub struct Caller {
     pub settings: Settings,
     pub site: Site,
     /// About the settings for which a default stands in.
-    complaints: Vec<String>,
+    pub complaints: Vec<String>,
+    slurm_conf: Option<PathBuf>,
+    slurm_hides_jobs: OnceLock<bool>,
+    /// The GPUs that a step's cgroup keeps it from.
+    pub denied_minors: Vec<u32>,
 }
 
 impl Caller {
@@ -84,11 +92,32 @@ impl Caller {
         let mut all: Variables = variables.iter().cloned().filter_map(named).collect();
         settings_file::fill_in(&mut all, settings_file::environment());
         let mut site = Site::of(&all);
+        let slurm_conf = all.get(SLURM_CONF).map(PathBuf::from);
+        let denied_minors = device_files::from_variables(&all);
         let (settings, mut complaints) = Client::builder().variables(all).forgiving_settings()?;
         if let Some(folder) = site.report_dir.take_if(|folder| folder.is_relative()) {
             complaints.push(format!("GPU_SAMPLER_REPORT_DIR: {folder:?} is not an absolute path"));
         }
-        Some(Self { identity, variables, settings, site, complaints })
+        Some(Self {
+            identity,
+            variables,
+            settings,
+            site,
+            complaints,
+            slurm_conf,
+            slurm_hides_jobs: OnceLock::new(),
+            denied_minors,
+        })
+    }
+
+    /// Whether other users must not see its records. The first call may read `slurm.conf`.
+    pub fn is_private(&self) -> bool {
+        let read = || {
+            self.slurm_conf.clone().is_some_and(|file| {
+                deadline::within(FILE_WAIT, move || privacy::hides_jobs(&file)).unwrap_or(true)
+            })
+        };
+        self.site.private_records.unwrap_or_else(|| *self.slurm_hides_jobs.get_or_init(read))
     }
 
     /// Stands for the node's jobs, with the settings that a Prolog found.

@@ -11,6 +11,7 @@ use gpu_sampler_protocol::agent::{Reply, Request};
 
 use super::caller::{Caller, Identity};
 use super::events::{Event, Order};
+use super::namespaces::PidNamespace;
 use super::planner::Patience;
 use super::{spawn, wire};
 
@@ -74,6 +75,7 @@ fn answer_polls(
     ask: impl Fn(Event) -> io::Result<Order>,
 ) -> io::Result<()> {
     let Identity { id, step } = &caller.identity;
+    let namespace = PidNamespace::below_ours(id.pid);
     wire::reply(socket, &caller.welcome())?;
     socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
     while let Request::Poll { meters, library } = wire::read(socket)? {
@@ -82,11 +84,14 @@ fn answer_polls(
             Some(_) => Patience::Brief,
             None => Patience::Full,
         };
-        let Order::Answer(reply) =
+        let Order::Answer(mut reply) =
             ask(Event::Polled { caller: caller.clone(), meters, library, patience })?
         else {
             break;
         };
+        if let (Reply::Snapshot(snapshot), Some(namespace)) = (&mut reply, &namespace) {
+            namespace.translate(snapshot);
+        }
         wire::reply(socket, &[reply])?;
     }
     Ok(())

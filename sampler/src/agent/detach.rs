@@ -10,6 +10,7 @@ use rustix::fs::{FlockOperation, Mode, flock};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::namespaces;
 use crate::os::{self, Side};
 use crate::slurm::cgroups;
 
@@ -36,8 +37,13 @@ pub fn forget_host() {
     process::umask(Mode::from_raw_mode(0o022));
 }
 
-/// Leaves the job's cgroups, limits, priority and processors, or else exits: Slurm would wait for us.
+/// Leaves the job's namespaces, cgroups, limits, priority and processors, or else exits.
 pub fn leave_job() {
+    // This is no fault. The job's extern step is outside, and so are the hooks, and they start the agent.
+    if !namespaces::leave_job() {
+        os::leave(0);
+    }
+    // Slurm would wait for a process that stays in a step's cgroup.
     if let Err(error) = cgroups::leave_job(&[])
         && process::geteuid().is_root()
     {

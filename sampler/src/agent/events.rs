@@ -225,9 +225,10 @@ impl Agent {
             self.leader = Some(caller.clone());
             let Identity { id, step } = &caller.identity;
             let earlier = self.callers.remove(id).map(|served| served.since_poll);
-            let since_poll = earlier.unwrap_or_else(|| {
+            let mut since_poll = earlier.unwrap_or_else(|| {
                 SincePoll::new(step.as_ref().map(|_| *id), self.epoch.elapsed())
             });
+            since_poll.denied_minors = caller.denied_minors.clone();
             self.callers.insert(*id, Served { caller, answer, since_poll });
         }
     }

@@ -15,6 +15,7 @@ mod figures;
 pub mod guard;
 pub mod hook;
 pub mod jobs;
+pub mod namespaces;
 mod planner;
 pub mod relay;
 mod sampling;
@@ -92,6 +93,13 @@ pub fn run_private() -> ! {
 pub fn rearm(run_dir: &Path) {
     let _ = RunDir::open(run_dir)
         .and_then(|folder| claim::tell(&folder, &Request::Rearm, claim::PATIENCE));
+}
+
+/// Whether the node has an agent that answers.
+pub fn is_running(run_dir: &Path) -> bool {
+    RunDir::open(run_dir)
+        .and_then(|folder| claim::tell(&folder, &Request::Ping, claim::PATIENCE))
+        .is_ok()
 }
 
 fn prepare() -> io::Result<(Sender<Event>, Receiver<Event>)> {

@@ -7,6 +7,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
 use gpu_sampler_client::{Client, Error, Problem, ProblemKind, Settings};
+use gpu_sampler_node::device_files;
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::agent::{Library, Reply, Request};
 use gpu_sampler_protocol::message::DriverChoice;
@@ -14,7 +15,7 @@ use gpu_sampler_protocol::relay::{Call, Returned};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::caller::{Caller, Identity};
-use super::view::{self, View};
+use super::view::View;
 use super::{detach, wire};
 use crate::os;
 use crate::slurm::cgroups;
@@ -52,7 +53,8 @@ fn serve(mut socket: UnixStream, library: Library) -> io::Result<()> {
     // in there, and leave before the first answer.
     let mut view = None;
     if caller.identity.step.is_some() && cgroups::is_in_job() {
-        view = view::is_narrowed().then(|| View::take(library, |call| relay.insist(call)));
+        view =
+            device_files::is_any_denied().then(|| View::take(library, |call| relay.insist(call)));
         let _ = cgroups::leave_job(&relay.sessions);
     }
     loop {

@@ -12,6 +12,7 @@ use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
 use super::caller::Caller;
 use super::events::Event;
 use super::spawn;
+use crate::off_switch;
 use crate::slurm::NODE;
 
 /// The client takes at most a second to end its sampler.
@@ -95,6 +96,7 @@ impl Thread {
         };
         let mut settings = leader.settings.clone();
         settings.disable = false;
+        off_switch::drop_ended_holds(&settings.run_dir);
         let client = self.client_for(settings);
         if rearm {
             client.rearm();

@@ -19,6 +19,8 @@ type Uuid = Option<String>;
 pub struct SincePoll {
     /// The one that its caller has asked for last.
     pub library: Library,
+    /// The GPUs that the real library would hide from its caller.
+    pub denied_minors: Vec<u32>,
     step: Option<Id>,
     /// When the caller came. A window can begin earlier.
     joined: Duration,
@@ -45,6 +47,7 @@ impl SincePoll {
     pub fn new(step: Option<Id>, joined: Duration) -> Self {
         Self {
             library: Library::Nvml,
+            denied_minors: Vec::new(),
             step,
             joined,
             milliseconds: BTreeMap::new(),
@@ -96,8 +99,19 @@ impl SincePoll {
         };
         let wants_amd = self.library == Library::RocmSmi;
         let own = gpus.iter().filter(|held| (held.gpu.vendor == Some(Vendor::Amd)) == wants_amd);
-        let gpus = own.map(|held| self.polled(held, figures, now)).collect();
-        *self = Self::new(self.step, self.joined);
+        let mut hidden = 0;
+        let mut gpus = Vec::new();
+        for held in own {
+            if held.gpu.minor.is_some_and(|minor| self.denied_minors.contains(&minor)) {
+                hidden += 1;
+                continue;
+            }
+            let mut gpu = self.polled(held, figures, now);
+            gpu.id.index = gpu.id.index.saturating_sub(hidden);
+            gpus.push(gpu);
+        }
+        self.milliseconds.clear();
+        self.credits.clear();
         Reply::Snapshot(Snapshot { is_current: figures.failure.is_none(), gpus })
     }
 

@@ -4,28 +4,14 @@
 //! step, it names each GPU by the UUID that it had in there, and so never reaches another job's.
 
 use std::ffi::CStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
 
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
 
 use super::relay::Answer;
 use crate::backend::rocm_smi::pci_id_text;
-
-/// Whether a cgroup keeps this process from some GPU or slice. Nothing is opened to find out.
-pub fn is_narrowed() -> bool {
-    let folders = ["/dev", "/dev/nvidia-caps", "/dev/dri"];
-    let is_gpu = |name: &[u8]| name.starts_with(b"nvidia") || name.starts_with(b"renderD");
-    let files = folders.iter().flat_map(fs::read_dir).flatten().flatten();
-    let mut of_driver = files.filter(|file| is_gpu(file.file_name().as_bytes()));
-    of_driver
-        .any(|file| access(file.path(), Access::READ_OK | Access::WRITE_OK) == Err(Errno::PERM))
-}
 
 pub struct View {
     library: Library,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
 use gpu_sampler_node::settings_file::Variables;
@@ -83,7 +83,7 @@ pub enum Command {
     /// Switch sampling off on this node, so that the driver is released
     Off(Off),
     /// Switch sampling on again
-    On,
+    On(On),
     /// Run this node's agent in the foreground; Slurm's proxy otherwise starts it when needed
     Agent(Agent),
     /// Drain this Slurm node if its GPU driver is dead or hung
@@ -211,16 +211,30 @@ pub struct Doctor {
 pub struct StatusOptions {
     #[command(flatten)]
     pub format: Format,
+    /// Put private jobs and steps into the metrics too
+    #[arg(long, requires = "prometheus")]
+    pub with_private: bool,
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("waiting").args(["wait", "command"]).multiple(true)))]
 pub struct Off {
     /// Return only when every sampler has let go of the driver
     #[arg(long)]
     pub wait: bool,
     /// How long to wait
-    #[arg(long, requires = "wait", value_name = "D", value_parser = parse_duration, default_value = "30s")]
+    #[arg(long, requires = "waiting", value_name = "D", value_parser = parse_duration, default_value = "30s")]
     pub timeout: Duration,
+    /// Wait, and then run this. Sampling stays off until it has ended
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct On {
+    /// Even if another task still needs the driver free
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]
@@ -308,7 +322,7 @@ impl Cli {
         let complaint = match &cli.command {
             Some(_) if cli.once => "--once cannot be used with a subcommand",
             Some(_) if cli.lists_scenarios() => "--simulate list takes no subcommand",
-            Some(Command::Status(_) | Command::Off(_) | Command::On)
+            Some(Command::Status(_) | Command::Off(_) | Command::On(_))
                 if cli.driver != DriverOptions::default() =>
             {
                 "`status`, `off` and `on` never load a driver, and take no driver options"

@@ -6,7 +6,7 @@ mod args;
 mod doctor;
 mod health_check;
 mod inventory;
-mod job;
+pub mod job;
 mod node;
 mod once;
 mod outcome;
@@ -17,7 +17,7 @@ mod report;
 mod run;
 mod sink;
 mod status;
-mod switch;
+pub mod switch;
 mod table;
 mod units;
 mod watch;
@@ -25,7 +25,7 @@ mod watch;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use gpu_sampler_client::{Problem, ProblemKind, Settings, Source, Status};
@@ -54,18 +54,20 @@ pub fn main() -> ExitCode {
         }
         return ExitCode::SUCCESS;
     }
-    let outcome = settings(&cli).and_then(|(settings, site)| match &cli.command {
+    let settings = settings(&cli);
+    if let Ok((settings, _)) = &settings {
+        crate::off_switch::drop_ended_holds(&settings.run_dir);
+    }
+    let outcome = settings.and_then(|(settings, site)| match &cli.command {
         None => once::main(settings, &cli.format, cli.in_process).map(ExitCode::from),
         Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
         Some(Command::Run(options)) => run::main(settings, options),
         Some(Command::Job(options)) => job::main(&settings, &site, options),
         Some(Command::Report(options)) => report::main(&site, options),
         Some(Command::Doctor(options)) => Ok(doctor::main(settings, &site, options).into()),
-        Some(Command::Status(options)) => {
-            status::main(&settings, &options.format).map(ExitCode::from)
-        }
-        Some(Command::Off(options)) => switch::off(&settings, options).map(ExitCode::from),
-        Some(Command::On) => switch::on(&settings).map(ExitCode::from),
+        Some(Command::Status(options)) => status::main(&settings, options).map(ExitCode::from),
+        Some(Command::Off(options)) => switch::off(&settings, options),
+        Some(Command::On(options)) => switch::on(&settings, options).map(ExitCode::from),
         Some(Command::Agent(options)) => agent::main(&settings, options),
         Some(Command::HealthCheck(options)) => Ok(health_check::main(settings, site, options)),
     });
@@ -93,7 +95,7 @@ fn settings(cli: &Cli) -> Result<(Settings, Site), Problem> {
                 | Command::Report(_)
                 | Command::Status(_)
                 | Command::Off(_)
-                | Command::On
+                | Command::On(_)
                 | Command::Agent(_)
                 | Command::HealthCheck(_)
         )
@@ -131,20 +133,18 @@ fn settings(cli: &Cli) -> Result<(Settings, Site), Problem> {
     Ok((settings, Site::of(&variables)))
 }
 
-/// The folder of records, which must be there.
-fn report_dir(flag: Option<&Path>, site: &Site) -> Result<PathBuf, Problem> {
-    let unset = || {
+fn report_dir<'a>(flag: Option<&'a Path>, site: &'a Site) -> Result<&'a Path, Problem> {
+    flag.or(site.report_dir.as_deref()).ok_or_else(|| {
         usage(
             "name the folder of records with --report-dir, or with GPU_SAMPLER_REPORT_DIR in /etc/gpu-sampler.conf",
         )
-    };
-    let folder = flag.or(site.report_dir.as_deref()).ok_or_else(unset)?;
-    match std::fs::read_dir(folder) {
-        Ok(_) => Ok(folder.into()),
-        Err(error) => Err(usage(format!(
-            "cannot read the folder of records {folder:?}: {error}. Check --report-dir or GPU_SAMPLER_REPORT_DIR"
-        ))),
-    }
+    })
+}
+
+fn unreadable(report_dir: &Path, error: &io::Error) -> Problem {
+    usage(format!(
+        "cannot read the folder of records {report_dir:?}: {error}. Check --report-dir or GPU_SAMPLER_REPORT_DIR"
+    ))
 }
 
 fn usage(why: impl std::fmt::Display) -> Problem {

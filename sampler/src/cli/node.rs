@@ -1,11 +1,12 @@
 //! The processes of this node, as `/proc` shows them.
 
-use std::sync::mpsc;
 use std::time::Duration;
-use std::{fmt, fs, io, thread};
+use std::{fmt, fs, io};
 
 use gpu_sampler_node::procfs::{self, ProcessStatus};
 use gpu_sampler_protocol::text;
+
+use crate::deadline;
 
 const MEMORY_WAIT: Duration = Duration::from_secs(2);
 
@@ -44,9 +45,9 @@ impl Process {
 
     /// A file that takes the lock on its memory map, which it may hold while stuck in a driver.
     pub fn read_memory(&self, name: &str) -> io::Result<Vec<u8>> {
-        let (path, (sender, receiver)) = (format!("/proc/{}/{name}", self.pid), mpsc::channel());
-        thread::Builder::new().spawn(move || sender.send(fs::read(path)))?;
-        receiver.recv_timeout(MEMORY_WAIT).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+        let path = format!("/proc/{}/{name}", self.pid);
+        deadline::within(MEMORY_WAIT, move || fs::read(path))
+            .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 

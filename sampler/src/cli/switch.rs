@@ -1,41 +1,135 @@
 //! `off` and `on`: the node's switch.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::thread;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
+use std::{env, iter, thread};
 
 use gpu_sampler_client::{Problem, Settings};
-use gpu_sampler_node::run_dir::{OFF, RunDir};
 
-use super::args::Off;
+use super::args::{Off, On};
 use super::node::{self, Process};
 use super::outcome::Exit;
+use super::run::inherited;
 use super::{complain, table, usage};
+use crate::off_switch::holds::{self, Hold, Holder};
+use crate::os::{self, Side};
+use crate::{agent, off_switch};
 
+/// `gpu-sampler watch-hold RUN_DIR PID` ends the hold of that command when the command has ended.
+pub const WATCHER: &str = "watch-hold";
 const GLANCE: Duration = Duration::from_millis(200);
 
-pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
-    // Anew, because clients do not heed a file that some user left there.
-    flip(settings, |folder| {
-        if settings.switched_off().is_none() {
-            folder.remove(OFF)?;
+pub fn off(settings: &Settings, options: &Off) -> Result<ExitCode, Problem> {
+    if let [program, arguments @ ..] = &options.command[..] {
+        return run_while_off(settings, options.timeout, program, arguments);
+    }
+    let hold = Hold::UntilOn(ancestors().first().copied());
+    change(settings, |holds| {
+        if !holds.contains(&hold) {
+            holds.push(hold);
         }
-        folder.file(OFF, 0o644).map(drop)
     })?;
     if !options.wait {
         say(format!(
             "Sampling is off for clients of {:?}. Each lets go of the driver at its next sample.",
             settings.run_dir
         ));
-        return Ok(Exit::Complete);
+    } else if is_free_within(options.timeout) {
+        say("Sampling is off, and no sampler holds the driver.");
+    } else {
+        return Ok(Exit::Partial.into());
     }
+    Ok(Exit::Complete.into())
+}
+
+pub fn on(settings: &Settings, options: &On) -> Result<Exit, Problem> {
+    let ancestors = ancestors();
+    let left = change(settings, |holds| match options.force {
+        true => holds.clear(),
+        false => holds::switch_on(holds, &ancestors, Holder::has_ended),
+    })?;
+    if left.is_empty() {
+        agent::rearm(&settings.run_dir);
+        say(format!(
+            "Sampling is on for clients of {:?}. Each resumes at its next sample.",
+            settings.run_dir
+        ));
+    } else {
+        let holders = left.iter().filter_map(|hold| Process::of(hold.holder()?.pid));
+        let names: Vec<String> = holders.map(|process| process.to_string()).collect();
+        say(format!(
+            "Sampling stays off for the sake of {}. `gpu-sampler on --force` switches it on now.",
+            names.join(", ")
+        ));
+    }
+    Ok(Exit::Complete)
+}
+
+/// This process becomes the command, which so has its own signals, terminal and exit status.
+fn run_while_off(
+    settings: &Settings,
+    timeout: Duration,
+    program: &OsString,
+    arguments: &[OsString],
+) -> Result<ExitCode, Problem> {
+    let holder = Holder::of(process::id()).ok_or_else(|| usage("cannot read /proc"))?;
+    start_watcher(&settings.run_dir)
+        .map_err(|error| usage(format!("cannot start the process that ends the hold: {error}")))?;
+    change(settings, |holds| holds.push(Hold::WhileRunning(holder)))?;
+    if !is_free_within(timeout) {
+        complain("so the command is not run, and its hold ends");
+        return Ok(Exit::Partial.into());
+    }
+    let mut command = Command::new(program);
+    inherited::pass_on(command.args(arguments));
+    let error = command.exec();
+    complain(format!("cannot run {program:?}: {error}"));
+    Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// It forks and exits at once, so the command has no child that it does not know of.
+fn start_watcher(run_dir: &Path) -> io::Result<()> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpu-sampler").arg(WATCHER).arg(run_dir).arg(process::id().to_string());
+    command.env_clear().current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().map(drop)
+}
+
+pub fn watch_command() -> ExitCode {
+    let run_dir = env::args_os().nth(2);
+    let holder = env::args_os().nth(3).and_then(|pid| Holder::of(pid.to_str()?.parse().ok()?));
+    let (Some(run_dir), Some(holder)) = (run_dir, holder) else { return ExitCode::FAILURE };
+    os::reset_signals();
+    os::close_inherited_descriptors();
+    let _ = rustix::process::setsid();
+    let Ok(Side::Child) = os::fork() else { return ExitCode::SUCCESS };
+    while !holder.has_ended() {
+        thread::sleep(GLANCE);
+    }
+    off_switch::drop_ended_holds(run_dir.as_ref());
+    agent::rearm(run_dir.as_ref());
+    ExitCode::SUCCESS
+}
+
+/// The processes that this one descends from, the nearest first. A `sudo` only stands for its caller.
+fn ancestors() -> Vec<Holder> {
+    let lineage = iter::successors(Process::of(process::id()), |child| Process::of(child.parent));
+    let callers = lineage.skip(1).filter(|process| process.name != "sudo");
+    callers.filter_map(|process| Holder::of(process.pid)).collect()
+}
+
+/// Waits for every sampler to end, and names those that do not.
+fn is_free_within(timeout: Duration) -> bool {
     let began = Instant::now();
     let samplers = loop {
         let samplers = node::samplers();
         if samplers.is_empty() {
-            say("Sampling is off, and no sampler holds the driver.");
-            return Ok(Exit::Complete);
-        } else if began.elapsed() >= options.timeout {
+            return true;
+        } else if began.elapsed() >= timeout {
             break samplers;
         }
         thread::sleep(GLANCE);
@@ -57,21 +151,11 @@ pub fn off(settings: &Settings, options: &Off) -> Result<Exit, Problem> {
             ),
         });
     }
-    Ok(Exit::Partial)
+    false
 }
 
-pub fn on(settings: &Settings) -> Result<Exit, Problem> {
-    flip(settings, |folder| folder.remove(OFF))?;
-    crate::agent::rearm(&settings.run_dir);
-    say(format!(
-        "Sampling is on for clients of {:?}. Each resumes at its next sample.",
-        settings.run_dir
-    ));
-    Ok(Exit::Complete)
-}
-
-fn flip(settings: &Settings, change: impl FnOnce(RunDir) -> io::Result<()>) -> Result<(), Problem> {
-    RunDir::claim(&settings.run_dir).and_then(change).map_err(|error| {
+fn change(settings: &Settings, edit: impl FnOnce(&mut Vec<Hold>)) -> Result<Vec<Hold>, Problem> {
+    off_switch::change(&settings.run_dir, edit).map_err(|error| {
         usage(format!(
             "cannot use the run folder {:?}: {error}. It must be root's, and writable by nobody else{}",
             settings.run_dir,

@@ -74,6 +74,11 @@ pub fn replace(
     draft.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
 }
 
+/// Whether a file in `folder` can be opened to one user. Fails if none can be made there.
+pub fn has_acls(folder: &Path) -> io::Result<bool> {
+    Ok(let_read(crate::draft::draft(folder, "")?.as_file(), 0).is_ok())
+}
+
 /// Sets a POSIX ACL, in the format of `linux/posix_acl_xattr.h`.
 fn let_read(file: &File, uid: u32) -> io::Result<()> {
     let (read, write, nobody) = (4_u16, 2, u32::MAX);

@@ -143,8 +143,7 @@ impl Record {
         self.gpu_seconds = rounded(gpu_seconds.max(listed));
         self.coverage =
             share(sum(|gpu| gpu.coverage * gpu.gpu_seconds), self.gpu_seconds).unwrap_or(0.0);
-        (self.sm_measured_seconds, self.efficiency) = (rounded(measured), share(used, measured));
-        self.sm_seconds = self.efficiency.map(|_| rounded(used));
+        self.set_work(used, measured);
 
         // The slices of one GPU each have all of its energy.
         let board = |gpu: &GpuRecord| {
@@ -157,6 +156,13 @@ impl Record {
         let total = |joules: Option<f64>| joules.filter(|_| lists_all).map(rounded);
         self.energy_joules = total(boards.into_values().sum());
         self.energy_share_joules = total(self.gpus.iter().map(|gpu| gpu.energy_share_joules).sum());
+    }
+
+    /// It has done `sm_seconds` of work in the GPU time in which its work was known.
+    pub fn set_work(&mut self, sm_seconds: f64, measured_seconds: f64) {
+        self.sm_measured_seconds = rounded(measured_seconds);
+        self.efficiency = share(sm_seconds, measured_seconds);
+        self.sm_seconds = self.efficiency.map(|_| rounded(sm_seconds));
     }
 
     pub fn is_silent(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Which GPUs a job was given. Slurm names them by their places in [slurmd's list](super::gpu_list).
 
+use serde_json::Value;
+
 use super::gpu_list::{self, Device, GpuList};
 use super::hostlist;
 use super::job::Job;
@@ -21,27 +23,33 @@ pub fn devices(places: &[usize], list: Option<&GpuList>, names: &str) -> Vec<Dev
 /// types this asks the controller.
 pub fn all_devices(job: &Job) -> Result<Vec<Device>, String> {
     let Some(list) = job.list_with_several_types() else { return Ok(job.devices.clone()) };
-    let details = job.slurm.run("scontrol", &["--details", "show", "job", &job.id.to_string()]);
-    let all = details.ok().and_then(|details| places_on(&job.node, &details));
-    let all =
-        all.ok_or("the node has GPUs of several types, and scontrol does not list the job's")?;
+    let failure = |why: String| format!("the node has GPUs of several types, and {why}");
+    // For its answer in plain text, scontrol would also fetch every node of the cluster.
+    let options = ["--local", "--details", "--json", "show", "job", &job.id.to_string()];
+    let answer = job.slurm.run("scontrol", &options).map_err(|error| failure(error.to_string()))?;
+    let all = places_on(&job.node, job.id, &answer)
+        .ok_or_else(|| failure("scontrol does not list the job's".into()))?;
     let others = all.into_iter().filter(|place| !job.places.contains(place));
     Ok(job.devices.iter().cloned().chain(others.flat_map(|place| list.at(place))).collect())
 }
 
-/// From a line such as `Nodes=n[1-2] CPU_IDs=0 GRES=gpu:a:1(IDX:0),gpu:b:2(IDX:2-3)`. A job's name
-/// can hold such a line too, so there must be just one.
-fn places_on(node: &str, details: &str) -> Option<Vec<usize>> {
-    let is_about_node = |line: &&str| {
-        let nodes =
-            line.trim_start().strip_prefix("Nodes=").and_then(|rest| rest.split(' ').next());
-        nodes.and_then(hostlist::expand).is_some_and(|nodes| nodes.iter().any(|it| it == node))
-    };
-    let [line] = details.lines().filter(is_about_node).collect::<Vec<_>>()[..] else { return None };
+/// The answer also has the other tasks of an array, and the other parts of a heterogeneous job.
+fn places_on(node: &str, id: u32, answer: &str) -> Option<Vec<usize>> {
+    let answer: Value = serde_json::from_str(answer).ok()?;
+    let job = answer["jobs"].as_array()?.iter().find(|job| job["job_id"] == id)?;
+    // Only this list is in the order of the details. From 24.05 on, it is one level deeper.
+    let nodes = &job["job_resources"]["nodes"];
+    let nodes = hostlist::expand(nodes.as_str().or(nodes["list"].as_str())?)?;
+    places_in(job["gres_detail"][nodes.iter().position(|name| name == node)?].as_str()?)
+}
+
+/// From a text such as `gpu:a:1(IDX:0),gpu:b:2(IDX:2-3),gpu:c:0(IDX:),shard:2(2/8,0/8)`.
+fn places_in(detail: &str) -> Option<Vec<usize>> {
     let mut places = Vec::new();
-    for gres in line.split_once(" GRES=")?.1.split(')') {
-        if let Some((name, ranges)) = gres.trim_start_matches(',').split_once("(IDX:")
-            && name.starts_with("gpu:")
+    for gres in detail.split(')') {
+        if let Some((name, ranges)) = gres.split_once("(IDX:")
+            && name.rsplit(',').next()?.starts_with("gpu:")
+            && !ranges.is_empty()
         {
             for place in hostlist::expand(&format!("[{ranges}]"))? {
                 places.push(place.parse().ok()?);
@@ -53,6 +61,8 @@ fn places_on(node: &str, details: &str) -> Option<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -62,13 +72,15 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_the_job_has_planted_gives_no_places() {
-        let details =
-            "  Nodes=n[1-2] CPU_IDs=0 GRES=gpu:a:1(IDX:0),nic:1(IDX:7),gpu:b:3(IDX:2-3,5)\n";
-        assert_eq!(places_on("n2", details), Some(vec![0, 2, 3, 5]));
-        assert_eq!(
-            places_on("n2", &format!("JobName=x\nNodes=n2 GRES=gpu:a:1(IDX:1)\n{details}")),
-            None
-        );
+    fn only_the_gpus_of_this_job_on_this_node_count() {
+        let own = "tmp:1K,gpu:a:1(IDX:0),nic:1(IDX:7),gpu:c:0(IDX:),gpu:b:3(IDX:2-3,5)";
+        for nodes in [json!("n[2,1]"), json!({ "list": "n[2,1]" })] {
+            let job = |id: u32, details: &[&str]| json!({ "job_id": id, "job_resources": { "nodes": nodes }, "gres_detail": details });
+            let jobs = [job(8, &["", "gpu:1(IDX:6)"]), job(7, &["gpu:1(IDX:1)", own]), job(9, &[])];
+            let answer = json!({ "jobs": jobs }).to_string();
+            assert_eq!(places_on("n1", 7, &answer), Some(vec![0, 2, 3, 5]));
+            assert_eq!(places_on("n3", 7, &answer), None);
+            assert_eq!(places_on("n1", 9, &answer), None);
+        }
     }
 }

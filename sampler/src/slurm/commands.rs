@@ -5,13 +5,15 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{env, fs, io};
 
 use gpu_sampler_node::daemon::Daemon;
 use gpu_sampler_node::procfs::{self, ProcessStatus};
 use gpu_sampler_node::settings_file::Variables;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
+
+use crate::deadline;
 
 const COMMAND_WAIT: Duration = Duration::from_secs(3);
 
@@ -27,10 +29,7 @@ pub struct Installation {
 impl Installation {
     /// That of the daemon which runs us, or else of any on this machine.
     pub fn find() -> Self {
-        Self::of(
-            parent_daemon()
-                .or_else(|| procfs::pids().find(|pid| daemon(*pid) == Some(Daemon::Slurmd))),
-        )
+        Self::of(parent_daemon().or_else(slurmd))
     }
 
     pub fn of(daemon: Option<u32>) -> Self {
@@ -82,9 +81,7 @@ pub fn output(name: &str, command: &mut Command, wait: Duration) -> io::Result<S
     let child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let pid = rustix::process::Pid::from_child(&child);
-    let (sender, receiver) = crossbeam_channel::bounded(1);
-    thread::Builder::new().spawn(move || _ = sender.send(child.wait_with_output()))?;
-    let Ok(ended) = receiver.recv_timeout(wait) else {
+    let Some(ended) = deadline::within(wait, move || child.wait_with_output()) else {
         rustix::process::kill_process(pid, rustix::process::Signal::KILL)?;
         return Err(io::Error::other(format!("{name} does not answer")));
     };
@@ -103,10 +100,16 @@ pub fn parent_daemon() -> Option<u32> {
     std::iter::successors(Some(std::process::id()), parent).find(|pid| daemon(*pid).is_some())
 }
 
-/// `daemon` itself, unless that is a slurmstepd, which runs the Prolog under `PrologFlags=RunInJob`.
+/// `daemon` itself, unless that is a slurmstepd, which runs the hooks under `PrologFlags=RunInJob`.
 pub fn slurmd_beside(daemon: u32) -> Option<u32> {
-    let is_slurmd = |pid: &u32| self::daemon(*pid) == Some(Daemon::Slurmd);
-    Some(daemon).filter(is_slurmd).or_else(|| procfs::pids().find(is_slurmd))
+    if self::daemon(daemon) == Some(Daemon::Slurmd) { Some(daemon) } else { slurmd() }
+}
+
+/// The oldest, since its children and an admin's `slurmd -C` have its name too.
+pub fn slurmd() -> Option<u32> {
+    let named = procfs::pids().filter(|pid| daemon(*pid) == Some(Daemon::Slurmd));
+    let living = named.filter_map(|pid| Some((pid, procfs::stat(pid).ok()??)));
+    living.filter(|(_, stat)| !stat.has_exited).min_by_key(|(_, stat)| stat.started).map(|it| it.0)
 }
 
 /// `None` also for a user's process that merely has such a name.

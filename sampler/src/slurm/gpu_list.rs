@@ -69,6 +69,10 @@ impl GpuList {
         Ok(Self { places, has_several_types: types.len() > 1, is_shared })
     }
 
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.places.iter().flatten()
+    }
+
     pub fn at(&self, place: usize) -> Vec<Device> {
         self.places.get(place).cloned().unwrap_or_else(|| vec![Device::Place(place)])
     }

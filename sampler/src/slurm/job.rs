@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::allocation;
 use super::commands::{self, Installation};
 use super::gpu_list::{Device, GpuList};
+use super::hostlist;
 
 /// All of it comes from slurmd, and none from the job's owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ fn variable(name: &str) -> Option<String> {
 
 impl Job {
     /// `None` for a job without GPUs on this node.
-    pub fn of_prolog(daemon: Option<u32>, variables: Variables) -> Option<Self> {
+    pub fn of_prolog(slurmd: Option<u32>, variables: Variables) -> Option<Self> {
         let number = |name| variable(name)?.parse::<u64>().ok();
         let names = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -71,7 +72,7 @@ impl Job {
             .map(|place| place.parse().ok())
             .collect::<Option<_>>()?;
         let began = procfs::since_boot();
-        let gpu_list = daemon.and_then(commands::slurmd_beside).map_or_else(no_list, GpuList::of);
+        let gpu_list = slurmd.map_or_else(no_list, GpuList::of);
         Some(Self {
             id: id_in_environment()?,
             devices: allocation::devices(&places, gpu_list.as_ref().ok(), &names),
@@ -88,7 +89,7 @@ impl Job {
             restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
             began,
             boot: procfs::boot_id(),
-            slurm: Installation::of(daemon),
+            slurm: Installation::of(slurmd),
             variables,
         })
     }
@@ -103,12 +104,24 @@ impl Job {
         tag.parse() == Ok(self.id) || self.sluid.as_deref() == Some(tag)
     }
 
-    /// Whether Slurm still has it on this node.
-    pub fn is_in_queue(&self) -> io::Result<bool> {
-        let nodes = format!("--nodelist={}", self.node);
-        let ids = self.slurm.run("squeue", &["--noheader", "--all", &nodes, "--format=%A"])?;
-        Ok(ids.lines().any(|id| id.trim().parse() == Ok(self.id)))
+    /// Asks the controller, about this job alone. For a list of jobs, `squeue` fetches them all.
+    pub fn is_on_this_node(&self) -> io::Result<bool> {
+        let id = format!("--jobs={}", self.id);
+        match self.slurm.run("squeue", &["--local", "--noheader", &id, "--format=%A %N"]) {
+            Ok(rows) => Ok(rows.lines().any(|row| names_job_and_node(row, self.id, &self.node))),
+            // The controller forgets a job some minutes after its end.
+            Err(error) if error.to_string().contains("Invalid job id") => Ok(false),
+            Err(error) => Err(error),
+        }
     }
+}
+
+/// The id of an array also brings the rows of its other tasks.
+fn names_job_and_node(row: &str, id: u32, node: &str) -> bool {
+    row.trim().split_once(' ').is_some_and(|(job, nodes)| {
+        let nodes = hostlist::expand(nodes).unwrap_or_default();
+        job.parse() == Ok(id) && nodes.iter().any(|name| name == node)
+    })
 }
 
 /// The id or SLUID of the job of a process, which comes first in `lineage`. Its cgroup also covers
@@ -127,9 +140,21 @@ pub fn with_steps() -> BTreeSet<String> {
     procfs::pids().filter_map(shepherded_by).collect()
 }
 
+/// The slurmstepd of the extern step of the job that `slurmstepd` has a step of.
+pub fn extern_step_beside(slurmstepd: u32) -> Option<u32> {
+    let wanted = (shepherded_by(slurmstepd)?, "extern".to_owned());
+    let is_beside = |pid: &u32| procfs::namespace(pid, "pid") == procfs::namespace("self", "pid");
+    procfs::pids().filter(|pid| step_of(*pid).as_ref() == Some(&wanted)).find(is_beside)
+}
+
 fn shepherded_by(pid: u32) -> Option<String> {
+    step_of(pid).map(|(job, _)| job)
+}
+
+/// The ids of the job and of the step, if `pid` is a slurmstepd.
+fn step_of(pid: u32) -> Option<(String, String)> {
     commands::daemon(pid).filter(|daemon| *daemon == Daemon::Slurmstepd)?;
-    super::ids(&fs::read(format!("/proc/{pid}/cmdline")).ok()?).map(|(job, _)| job)
+    super::ids(&fs::read(format!("/proc/{pid}/cmdline")).ok()?)
 }
 
 /// A user can name the cgroups below their own service as they like, so those never count.
@@ -146,6 +171,12 @@ fn tag_in_cgroup(line: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_that_waits_again_or_runs_elsewhere_is_not_here() {
+        let rows = ["7 n[1-3]", "7 ", "7 n[1,3]", "70 n2"];
+        assert_eq!(rows.map(|row| names_job_and_node(row, 7, "n2")), [true, false, false, false]);
+    }
 
     #[test]
     fn only_slurms_own_cgroups_name_a_job() {

@@ -8,6 +8,7 @@ pub mod gpu_list;
 mod gres_message;
 pub mod hostlist;
 pub mod job;
+pub mod privacy;
 pub mod record;
 mod slurmd_memory;
 

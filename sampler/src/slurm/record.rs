@@ -36,7 +36,7 @@ const MOST_AT_THE_DISK: usize = 8;
 const QUEUE_WAIT: Duration = Duration::from_secs(60);
 
 /// Hands the `last` entry of a step to a recorder, and does not wait for the disk.
-pub fn write(last: &Entry, settings: &Settings, site: &Site) {
+pub fn write(last: &Entry, settings: &Settings, site: &Site, is_private: bool) {
     let start = |program: &Path| -> io::Result<()> {
         let kind = SocketType::SEQPACKET;
         let (ours, theirs) =
@@ -47,7 +47,7 @@ pub fn write(last: &Entry, settings: &Settings, site: &Site) {
         // It forks and exits at once.
         command
             .env_clear()
-            .envs(site.private_records.then_some((PRIVATE, "1")))
+            .envs(is_private.then_some((PRIVATE, "1")))
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

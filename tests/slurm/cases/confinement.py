@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from check import WORKS, attempt, case, require, run, same, until
-from driver import LIBRARY
+from driver import LIBRARY, WORKERS
 from job import Job
 from node import CONFINED, PROXY, cgroup, nvml_libraries, pids, read_proc
 
@@ -18,7 +18,6 @@ DROP_IN = Path("/opt/stage/share/gpu-sampler/zz-gpu-sampler.conf")
 @case(stock=f"{WORKS}|the clocks are not reset", cgroups=("v1", "v2"))
 def confined_devices(node):
     """Each step counts its GPUs from 0, and the driver's journal has the GPU that is reached."""
-    node.driver.change(settings="device_files = true")
     node.start()
     jobs = []
     for gpu in range(2):
@@ -28,6 +27,35 @@ def confined_devices(node):
         job.release()
         job.await_end()
         same(clock_changes(node)[1], reset, "the clocks are not reset")
+    node.require_clean()
+
+
+# It counts the GPUs as a slurmstepd in this cgroup would, in a poll.
+COUNTER = """\
+import ctypes, pathlib, sys, time
+pathlib.Path("/proc/self/comm").write_text("slurmstepd")
+pathlib.Path(sys.argv[2], "cgroup.procs").write_text("0")
+nvml, count = ctypes.CDLL(sys.argv[1]), ctypes.c_uint()
+assert nvml.nvmlInit_v2() == 0
+while nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)) == 0 and not count.value:
+    time.sleep(0.2)
+print(count.value)
+"""
+
+
+@case(stock=WORKS, cgroups=("v1", "v2"))
+def confined_polls(node):
+    """Slurm 23.11 keeps only the last GPU's figures, which is right if the step sees just its own."""
+    node.start()
+    jobs = [Job([node], "sbatch", gpus=(gpu, None)) for gpu in range(2)]
+    for job, figures in zip(jobs, WORKERS):
+        job.await_usage(*figures)
+    if node.proxied:
+        confined = cgroup(*jobs[0].shepherds(), "devices")
+        seen = run("python3", "-c", COUNTER, f"{PROXY}/{LIBRARY.name}", confined)
+        same(seen, "1", "a step sees another job's GPU")
+    for job, figures in zip(jobs, WORKERS):
+        job.finish(*figures)
     node.require_clean()
 
 
@@ -108,7 +136,6 @@ assert nvml.nvmlDeviceSetApplicationsClocks(device, 1593, 1005) == 0
 
 @case(stock=None, cgroups=("v1", "v2"))
 def confined_after_a_call(node):
-    node.driver.change(settings="device_files = true")
     node.start()
     jobs = [Job([node], "sbatch"), Job([node], "srun")]
     confined = cgroup(*jobs[1].shepherds(), "devices")

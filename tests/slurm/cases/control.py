@@ -148,7 +148,7 @@ def suspend(node):
     job = measured_job(node)
     before = pollers(node)
     run("scontrol", "suspend", job.id)
-    worker = job.workers()[0][2]
+    worker = job.workers()[0].pid
     until(lambda: is_suspended(worker), "the job is not suspended")
     time.sleep(4 * SLOWNESS)
     run("scontrol", "resume", job.id)

@@ -68,7 +68,7 @@ def outside_every_job(node):
 def busy_node(node):
     start_recording(node, "/tmp")
     node.driver.fail("nvmlDevice*", TAKE_TURNS)
-    crowd = Crowd(node, 16, on=range(8))
+    crowd = Crowd(node, 16, on=range(7))
     crowd.await_memory()
     check = attempt(f"{SAMPLER}-health-check", "--no-drain", timeout=60)
     same((check.returncode, check.stdout), (0, ""), "the health check fails")

@@ -19,6 +19,7 @@ PROGRAM = "/opt/stage/bin/gpu-sampler"
 GIB, WATTS = 1 << 30, 70
 # Both workers of a task on the first GPU, or on the third.
 BOTH_MEMORY, BOTH_PERCENT = 2 * GIB, 60
+TWO_TYPES = "Name=gpu Type=big File=/dev/nvidia0\nName=gpu Type=small File=/dev/nvidia[1-2]"
 
 
 def uuid(index):
@@ -126,7 +127,7 @@ def job_by_device_files(node):
 @case(stock=None, hooks=True, gpus=3, gres="gpu:big:1,gpu:small:2")
 def job_of_two_types(node):
     """The Prolog is told of only one of them."""
-    start(node, "Name=gpu Type=big File=/dev/nvidia0\nName=gpu Type=small File=/dev/nvidia[1-2]")
+    start(node, TWO_TYPES)
     job = Job([node], "sbatch", "--gres=gpu:big:1,gpu:small:1", gpus=(None, None))
     work(job)
     job.finish(memory=None)
@@ -186,7 +187,7 @@ def job_overlapping_steps(node):
     began = time.monotonic()
     step = subprocess.Popen(command, stdin=subprocess.DEVNULL, **USER)
     until(lambda: len(job.workers()) == 4, "the step does not start")
-    node.driver.change(workers=[(0, int(pid)) for _, n, pid in job.workers() if n == "0"])
+    node.driver.change(workers=[(0, worker.pid) for worker in job.workers() if worker.number == 0])
     sm_seconds = (time.monotonic() - began) * BOTH_PERCENT / 200 + work(job)
     job.finish(memory=None)
     step.wait()
@@ -261,7 +262,7 @@ def job_requeued_and_cancelled(node):
     update = ["scontrol", "update", f"job={job.id}", "StartTime=now+3"]
     until(lambda: attempt(*update).returncode == 0, "the job is not pending")
     until(lambda: len(job.workers()) == 4, "the job does not run again")
-    node.driver.change(workers=[(0, int(pid)) for *_, pid in job.workers()[2:]])
+    node.driver.change(workers=[(0, worker.pid) for worker in job.workers()[2:]])
     sm_seconds += work(job)
     run("scancel", job.id)
     found = record(job.id, lambda found: found["state"] == "ended" and found["restarts"] == 1)

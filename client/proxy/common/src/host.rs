@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use gpu_sampler_node::daemon::Daemon;
+use gpu_sampler_node::daemon::{Daemon, SLURM_CONF};
 use gpu_sampler_node::os::own_library;
 use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_node::{locate, procfs, run_dir};
@@ -26,7 +26,14 @@ static ENVIRONMENT: OnceLock<Variables> = OnceLock::new();
 
 /// Call it as the library loads.
 pub fn remember_environment() {
-    ENVIRONMENT.get_or_init(settings_file::environment);
+    ENVIRONMENT.get_or_init(environment);
+}
+
+/// The agent learns from `slurm.conf` whether a step's records are private.
+fn environment() -> Variables {
+    let mut variables = settings_file::environment();
+    variables.extend(env::var_os(SLURM_CONF).map(|file| (SLURM_CONF.into(), file)));
+    variables
 }
 
 impl Host {
@@ -40,7 +47,7 @@ impl Host {
 
     /// A typo must not take a node's GPUs away, so a default stands in for each bad setting.
     fn read() -> Self {
-        let mut variables = ENVIRONMENT.get_or_init(settings_file::environment).clone();
+        let mut variables = ENVIRONMENT.get_or_init(environment).clone();
         let (from_file, complaint) = settings_file::read();
         settings_file::fill_in(&mut variables, from_file);
         if let Some(complaint) = complaint {

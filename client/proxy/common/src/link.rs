@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use gpu_sampler_node::budget::Budget;
+use gpu_sampler_node::device_files;
 use gpu_sampler_protocol::agent::{Reply, Request, Version};
 use gpu_sampler_protocol::frame;
 use rustix::buffer::spare_capacity;
@@ -41,11 +42,15 @@ pub struct Link {
 }
 
 impl Link {
-    /// Sends the version and the host's settings.
+    /// Sends the version, the host's settings, and for a step the GPUs that are closed to it.
     pub fn open(socket: OwnedFd, host: &Host, budget: &mut Budget) -> Result<Self, Broken> {
         let link = Self { socket, received: Vec::new(), deadline: FIRST_DEADLINE };
-        let pairs = host.variables.iter();
-        let pairs = pairs.map(|(name, value)| (name.clone().into(), value.as_bytes().into()));
+        let mut variables = host.variables.clone();
+        if host.is_slurmstepd() {
+            device_files::add_to_variables(&mut variables, &device_files::denied_minors());
+        }
+        let pairs =
+            variables.iter().map(|(name, value)| (name.clone().into(), value.as_bytes().into()));
         let frames =
             [frame::encode(&Version::OURS), frame::encode(&Request::Hello(pairs.collect()))];
         let [Ok(version), Ok(hello)] = frames else { return Err(Broken::NoAgent) };

@@ -71,6 +71,16 @@ impl Ledger {
         }
     }
 
+    /// For how long the job is known to have done no work on every GPU that is not its own.
+    pub fn seconds_off_other_gpus(&self, now: Duration) -> Option<f64> {
+        let elapsed = self.ended.unwrap_or(now.max(self.booked)).as_secs_f64();
+        let pending = self.pending(now).as_secs_f64();
+        let own = self.own();
+        let others = self.gpus.iter().filter(|(uuid, _)| !own.contains(uuid));
+        let measured = others.map(|(_, gpu)| gpu.tally.usage(elapsed, pending, None));
+        measured.map(|usage| usage.sm_measured_seconds).reduce(f64::min)
+    }
+
     /// The job's hold on each of its GPUs since the last call, with the UUIDs of the board and the GPU. Times
     /// count back from `now`, so that all jobs agree on them.
     pub fn holds(&mut self, now: Duration) -> Vec<(String, String, Hold)> {

@@ -226,7 +226,26 @@ impl Account {
             ..self.blank_record()
         };
         record.add_up_gpus(record.elapsed_seconds * self.progress.devices.len() as f64);
+        self.count_unlisted_gpus(&mut record, now);
         record
+    }
+
+    /// A GPU that is not tied to a UUID is listed only if the job has used it. An efficiency from
+    /// the listed ones would then flatter the job.
+    fn count_unlisted_gpus(&self, record: &mut Record, now: Instant) {
+        let Progress { devices, is_identified, .. } = &self.progress;
+        let unlisted = devices.len().saturating_sub(record.gpus.len());
+        // One with a minor number is not listed because it does not answer, and so is not idle.
+        let unnamed = devices.iter().filter(|it| matches!(it, Device::Place(_))).count();
+        let idle = unlisted.min(unnamed);
+        // Whichever GPUs they are, they are among those on which the job has done nothing.
+        let idle_seconds = self.totals.seconds_off_other_gpus(now).unwrap_or(0.0);
+        if !is_identified || (idle > 0 && idle_seconds == 0.0) {
+            record.set_work(0.0, 0.0);
+        } else if idle > 0 {
+            let measured = record.sm_measured_seconds + idle as f64 * idle_seconds;
+            record.set_work(record.sm_seconds.unwrap_or(0.0), measured);
+        }
     }
 
     /// As at the job's start.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_node::run_dir::{self, RunDir};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -86,7 +86,18 @@ impl Files {
 
     /// Those of the running jobs that we may read.
     pub fn records(&self) -> Vec<Record> {
-        let mut keys: Vec<Key> = self.keys(RECORD).collect();
+        self.records_of(self.keys(RECORD))
+    }
+
+    /// Those that every user may read.
+    pub fn public_records(&self) -> Vec<Record> {
+        let file = |key: Key| self.run_dir.join(name(key, RECORD)).metadata();
+        let is_public = |key: &Key| file(*key).is_ok_and(|file| !run_dir::is_private(&file));
+        self.records_of(self.keys(RECORD).filter(is_public))
+    }
+
+    fn records_of(&self, keys: impl Iterator<Item = Key>) -> Vec<Record> {
+        let mut keys: Vec<Key> = keys.collect();
         keys.sort_unstable();
         keys.into_iter().filter_map(|key| self.read(key, RECORD).ok()).collect()
     }

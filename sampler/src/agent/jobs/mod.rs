@@ -4,6 +4,7 @@
 mod account;
 pub mod files;
 mod owners;
+mod schedule;
 mod units;
 mod watch;
 
@@ -30,6 +31,8 @@ use crate::slurm::gpu_list::Device;
 use account::Account;
 use files::{Files, Key};
 use owners::Owners;
+use schedule::Schedule;
+use watch::Verdict;
 
 /// While the thread is this far behind, samples are dropped, and become gaps in coverage.
 const MOST_QUEUED: usize = 256;
@@ -39,8 +42,6 @@ const TICK: Duration = Duration::from_millis(900);
 const LAST_READING_WAIT: Duration = Duration::from_secs(2);
 /// The pause between a running job's records doubles from the first to the last.
 const POST_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(120)];
-/// After Slurm could not say which GPUs a job has.
-const IDENTIFY_PAUSE: Duration = Duration::from_secs(30);
 /// A job without a step, of which Slurm cannot be asked, is taken to be over after this long.
 const MOST_DOUBT: Duration = Duration::from_secs(3600);
 
@@ -49,8 +50,7 @@ enum Work {
     Look,
     Charge(Arc<Attempt>),
     Devices(Key, Result<Vec<Device>, String>),
-    /// Whether the job is still running, if that can be told.
-    Verdict(Key, Option<bool>),
+    Verdict(Key, Verdict),
     Finish,
 }
 
@@ -98,8 +98,9 @@ struct Open {
     /// Its settings.
     caller: Arc<Caller>,
     saved: Option<Instant>,
-    /// When to ask Slurm for its GPUs. `None` while the answer is awaited.
-    identify: Option<Instant>,
+    /// When to ask the controller for its GPUs, and whether an answer is awaited.
+    identify: Schedule,
+    is_identifying: bool,
     /// Since when it may be over.
     doubted: Option<Instant>,
     /// When to post its next record, and the pause after that.
@@ -131,20 +132,18 @@ impl Thread {
                 Ok(Work::Devices(key, devices)) => {
                     if let Some(open) = self.jobs.get_mut(&key) {
                         open.account.take_devices(devices);
-                        open.identify = Some(Instant::now() + IDENTIFY_PAUSE);
+                        open.is_identifying = false;
                     }
                 }
-                Ok(Work::Verdict(key, Some(true))) => self.confirm(key),
-                Ok(Work::Verdict(key, Some(false))) => self.close_unseen(key),
-                Ok(Work::Verdict(key, None)) => self.doubt(key),
+                Ok(Work::Verdict(key, verdict)) => self.judge(key, verdict),
                 Ok(Work::Finish) => return self.save(Duration::ZERO),
                 Ok(Work::Look) | Err(_) => {}
             }
             self.identify_devices();
             self.close_ended();
             self.save(TICK);
-            self.watch
-                .tick(self.jobs.iter().map(|(key, open)| (*key, &open.account.job)), &self.work);
+            let running = self.jobs.iter().filter(|(_, open)| open.account.ended().is_none());
+            self.watch.tick(running.map(|(key, open)| (*key, &open.account.job)), &self.work);
             if was_asked || self.latest().map(|it| it.0) != latest {
                 let _ = self
                     .events
@@ -188,21 +187,34 @@ impl Thread {
         if let Some(off) = caller.settings.switched_off() {
             account.miss(Instant::now(), off.problem());
         }
-        let shares_a_gpu =
-            |open: &Open| open.account.job.places.iter().any(|it| account.job.places.contains(it));
-        self.watch
-            .hurry(self.jobs.iter().filter(|(_, open)| shares_a_gpu(open)).map(|(key, _)| *key));
-        let (now, pause) = (Instant::now(), POST_PAUSES[0]);
-        let (caller, post) = (caller.into(), (now + pause, pause));
-        self.jobs.insert(
-            key,
-            Open { account, caller, saved: None, identify: Some(now), doubted: None, post },
-        );
+        let may_share = account.job.gpu_list.as_ref().is_ok_and(|list| list.is_shared);
+        for (other_key, other) in &self.jobs {
+            let mut places = other.account.job.places.iter();
+            if !may_share && places.any(|place| account.job.places.contains(place)) {
+                self.watch.suspect(*other_key);
+            }
+        }
+        self.watch.add(key);
+        let now = Instant::now();
+        let mut identify = Schedule::new(now);
+        identify.hurry();
+        let open = Open {
+            account,
+            caller: caller.into(),
+            saved: None,
+            identify,
+            is_identifying: false,
+            doubted: None,
+            post: (now + POST_PAUSES[0], POST_PAUSES[0]),
+        };
+        self.jobs.insert(key, open);
     }
 
     fn identify_devices(&mut self) {
         for (&key, open) in self.jobs.iter_mut().filter(|(_, open)| open.account.awaits_devices()) {
-            if open.identify.take_if(|due| *due <= Instant::now()).is_some() {
+            if !open.is_identifying && open.identify.is_due(Instant::now()) {
+                open.identify.asked(Instant::now());
+                open.is_identifying = true;
                 let job = open.account.job.clone();
                 let work = self.work.clone();
                 let ask = move || _ = work.send(Work::Devices(key, allocation::all_devices(&job)));
@@ -259,7 +271,16 @@ impl Thread {
         for (key, open) in &mut self.jobs {
             open.account.split(parts.get(key).map_or(&[], Vec::as_slice), now);
         }
-        working.into_iter().for_each(|key| self.confirm(key));
+        working.into_iter().for_each(|key| self.judge(key, Verdict::HasStep));
+    }
+
+    fn judge(&mut self, key: Key, verdict: Verdict) {
+        self.watch.note(key, verdict);
+        match verdict {
+            Verdict::HasStep | Verdict::Running => self.confirm(key),
+            Verdict::Over => self.close_unseen(key),
+            Verdict::Unknown => self.doubt(key),
+        }
     }
 
     fn confirm(&mut self, key: Key) {
@@ -277,9 +298,9 @@ impl Thread {
     }
 
     fn close_ended(&mut self) {
-        let is_due = |Open { account, identify, .. }: &Open| {
+        let is_due = |Open { account, is_identifying, .. }: &Open| {
             let has_waited = account.ended().is_some_and(|at| at.elapsed() > LAST_READING_WAIT);
-            (account.is_sealed() || has_waited) && identify.is_some()
+            (account.is_sealed() || has_waited) && !is_identifying
         };
         let due: Vec<Key> =
             self.jobs.iter().filter(|(_, open)| is_due(open)).map(|(key, _)| *key).collect();
@@ -318,6 +339,7 @@ impl Thread {
             );
             crate::os::syslog(&line);
         }
+        self.watch.remove(key);
         self.files.remove(key);
     }
 
@@ -341,7 +363,7 @@ impl Thread {
 
 impl Open {
     fn only_reader(&self) -> Option<u32> {
-        self.caller.site.private_records.then(|| self.account.job.uid.unwrap_or(0))
+        self.caller.is_private().then(|| self.account.job.uid.unwrap_or(0))
     }
 
     fn post(&self, files: &Files, record: Record) -> io::Result<()> {

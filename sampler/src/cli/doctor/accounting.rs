@@ -1,26 +1,28 @@
 //! Whether whole jobs are accounted for: the hooks, the settings file and the report folder.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
 use std::time::Duration;
-use std::{fs, thread};
 
-use gpu_sampler_client::Settings;
+use gpu_sampler_client::{Gpu, Settings};
 use gpu_sampler_node::settings_file;
 use wildmatch::WildMatch;
 
 use super::finding::{Finding, Level};
-use crate::job_record::outbox;
+use super::gpu_list;
+use crate::deadline;
+use crate::job_record::{folder, outbox};
 use crate::site::Site;
-use crate::slurm::commands::Installation;
+use crate::slurm::commands::{self, Installation};
+use crate::slurm::privacy;
 
 const FOLDER_WAIT: Duration = Duration::from_secs(3);
 const NONE: &str = "Nothing: this is about gpu-sampler's records of jobs.";
 const SET_UP: &str = "In slurm.conf set Prolog=PREFIX/bin/gpu-sampler-prolog, Epilog=PREFIX/bin/gpu-sampler-epilog \
                       and PrologFlags=Alloc, and reconfigure.";
 
-pub fn findings(settings: &Settings, site: &Site, has_slurmd: bool) -> Vec<Finding> {
+pub fn findings(settings: &Settings, site: &Site, gpus: &[Gpu]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let (_, Some(complaint)) = settings_file::read() {
         findings.push(
@@ -28,11 +30,19 @@ pub fn findings(settings: &Settings, site: &Site, has_slurmd: bool) -> Vec<Findi
                 .means(NONE, "Mend the file."),
         );
     }
-    let configuration =
-        has_slurmd.then(|| Installation::find().run("scontrol", &["show", "config"]).ok());
-    let hooks = configuration.flatten().map(|text| hooks(&text));
+    let slurmd = commands::slurmd();
+    let configuration = slurmd.and_then(|slurmd| {
+        Installation::of(Some(slurmd)).run("scontrol", &["show", "config"]).ok().map(Configuration)
+    });
+    let hooks = configuration.as_ref().map(hooks);
     let has_hooks = hooks.as_ref().is_some_and(|finding| finding.level != Level::Info);
     findings.extend(hooks);
+    if let Some(slurmd) = slurmd.filter(|_| has_hooks && !gpus.is_empty()) {
+        findings.push(gpu_list::finding(slurmd, gpus));
+    }
+    let slurm_hides_jobs =
+        configuration.is_some_and(|it| it.values("PrivateData").any(privacy::names_jobs));
+    findings.extend(privacy(site, slurm_hides_jobs));
     match &site.report_dir {
         Some(folder) => findings.push(self::folder(folder, outbox::waiting(&settings.run_dir))),
         None if has_hooks => findings.push(
@@ -48,14 +58,20 @@ pub fn findings(settings: &Settings, site: &Site, has_slurmd: bool) -> Vec<Findi
     findings
 }
 
-/// From the output of `scontrol show config`.
-fn hooks(configuration: &str) -> Finding {
-    let values = |wanted: &'static str| {
-        let pairs = configuration.lines().filter_map(|line| line.split_once('='));
+/// The output of `scontrol show config`.
+struct Configuration(String);
+
+impl Configuration {
+    fn values(&self, wanted: &str) -> impl Iterator<Item = &str> {
+        let pairs = self.0.lines().filter_map(|line| line.split_once('='));
         pairs
             .filter(move |(name, _)| name.trim().split('[').next() == Some(wanted))
             .map(|(_, value)| value.trim())
-    };
+    }
+}
+
+fn hooks(configuration: &Configuration) -> Finding {
+    let values = |name| configuration.values(name);
     let [prolog, epilog] = [("Prolog", "gpu-sampler-prolog"), ("Epilog", "gpu-sampler-epilog")]
         .map(|(name, hook)| values(name).flat_map(matches).any(|script| runs(&script, hook)));
     let starts_at_once = values("PrologFlags").any(|flags| flags.contains("Alloc"));
@@ -101,10 +117,31 @@ fn runs(script: &Path, hook: &str) -> bool {
     is_hook || fs::read_to_string(script).is_ok_and(|text| text.contains(hook))
 }
 
+/// `None` where nothing is private.
+fn privacy(site: &Site, slurm_hides_jobs: bool) -> Option<Finding> {
+    let finding = |level, message: &str| Finding::new(level, "privacy", message);
+    if !site.private_records.unwrap_or(slurm_hides_jobs) {
+        let message =
+            "Slurm hides each user's jobs, but GPU_SAMPLER_PRIVATE_RECORDS opens their records.";
+        return slurm_hides_jobs.then(|| finding(Level::Info, message));
+    }
+    // The report folder has a finding of its own if nothing can be written there.
+    let report_dir = site.report_dir.clone()?;
+    let has_acls = deadline::within(FOLDER_WAIT, move || folder::has_acls(&report_dir))?.ok()?;
+    Some(match has_acls {
+        true => finding(Level::Ok, "Records are private, and each job's owner can read its own."),
+        false => finding(
+            Level::Warning,
+            "Records are private, and the report folder has no POSIX ACLs, so only root can read them.",
+        )
+        .means(NONE, "Use a file system with POSIX ACLs, or set GPU_SAMPLER_PRIVATE_RECORDS=0."),
+    })
+}
+
 fn folder(folder: &Path, waiting: usize) -> Finding {
-    let (path, (sender, receiver)) = (folder.to_owned(), mpsc::channel());
-    let _ = thread::Builder::new().spawn(move || sender.send(fault_of(&path)));
-    match receiver.recv_timeout(FOLDER_WAIT).unwrap_or(Some("does not answer".into())) {
+    let path = folder.to_owned();
+    let fault = deadline::within(FOLDER_WAIT, move || fault_of(&path));
+    match fault.unwrap_or(Some("does not answer".into())) {
         None => Finding::new(
             Level::Ok,
             "report_folder",

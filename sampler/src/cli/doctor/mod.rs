@@ -4,6 +4,7 @@ mod accounting;
 mod driver;
 mod examination;
 mod finding;
+mod gpu_list;
 mod lists;
 mod report;
 mod slurm;
@@ -33,7 +34,8 @@ pub fn main(settings: Settings, site: &Site, options: &Doctor) -> Exit {
         shielded.for_each(|finding| finding.level = finding.level.min(Level::Info));
     }
     findings.extend(of_slurm);
-    findings.extend(accounting::findings(&settings, site, !daemons.is_empty()));
+    findings.extend(slurm::namespaces(&daemons, &settings, options.require_proxy));
+    findings.extend(accounting::findings(&settings, site, examination.gpus()));
 
     let exit = match examination.outcome.exit() {
         _ if examination.outcome.sample.is_none() => examination.outcome.exit(),

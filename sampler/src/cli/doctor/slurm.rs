@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use gpu_sampler_client::Settings;
 use gpu_sampler_node::daemon::Daemon as Role;
 use gpu_sampler_protocol::{limits, text};
 
 use super::finding::{Finding, Level};
+use crate::agent;
+use crate::agent::namespaces::PidNamespace;
 use crate::cli::node::{self, Process};
 
 const SET_UP: &str = "Link share/gpu-sampler/zz-gpu-sampler.conf into /etc/systemd/system/slurmd.service.d/, \
@@ -20,6 +23,8 @@ pub struct Daemon {
 pub struct Libraries {
     pub has_proxy: bool,
     pub vendor: BTreeSet<String>,
+    /// Whether Slurm has loaded one of its plugins that ask a GPU's library.
+    has_gpu_plugin: bool,
 }
 
 pub fn daemons() -> Vec<Daemon> {
@@ -47,7 +52,8 @@ fn libraries(maps: &[u8]) -> Libraries {
         vendor.iter().map(|path| text::printable(path.as_bytes(), limits::TEXT_BYTES)).collect();
     // On a node without either library, it has loaded no proxy.
     let has_preloader = maps.contains("/gpu-sampler/proxy/slurm-preload.so");
-    Libraries { has_proxy: !proxy.is_empty() || has_preloader, vendor }
+    let has_gpu_plugin = ["/gpu_nvml.so", "/gpu_rsmi.so"].iter().any(|name| maps.contains(name));
+    Libraries { has_proxy: !proxy.is_empty() || has_preloader, vendor, has_gpu_plugin }
 }
 
 pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
@@ -102,4 +108,25 @@ pub fn findings(daemons: &[Daemon], is_required: bool) -> Vec<Finding> {
         ));
     }
     findings
+}
+
+/// A step in its job's PID namespace cannot start the agent. `None` if there is no such step.
+pub fn namespaces(daemons: &[Daemon], settings: &Settings, is_required: bool) -> Option<Finding> {
+    let polls_from_inside = |Daemon { process, libraries }: &&Daemon| {
+        libraries.as_ref().is_some_and(|found| found.has_proxy && found.has_gpu_plugin)
+            && PidNamespace::below_ours(process.pid).is_some()
+    };
+    let step = &daemons.iter().find(polls_from_inside)?.process;
+    if agent::is_running(&settings.run_dir) {
+        let message =
+            "Steps run in PID namespaces of their jobs, and the agent serves them from outside.";
+        return Some(Finding::new(Level::Ok, "namespaces", message));
+    }
+    let level = if is_required { Level::Warning } else { Level::Info };
+    let message =
+        format!("No agent runs, and {step} cannot start one from its job's PID namespace.");
+    Some(Finding::new(level, "namespaces", message).means(
+        "Nothing. But `sacct` has 0 for the GPU use of such steps.",
+        "Set up the hooks for jobs, or run `gpu-sampler agent` as a service.",
+    ))
 }

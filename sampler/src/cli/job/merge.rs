@@ -61,7 +61,10 @@ fn of_nodes(records: &[Record]) -> Record {
         .iter()
         .map(|record| record.memory_peak_bytes)
         .try_fold(0_u64, |sum, bytes| sum.checked_add(bytes?));
-    run.add_up_gpus(records.iter().map(|record| record.gpu_seconds).sum());
+    let sum = |figure: fn(&Record) -> f64| records.iter().map(figure).sum();
+    run.add_up_gpus(sum(|record| record.gpu_seconds));
+    // A node's own sums also cover the GPUs that it could not list.
+    run.set_work(sum(|it| it.sm_seconds.unwrap_or(0.0)), sum(|it| it.sm_measured_seconds));
     if records.len() > 1 {
         let at = |step: usize| {
             let steps = records[0].timeline.len();
@@ -111,7 +114,10 @@ fn add_run(job: &mut Record, earlier: Record) {
         (earlier.started, rounded(job.elapsed_seconds + earlier.elapsed_seconds));
     job.memory_peak_bytes = job.memory_peak_bytes.max(earlier.memory_peak_bytes);
     let energy = job.energy_joules.zip(earlier.energy_joules).map(|(a, b)| rounded(a + b));
+    let work = job.sm_seconds.unwrap_or(0.0) + earlier.sm_seconds.unwrap_or(0.0);
+    let measured = job.sm_measured_seconds + earlier.sm_measured_seconds;
     job.add_up_gpus(job.gpu_seconds + earlier.gpu_seconds);
+    job.set_work(work, measured);
     // Two slices of one board count once within a run, but not across runs.
     job.energy_joules = energy;
 }

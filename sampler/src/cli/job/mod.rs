@@ -1,11 +1,11 @@
 //! `job`: what one Slurm job held, used and drew, on all its nodes.
 
 mod merge;
+pub mod reader;
 mod screen;
 mod steps;
 
-use std::io::ErrorKind;
-use std::path::Path;
+use std::env;
 use std::process::ExitCode;
 
 use gpu_sampler_client::{Problem, Settings};
@@ -13,35 +13,58 @@ use gpu_sampler_client::{Problem, Settings};
 use super::args::{Format, JobOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
-use super::{complain, report_dir, usage};
+use super::{complain, report_dir, unreadable, usage};
 use crate::agent::jobs::files::Files;
-use crate::job_record::folder;
+use crate::job_record::Record;
 use crate::site::Site;
 use crate::slurm::commands::Installation;
 use crate::slurm::job::id_in_environment;
 
 pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<ExitCode, Problem> {
-    let id = match &options.id {
-        Some(id) => raw_id(id.trim())?,
-        None => id_in_environment().ok_or_else(|| usage("say which job: `gpu-sampler job ID`"))?,
-    };
+    if let Some(id) = &options.id {
+        return show(raw_id(id.trim())?, settings, site, options);
+    }
+    let id = id_in_environment().ok_or_else(|| usage("say which job: `gpu-sampler job ID`"))?;
+    // Under `set -e`, a failure in a script's trap would become that of the job.
+    if let Err(problem) = show(id, settings, site, options) {
+        complain(problem);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(
+    id: u32,
+    settings: &Settings,
+    site: &Site,
+    options: &JobOptions,
+) -> Result<ExitCode, Problem> {
     // This node's own record of a running job is fresher than the one in the folder.
     let mut records = Files::new(&settings.run_dir).records();
     records.retain(|record| record.job_id == id.to_string());
-    let folder = match report_dir(options.report_dir.as_deref(), site) {
-        Err(problem) if records.is_empty() => return Err(problem),
-        folder => folder.ok(),
-    };
-    records.extend(
-        folder.as_ref().map(|folder| read_all(&folder::of_job(folder, id), id)).unwrap_or_default(),
-    );
+    let mut of_steps = None;
+    let mut place = String::new();
+    if options.id.is_some() || !is_all_on_this_node(&records) {
+        let found = report_dir(options.report_dir.as_deref(), site).and_then(|folder| {
+            place = format!(" in {folder:?}");
+            reader::read(folder, id).map_err(|error| unreadable(folder, &error))
+        });
+        match found {
+            Ok(found) => {
+                found.complaints.into_iter().for_each(complain);
+                records.extend(found.records);
+                of_steps = found.of_steps;
+            }
+            Err(problem) if records.is_empty() => return Err(problem),
+            Err(problem) if !place.is_empty() => complain(problem),
+            // A node needs no folder to tell of its own running job.
+            Err(_) => {}
+        }
+    }
 
-    let Some(record) = merge::latest_job(records).or_else(|| steps::as_job(folder.as_ref()?, id))
-    else {
+    let Some(record) = merge::latest_job(records).or(of_steps) else {
         complain(format!(
-            "there is no record of job {id} that you may read in {:?}. It may have had no GPU, or not have \
-             started. An admin can check a node's set-up with `gpu-sampler doctor`",
-            folder.unwrap_or_default()
+            "there is no record of job {id} that you may read{place}. It may have had no GPU, or not have \
+             started. An admin can check a node's set-up with `gpu-sampler doctor`"
         ));
         return Ok(ExitCode::FAILURE);
     };
@@ -52,22 +75,15 @@ pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<Ex
     Ok(Sink::open(&Format::default(), false)?.write_text(&text).exit(Exit::Complete).into())
 }
 
-/// The files in `folder` that belong to job `id`. One that cannot be used is named and skipped.
-fn read_all<T: serde::de::DeserializeOwned>(folder: &Path, id: u32) -> Vec<T> {
-    let (prefix, mut found) = (format!("{id}."), Vec::new());
-    let files = folder::files(folder, &prefix).unwrap_or_else(|error| {
-        if error.kind() != ErrorKind::NotFound {
-            complain(format!("cannot read {folder:?}: {error}"));
-        }
-        Vec::new()
-    });
-    for (_, path) in files {
-        match folder::read(&path, &mut Vec::new()) {
-            Ok(record) => found.push(record),
-            Err(error) => complain(format!("{path:?} is skipped: {error}")),
-        }
-    }
-    found
+/// Whether the folder can add nothing to what this node has of the job that we run in. The job then
+/// does not touch it, since Slurm drains a node on which a process is stuck at a hung disk.
+fn is_all_on_this_node(records: &[Record]) -> bool {
+    let is_set = |name: &str| env::var_os(name).is_some();
+    let is_first_run_on_one_node = is_set("SLURMD_NODENAME")
+        && env::var_os("SLURM_JOB_NUM_NODES").is_some_and(|count| count == "1")
+        && env::var_os("SLURM_RESTART_COUNT").is_none_or(|count| count == "0");
+    let has_gpus = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS"].into_iter().any(is_set);
+    is_first_run_on_one_node && (!records.is_empty() || !has_gpus)
 }
 
 /// A task of an array, or a part of a heterogeneous job, has an id of its own that only Slurm knows.

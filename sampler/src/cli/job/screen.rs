@@ -215,8 +215,13 @@ fn advice(job: &Record) -> Vec<String> {
         lines.push(
             "Where a GPU was used, it mostly waited. Look at data loading and batch size.".into(),
         );
-    } else if mean >= 70.0 && means.len() == all {
+    } else if mean >= 70.0 && means.len() == all && lists_every_gpu(job) {
         lines.push(format!("The job keeps its GPU{} busy.", if all > 1 { "s" } else { "" }));
     }
     lines
+}
+
+/// The GPUs that a job has used are always listed, and its idle ones only if they are tied to UUIDs.
+fn lists_every_gpu(job: &Record) -> bool {
+    job.coverage >= 0.9 && job.efficiency.is_some()
 }

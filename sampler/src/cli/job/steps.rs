@@ -1,7 +1,6 @@
 //! What the records of its steps can tell of a job that has no record of its own.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -12,7 +11,7 @@ use crate::job_record::{GpuRecord, Record, share};
 use crate::json::{SCHEMA, rounded};
 
 #[derive(Deserialize)]
-struct Step {
+pub struct Step {
     source: String,
     node: String,
     time: Timestamp,
@@ -41,10 +40,9 @@ impl Step {
 }
 
 /// The work of steps adds up. Their energy and their peaks do not, where they overlap.
-pub fn as_job(report_dir: &Path, id: u32) -> Option<Record> {
-    let steps: Vec<Step> = super::read_all(report_dir, id);
+pub fn as_job(steps: &[Step], id: u32) -> Option<Record> {
     let mut on_gpu = BTreeMap::<_, Vec<(&Step, &StepGpu)>>::new();
-    for step in &steps {
+    for step in steps {
         for gpu in &step.gpus {
             on_gpu.entry((&step.node, &gpu.uuid)).or_default().push((step, gpu));
         }

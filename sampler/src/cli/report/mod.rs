@@ -16,7 +16,7 @@ use super::outcome::Exit;
 use super::sink::Sink;
 use super::table::{self, WARNING};
 use super::units::{self, or_unknown, plain};
-use super::{complain, report_dir, usage};
+use super::{complain, report_dir, unreadable, usage};
 use crate::job_record::share;
 use crate::json::{SCHEMA, joined, rounded};
 use crate::site::Site;
@@ -26,11 +26,12 @@ const TABLE_ROWS: usize = 20;
 
 pub fn main(site: &Site, options: &ReportOptions) -> Result<ExitCode, Problem> {
     let folder = report_dir(options.report_dir.as_deref(), site)?;
+    std::fs::read_dir(folder).map_err(|error| unreadable(folder, &error))?;
     let period = options.since.unwrap_or(Timestamp::MIN)..options.until.unwrap_or(Timestamp::MAX);
     if period.is_empty() {
         return Err(usage("--since is not before --until"));
     }
-    let report = rows::add_up(&folder, options.by, &period)
+    let report = rows::add_up(folder, options.by, &period)
         .map_err(|error| usage(format!("cannot read {folder:?}: {error}")))?;
     if report.skipped > 0 {
         complain(format!(

@@ -2,7 +2,7 @@
 
 mod command;
 mod given;
-mod inherited;
+pub mod inherited;
 mod launcher;
 mod summary;
 mod visible;

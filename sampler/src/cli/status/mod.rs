@@ -7,11 +7,11 @@ mod table;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_client::internals::{Entry, Step, read_all};
+use gpu_sampler_client::internals::{Entry, Listed, Step, read_all};
 use gpu_sampler_client::{Problem, Settings, State};
 use gpu_sampler_node::run_dir::is_unsafe;
 
-use super::args::Format;
+use super::args::{Format, StatusOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{node, usage};
@@ -53,7 +53,8 @@ impl Client {
     }
 }
 
-pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
+pub fn main(settings: &Settings, options: &StatusOptions) -> Result<Exit, Problem> {
+    let format = &options.format;
     let mut sink = Sink::open(format, false)?;
     let folder = &settings.run_dir;
     // No client has run yet if there is no folder. One that cannot be read must not look like that.
@@ -69,13 +70,18 @@ pub fn main(settings: &Settings, format: &Format) -> Result<Exit, Problem> {
             "no client publishes in {folder:?}: it must be root's, no link, and writable by nobody else"
         )));
     }
-    let client = |(pid, number, mut entry): (u32, u32, Entry)| {
+    // Root writes the metrics, and anybody on the network may then read them.
+    let hides_private = format.prometheus && !options.with_private;
+    let client = |Listed { pid, number, is_private, mut entry }: Listed| {
+        entry.step.take_if(|_| is_private && hides_private);
         entry.step.iter_mut().for_each(Step::update);
         Client { pid, number, program: super::table::name(pid), entry }
     };
     let stuck = node::samplers().into_iter().filter(|sampler| sampler.status.is_stuck());
+    let files = Files::new(folder);
+    let mut jobs = if hides_private { files.public_records() } else { files.records() };
     // Latest first, since a requeued job is there twice for a moment.
-    let mut jobs: Vec<_> = Files::new(folder).records().into_iter().rev().collect();
+    jobs.reverse();
     jobs.dedup_by(|a, b| a.job_id == b.job_id);
     let overview = Overview {
         time: SystemTime::now(),

@@ -1,0 +1,73 @@
+//! Who keeps sampling switched off. Several tasks may, and it resumes when the last has let go.
+
+use serde::{Deserialize, Serialize};
+
+/// A process, and never a later one with its pid.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub pid: u32,
+    /// In clock ticks after boot.
+    pub started: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    /// Of `off -- COMMAND`. It ends when that process does.
+    WhileRunning(Holder),
+    /// Of a plain `off`, with the shell or program that ran it. It lasts until an `on`.
+    UntilOn(Option<Holder>),
+}
+
+impl Hold {
+    pub fn holder(self) -> Option<Holder> {
+        match self {
+            Self::WhileRunning(holder) => Some(holder),
+            Self::UntilOn(holder) => holder,
+        }
+    }
+}
+
+/// Drops the holds of commands that have ended.
+pub fn drop_ended(holds: &mut Vec<Hold>, has_ended: impl Fn(Holder) -> bool) {
+    holds.retain(|hold| !matches!(hold, Hold::WhileRunning(holder) if has_ended(*holder)));
+}
+
+/// For an `on` with these `ancestors`, the nearest first. It ends the hold of the nearest that has
+/// one, and each hold whose holder is no longer there to end it.
+pub fn switch_on(holds: &mut Vec<Hold>, ancestors: &[Holder], has_ended: impl Fn(Holder) -> bool) {
+    let mut of_ancestors = ancestors.iter().map(|holder| Hold::UntilOn(Some(*holder)));
+    let own = of_ancestors.find(|hold| holds.contains(hold));
+    holds.retain(|hold| Some(*hold) != own && !hold.holder().is_none_or(&has_ended));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Hold::{UntilOn, WhileRunning};
+    use super::*;
+
+    const fn holder(pid: u32) -> Holder {
+        Holder { pid, started: 7 }
+    }
+
+    fn has_ended(holder: Holder) -> bool {
+        holder.pid == 9
+    }
+
+    #[test]
+    fn on_ends_its_own_tasks_hold_and_no_other_living_ones() {
+        let [task, parent, other] = [3, 2, 4].map(|pid| UntilOn(Some(holder(pid))));
+        let command = WhileRunning(holder(3));
+        let mut holds = vec![parent, task, other, command, UntilOn(None), UntilOn(Some(holder(9)))];
+        switch_on(&mut holds, &[holder(5), holder(3), holder(2)], has_ended);
+        assert_eq!(holds, [parent, other, command]);
+    }
+
+    #[test]
+    fn only_a_commands_hold_ends_by_itself() {
+        let stays = [UntilOn(Some(holder(9))), UntilOn(None), WhileRunning(holder(3))];
+        let mut holds = [&stays[..], &[WhileRunning(holder(9))]].concat();
+        drop_ended(&mut holds, has_ended);
+        assert_eq!(holds, stays);
+    }
+}
