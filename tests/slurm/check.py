@@ -43,7 +43,7 @@ class Case:
     configless: bool = False
     # Whether slurm.conf leaves the node out, so that slurmd registers it.
     dynamic: bool = False
-    # More lines for the whole cluster's slurm.conf.
+    # Lines for the whole cluster's slurm.conf, in place of those with the same keys.
     settings: str = ""
     # The first version of Slurm that has what it needs.
     since: str = ""

@@ -1,6 +1,7 @@
 """Configures the cluster, and starts munge, MariaDB, slurmdbd and slurmctld."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -74,7 +75,10 @@ def configure(nodes, auth):
     ]
     text = SLURM + f"AuthType=auth/{auth}\nCredType=cred/{auth}\n" + (CONFINED if CGROUP else PLAIN)
     text += HOOKS * any(case.hooks for case in nodes.values()) + "PrologFlags=Contain\n" * CONTAIN
-    text += "".join({case.settings for case in nodes.values()}) + "".join(lines)
+    for setting in {line for case in nodes.values() for line in case.settings.splitlines()}:
+        # Slurm's commands complain of a key that is there twice.
+        text = re.sub(f"(?m)^{setting.split('=')[0]}=.*\n", "", text) + setting + "\n"
+    text += "".join(lines)
     # Slurm does not start without a node.
     text += "NodeName=spare State=FUTURE\n" * (not lines)
     text += "PartitionName=all Nodes=ALL Default=YES\n"

@@ -23,7 +23,7 @@ def keep_records_in(folder, file_system="tmpfs"):
     SETTINGS.write_text(f"GPU_SAMPLER_REPORT_DIR={folder}\n")
 
 
-@case(stock=None, hooks=True, settings="PrivateData=usage,jobs\n")
+@case(stock=None, hooks=True, settings="PrivateData=usage,jobs")
 def private_data(node):
     keep_records_in("/run/records")
     start(node)

@@ -16,6 +16,18 @@ SITES = {
     "configless": {"configless": True},
     "configless-auth-slurm": {"configless": True, "auth": "slurm", "since": "23.11"},
     "dynamic": {"dynamic": True},
+    # Each of these takes a controller of its own.
+    "prolog-flags": {
+        "settings": "PrologFlags=Alloc,Serial,NoHold,DeferBatch,ForceRequeueOnFail\n"
+        "PrologEpilogTimeout=3",
+        "on_request": True,
+    },
+    "run-in-job": {"settings": "PrologFlags=RunInJob", "since": "24.05", "on_request": True},
+    "step-manager": {
+        "settings": "PrologFlags=Contain\nSlurmctldParameters=enable_stepmgr,rl_enable",
+        "since": "24.05",
+        "on_request": True,
+    },
 }
 # It waits until the test has looked at the node, and then needs Slurm's sockets for a step.
 SCRIPT = """\

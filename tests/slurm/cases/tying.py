@@ -141,6 +141,7 @@ def gres_shards_of_two_gpus(node):
     for job in jobs:
         job.finish(memory=None)
     same([held(job.id) for job in jobs], [[uuid(0)], [uuid(1)]], "the GPUs are wrong")
+    same(held(submit(node, "--exclusive")), [uuid(0), uuid(1)], "a whole node's GPUs are wrong")
 
 
 @case(stock=None, hooks=True, gres="gpu:2,mps:200")
@@ -148,6 +149,7 @@ def gres_mps_without_variables(node):
     start(node, "Name=gpu File=/dev/nvidia[0-1] Flags=no_gpu_env\nName=mps Count=200")
     for gres in "gpu:1", "mps:50":
         same(held(submit(node, f"--gres={gres}")), [uuid(1)], "the GPU is wrong")
+    same(held(submit(node, "--exclusive")), [uuid(0), uuid(1)], "a whole node's GPUs are wrong")
 
 
 @case(stock=None, hooks=True)
@@ -158,3 +160,47 @@ def gres_slices(node):
     found = held(submit(node, "--gres=gpu:1"))
     require(len(found) == 1 and found[0].startswith("MIG-"), "the slice is wrong", found)
     require_verdict("ok")
+
+
+@case(stock=None, hooks=True, since="24.11")
+def gres_detected_from_proc(node):
+    """AutoDetect=nvidia reads the kernel's files, and loads no library."""
+    for index in range(2):
+        address = f"0000:0{index + 1}:00.0"
+        folder = Path("/proc/driver/nvidia/gpus", address)
+        folder.mkdir(parents=True)
+        about = f"Model: \t\t H100\nGPU UUID: \t {uuid(index)}-0000-0000-0000-000000000000\n"
+        (folder / "information").write_text(f"{about}Device Minor: \t {1 - index}\n")
+    run("mount", "-t", "tmpfs", "tmpfs", "/sys/bus")
+    for address in os.listdir("/proc/driver/nvidia/gpus"):
+        folder = Path("/sys/bus/pci/drivers/nvidia", address)
+        folder.mkdir(parents=True)
+        (folder / "local_cpulist").write_text("0-1\n")
+    start(node, "AutoDetect=nvidia")
+    same(held(submit(node, "--gres=gpu:2")), [uuid(0), uuid(1)], "the GPUs are wrong")
+    require_verdict("ok")
+
+
+@case(stock=None, hooks=True, since="26.05")
+def gres_with_uuids(node):
+    start(node, "AutoDetect=full\nName=gpu File=/dev/nvidia[0-1] Flags=env_uuid")
+    same(held(submit(node, "--gres=gpu:1")), [uuid(0)], "the GPU is wrong")
+
+
+@case(stock=None, hooks=True, gres="gpu:no_consume:2")
+def gres_not_consumed(node):
+    start(node, "Name=gpu File=/dev/nvidia[0-1]")
+    require(held(submit(node, "--gres=gpu:1")), "the job has no GPU")
+
+
+@case(
+    stock=None,
+    hooks=True,
+    gres="gpu:2,shard:4",
+    settings="SelectTypeParameters=CR_CPU_Memory,MULTIPLE_SHARING_GRES_PJ",
+    since="23.11",
+    on_request=True,
+)
+def gres_shards_across_gpus(node):
+    start(node, "AutoDetect=nvml\nName=shard Count=4")
+    same(held(submit(node, "--gres=shard:3")), [uuid(0), uuid(1)], "the GPUs are wrong")
