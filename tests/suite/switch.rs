@@ -60,7 +60,10 @@ fn a_bad_variable_neither_stops_the_switch_nor_moves_it() {
 /// A shell that has run `off`, and runs `on` when its input ends.
 fn task(node: &Node) -> Child {
     let mut shell = node.command("sh");
-    shell.args(["-c", r#""$0" off; read -r _; "$0" on; exit"#]).arg(built("gpu-sampler-twin"));
+    // With `exec`, the shell becomes the `on`, as bash does unasked behind ssh.
+    shell
+        .args(["-c", r#"timeout 60 "$0" off; read -r _; exec "$0" on"#])
+        .arg(built("gpu-sampler-twin"));
     let mut task = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     task.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     task

@@ -8,7 +8,6 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
-use gpu_sampler_node::daemon::SLURM_CONF;
 use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_node::{procfs, syslog};
@@ -85,7 +84,6 @@ fn variables(slurmd: Option<u32>, from_file: Variables) -> Variables {
     let mut variables = settings_file::environment();
     settings_file::fill_in(&mut variables, of_slurmd);
     settings_file::fill_in(&mut variables, from_file);
-    variables.extend(env::var_os(SLURM_CONF).map(|file| (SLURM_CONF.into(), file)));
     variables
 }
 

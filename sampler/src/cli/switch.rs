@@ -27,7 +27,7 @@ pub fn off(settings: &Settings, options: &Off) -> Result<ExitCode, Problem> {
     if let [program, arguments @ ..] = &options.command[..] {
         return run_while_off(settings, options.timeout, program, arguments);
     }
-    let hold = Hold::UntilOn(ancestors().first().copied());
+    let hold = Hold::UntilOn(lineage().get(1).copied());
     change(settings, |holds| {
         if !holds.contains(&hold) {
             holds.push(hold);
@@ -47,10 +47,10 @@ pub fn off(settings: &Settings, options: &Off) -> Result<ExitCode, Problem> {
 }
 
 pub fn on(settings: &Settings, options: &On) -> Result<Exit, Problem> {
-    let ancestors = ancestors();
+    let lineage = lineage();
     let left = change(settings, |holds| match options.force {
         true => holds.clear(),
-        false => holds::switch_on(holds, &ancestors, Holder::has_ended),
+        false => holds::switch_on(holds, &lineage, Holder::has_ended),
     })?;
     if left.is_empty() {
         agent::rearm(&settings.run_dir);
@@ -115,10 +115,10 @@ pub fn watch_command() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// The processes that this one descends from, the nearest first. A `sudo` only stands for its caller.
-fn ancestors() -> Vec<Holder> {
-    let lineage = iter::successors(Process::of(process::id()), |child| Process::of(child.parent));
-    let callers = lineage.skip(1).filter(|process| process.name != "sudo");
+/// This process, and then those that it descends from. A wrapper only stands for its caller.
+fn lineage() -> Vec<Holder> {
+    let all = iter::successors(Process::of(process::id()), |child| Process::of(child.parent));
+    let callers = all.filter(|process| !["sudo", "timeout"].contains(&process.name.as_str()));
     callers.filter_map(|process| Holder::of(process.pid)).collect()
 }
 

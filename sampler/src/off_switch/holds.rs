@@ -33,11 +33,11 @@ pub fn drop_ended(holds: &mut Vec<Hold>, has_ended: impl Fn(Holder) -> bool) {
     holds.retain(|hold| !matches!(hold, Hold::WhileRunning(holder) if has_ended(*holder)));
 }
 
-/// For an `on` with these `ancestors`, the nearest first. It ends the hold of the nearest that has
-/// one, and each hold whose holder is no longer there to end it.
-pub fn switch_on(holds: &mut Vec<Hold>, ancestors: &[Holder], has_ended: impl Fn(Holder) -> bool) {
-    let mut of_ancestors = ancestors.iter().map(|holder| Hold::UntilOn(Some(*holder)));
-    let own = of_ancestors.find(|hold| holds.contains(hold));
+/// Ends the hold of the first in `lineage` that has one, and each hold whose holder is no longer
+/// there to end it. The `on` itself comes first, since a shell can become its last command.
+pub fn switch_on(holds: &mut Vec<Hold>, lineage: &[Holder], has_ended: impl Fn(Holder) -> bool) {
+    let mut of_lineage = lineage.iter().map(|holder| Hold::UntilOn(Some(*holder)));
+    let own = of_lineage.find(|hold| holds.contains(hold));
     holds.retain(|hold| Some(*hold) != own && !hold.holder().is_none_or(&has_ended));
 }
 

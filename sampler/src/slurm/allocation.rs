@@ -19,18 +19,16 @@ pub fn devices(places: &[usize], list: Option<&GpuList>, names: &str) -> Vec<Dev
     }
 }
 
-/// All of a job's devices. The Prolog is told only of those of one type, so on a node with several
-/// types this asks the controller.
+/// Asks the controller for all of a job's devices.
 pub fn all_devices(job: &Job) -> Result<Vec<Device>, String> {
-    let Some(list) = job.list_with_several_types() else { return Ok(job.devices.clone()) };
-    let failure = |why: String| format!("the node has GPUs of several types, and {why}");
+    let failure = |why: String| format!("the node may have GPUs of several types, and {why}");
     // For its answer in plain text, scontrol would also fetch every node of the cluster.
     let options = ["--local", "--details", "--json", "show", "job", &job.id.to_string()];
     let answer = job.slurm.run("scontrol", &options).map_err(|error| failure(error.to_string()))?;
     let all = places_on(&job.node, job.id, &answer)
         .ok_or_else(|| failure("scontrol does not list the job's".into()))?;
-    let others = all.into_iter().filter(|place| !job.places.contains(place));
-    Ok(job.devices.iter().cloned().chain(others.flat_map(|place| list.at(place))).collect())
+    let others: Vec<usize> = all.into_iter().filter(|place| !job.places.contains(place)).collect();
+    Ok([job.devices.clone(), devices(&others, job.list(), "")].concat())
 }
 
 /// The answer also has the other tasks of an array, and the other parts of a heterogeneous job.

@@ -34,19 +34,14 @@ pub struct Job {
     /// Its GPUs as the Prolog names them: their places in slurmd's list, and what each is.
     pub places: Vec<usize>,
     pub devices: Vec<Device>,
-    /// slurmd's list as the Prolog ran, or why it is not known.
-    #[serde(default = "no_list")]
-    pub gpu_list: Result<GpuList, String>,
+    /// slurmd's list as the Prolog ran, or why it could not be read. `None` without a slurmd.
+    pub gpu_list: Option<Result<GpuList, String>>,
     /// When the Prolog ran, since this boot.
     pub began: Duration,
     pub boot: String,
     pub slurm: Installation,
     /// Our settings.
     pub variables: Variables,
-}
-
-fn no_list() -> Result<GpuList, String> {
-    Err("the Prolog has not found slurmd".into())
 }
 
 pub fn id_in_environment() -> Option<u32> {
@@ -72,10 +67,11 @@ impl Job {
             .map(|place| place.parse().ok())
             .collect::<Option<_>>()?;
         let began = procfs::since_boot();
-        let gpu_list = slurmd.map_or_else(no_list, GpuList::of);
+        let gpu_list = slurmd.map(GpuList::of);
+        let list = gpu_list.as_ref().and_then(|list| list.as_ref().ok());
         Some(Self {
             id: id_in_environment()?,
-            devices: allocation::devices(&places, gpu_list.as_ref().ok(), &names),
+            devices: allocation::devices(&places, list, &names),
             places,
             gpu_list,
             sluid: variable("SLURM_JOB_SLUID"),
@@ -94,9 +90,13 @@ impl Job {
         })
     }
 
-    /// With such a list, the job may hold GPUs that its Prolog was not told of.
-    pub fn list_with_several_types(&self) -> Option<&GpuList> {
-        self.gpu_list.as_ref().ok().filter(|list| list.has_several_types)
+    pub fn list(&self) -> Option<&GpuList> {
+        self.gpu_list.as_ref()?.as_ref().ok()
+    }
+
+    /// The Prolog is told only of the GPUs of one type, and a list that is unknown may have several.
+    pub fn may_hold_more(&self) -> bool {
+        self.gpu_list.is_some() && self.list().is_none_or(|list| list.has_several_types)
     }
 
     /// Whether `tag`, from [`tag_of`], names this job.

@@ -16,7 +16,7 @@ struct Found {
 /// A configuration that cannot be read may hide them, so it counts as one that does.
 pub fn hides_jobs(slurm_conf: &Path) -> bool {
     let mut found = Found::default();
-    found.read(slurm_conf, 0).is_err() || names_jobs(&found.private_data)
+    found.read(slurm_conf, slurm_conf, 0).is_err() || names_jobs(&found.private_data)
 }
 
 /// For the value of `PrivateData`, in which Slurm looks for just these letters.
@@ -25,8 +25,8 @@ pub fn names_jobs(private_data: &str) -> bool {
 }
 
 impl Found {
-    /// The last value of a key counts.
-    fn read(&mut self, file: &Path, depth: u32) -> io::Result<()> {
+    /// The last value of a key counts. Slurm looks for each included file beside `slurm_conf`.
+    fn read(&mut self, slurm_conf: &Path, file: &Path, depth: u32) -> io::Result<()> {
         if depth > MOST_DEPTH {
             return Err(io::ErrorKind::InvalidData.into());
         }
@@ -36,7 +36,8 @@ impl Found {
             if let [first, name] = words[..]
                 && first.eq_ignore_ascii_case("include")
             {
-                self.read(&file.with_file_name(name.replace("%c", &self.cluster_name)), depth + 1)?;
+                let included = slurm_conf.with_file_name(name.replace("%c", &self.cluster_name));
+                self.read(slurm_conf, &included, depth + 1)?;
             }
             for (at, key) in words.iter().enumerate() {
                 let ["=", value, rest @ ..] = &words[at + 1..] else { continue };
@@ -71,7 +72,7 @@ mod tests {
     fn hides(text: &[u8]) -> bool {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("more")).unwrap();
-        fs::write(folder.path().join("more/c1.conf"), "Include next.conf").unwrap();
+        fs::write(folder.path().join("more/c1.conf"), "Include more/next.conf").unwrap();
         fs::write(folder.path().join("more/next.conf"), "PrivateData=jobs").unwrap();
         fs::write(folder.path().join("slurm.conf"), text).unwrap();
         hides_jobs(&folder.path().join("slurm.conf"))
@@ -99,7 +100,7 @@ mod tests {
             b"#PrivateData=jobs",
             b"PrivateData=usage,users MaxJobCount=9",
             b"PrivateData=\"usage, users\" MaxJobCount=9",
-            b"Include more/next.conf\nPrivateData=usage",
+            b"Include more/c1.conf\nPrivateData=usage",
         ] {
             assert!(!hides(text), "{}", text.escape_ascii());
         }

@@ -204,3 +204,18 @@ def gres_not_consumed(node):
 def gres_shards_across_gpus(node):
     start(node, "AutoDetect=nvml\nName=shard Count=4")
     same(held(submit(node, "--gres=shard:3")), [uuid(0), uuid(1)], "the GPUs are wrong")
+
+
+@case(stock=None, hooks=True, gpus=3, gres="gpu:big:1,gpu:small:2")
+def gres_unreadable(node):
+    """As in a container, where the hook may not read slurmd's memory. The job holds one of each type."""
+    hook = Path("/usr/local/bin/prolog")
+    hook.write_text(f"#!/bin/sh\nexec /usr/bin/setpriv --bounding-set=-sys_ptrace {PROGRAM}-prolog\n")
+    hook.chmod(0o755)
+    configuration = Path("/etc/slurm/slurm.conf")
+    configuration.write_text(configuration.read_text().replace(f"{PROGRAM}-prolog", str(hook)))
+    start(node, TWO_TYPES)
+    job = Job([node], "sbatch", "--gres=gpu:big:1,gpu:small:1", gpus=(2, 2))
+    require_half(job)
+    job.finish(memory=None)
+    require("cannot be read" in str(ended(job.id)["problems"]), "the record hides it")

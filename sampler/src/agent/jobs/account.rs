@@ -71,7 +71,7 @@ impl Account {
         let totals = internals::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
         let progress = saved.unwrap_or_else(|| Progress {
             devices: job.devices.clone(),
-            is_identified: job.list_with_several_types().is_none(),
+            is_identified: !job.may_hold_more(),
             ..Progress::default()
         });
         totals.resume(&progress.ledger);
@@ -82,7 +82,7 @@ impl Account {
 
     /// Whether Slurm has yet to say which GPUs the job has.
     pub fn awaits_devices(&self) -> bool {
-        !self.progress.is_identified
+        !self.progress.is_identified && self.job.may_hold_more()
     }
 
     pub fn take_devices(&mut self, devices: Result<Vec<Device>, String>) {
@@ -339,17 +339,19 @@ impl Account {
     }
 
     fn doubt(&self) -> Option<Problem> {
-        let Progress { devices, failure, .. } = &self.progress;
+        let Progress { devices, is_identified, failure, .. } = &self.progress;
         let untied = devices.iter().find(|device| !matches!(device, Device::Uuid(_)));
         let why = match (failure, untied) {
             (Some(why), _) => why,
+            (None, _) if !is_identified => "the controller has not yet said which it holds",
             (None, None) => return None,
             (None, Some(Device::Minor(minor))) => {
                 &format!("no GPU has answered with the minor number {minor}")
             }
             (None, Some(_)) => match &self.job.gpu_list {
-                Ok(_) => "gres.conf names a slice by its files, or a file that is no GPU's",
-                Err(why) => why,
+                Some(Ok(_)) => "gres.conf names a slice by its files, or a file that is no GPU's",
+                Some(Err(why)) => why,
+                None => "the Prolog has not found slurmd",
             },
         };
         let message = format!("some of the job's GPUs cannot be tied to a UUID: {why}");

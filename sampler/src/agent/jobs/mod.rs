@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use gpu_sampler_client::shares::{self, Hold};
 use gpu_sampler_client::{Problem, ProblemKind};
+use gpu_sampler_node::daemon::SLURM_CONF;
 use gpu_sampler_node::procfs;
 
 use super::caller::Caller;
@@ -179,15 +180,16 @@ impl Thread {
         // Reading may fail for lack of descriptors, and is then tried again.
         let Ok(job) = self.files.job(key) else { return };
         let saved = self.files.progress(key).ok();
-        let (Some(caller), Ok(account)) =
-            (Caller::for_jobs(&job.variables), Account::open(job, saved))
+        let mut variables = job.variables.clone();
+        variables.extend(job.slurm.configuration.clone().map(|file| (SLURM_CONF.into(), file)));
+        let (Some(caller), Ok(account)) = (Caller::for_jobs(&variables), Account::open(job, saved))
         else {
             return;
         };
         if let Some(off) = caller.settings.switched_off() {
             account.miss(Instant::now(), off.problem());
         }
-        let may_share = account.job.gpu_list.as_ref().is_ok_and(|list| list.is_shared);
+        let may_share = account.job.list().is_some_and(|list| list.is_shared);
         for (other_key, other) in &self.jobs {
             let mut places = other.account.job.places.iter();
             if !may_share && places.any(|place| account.job.places.contains(place)) {
