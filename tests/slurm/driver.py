@@ -30,6 +30,8 @@ class Driver:
         self.reversed = False
         # The indexes of GPUs that have left the bus.
         self.missing = []
+        # Whether every worker is listed on the last GPU, with the figures of its own.
+        self.uses_last_gpu = False
 
     def install(self):
         shutil.copy("/opt/stage/simulator.so", LIBRARY)
@@ -60,9 +62,6 @@ class Driver:
     def fail(self, call, action):
         self.change(faults=f'[[fault]]\ncall = "{call}"\naction = {action}\n')
 
-    def use_of(self, pid, gpu):
-        return self.figures.get(pid, WORKERS[gpu % 2])
-
     def change(self, **changes):
         vars(self).update(changes)
         # As the real driver does, it hides the GPUs that a cgroup denies.
@@ -74,7 +73,11 @@ class Driver:
             text += f"[[gpu.slice]]\nindex = {index}\n" if self.mig else "[[gpu]]\n"
             text += f"minor = {self.gpus - 1 - index}\n" * self.reversed
             text += f'uuid = "GPU-{index:08}-0000-0000-0000-000000000000"\n' * bool(self.missing)
-            ours = [(pid, *self.use_of(pid, index)) for gpu, pid in self.workers if gpu == index]
+            ours = [
+                (pid, *self.figures.get(pid, WORKERS[gpu % 2]))
+                for gpu, pid in self.workers
+                if gpu is not None and index == (self.gpus - 1 if self.uses_last_gpu else gpu)
+            ]
             for pid, memory, percent in [*self.strangers, *ours]:
                 text += f"[[gpu.process]]\npid = {pid}\nkinds = {self.kinds}\n"
                 text += f"memory_bytes = {memory}\nsm_percent = {percent}\n"

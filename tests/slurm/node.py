@@ -108,6 +108,10 @@ class Node:
         self.folder = Path("/shared", name)
         self.folder.mkdir(exist_ok=True)
         self.driver = Driver(self.folder)
+        self.has_hooks = "gpu-sampler-prolog" in Path("/shared/slurm.conf").read_text()
+        # Slurm 23.11 books only the last GPU that a step sees, with us and without.
+        is_23_11 = slurm_version().startswith("23.11")
+        self.driver.uses_last_gpu = is_23_11 and not (CGROUP or self.has_hooks)
         self.environment = dict(PRELOAD) if self.proxied else {}
         self.slurmd = None
         self.options = []
@@ -126,7 +130,7 @@ class Node:
         Path("/var/spool/slurmd").mkdir(exist_ok=True)
         for minor in range(2, gpus):
             os.mknod(f"/dev/nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
-        if "gpu-sampler-prolog" in Path("/shared/slurm.conf").read_text():
+        if self.has_hooks:
             RECORDS.mkdir(exist_ok=True)
             Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_REPORT_DIR={RECORDS}\n")
         self.driver.gpus = gpus
@@ -220,6 +224,9 @@ class Node:
 
 
 if __name__ == "__main__":
+    # Slurm 23.02 takes a credential that another node's munged has decoded for a replayed one.
+    run("mount", "-t", "tmpfs", "-o", "uid=munge,mode=755", "tmpfs", "/run/munge")
+    run("munged", user="munge", group="munge")
     node = Node(socket.gethostname())
     node.install()
     node.launch()

@@ -73,7 +73,7 @@ def exited_between_polls(node):
     """Nothing polls while a worker holds its memory, and it has exited before the next poll."""
     node.configure(JobAcctGatherFrequency="task=3600")
     node.start()
-    job = Job([node], "sbatch")
+    job = Job([node], "sbatch", "--gres=gpu:2")
     job.await_usage()
     _, worker = node.driver.workers[0]
 
@@ -83,7 +83,7 @@ def exited_between_polls(node):
         if node.proxied:
             until(lambda: len(node.driver.calls("GetCount")) > seen + 1, "nothing is sampled")
 
-    show(f"[[gpu]]\nprocess = [{{ pid = {worker}, memory_bytes = {5 << 30} }}]\n[[gpu]]")
+    show(f"[[gpu]]\n[[gpu]]\nprocess = [{{ pid = {worker}, memory_bytes = {5 << 30} }}]")
     os.kill(worker, signal.SIGTERM)
     show("[[gpu]]\n[[gpu]]")
     job.usage()

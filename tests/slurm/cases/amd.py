@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from amdgpu import BUSY_PERCENT, ROOT, WATTS, Amdgpu, device, put
-from check import SLOWNESS, WORKS, attempt, case, require, run, same, until
+from check import SLOWNESS, WORKS, attempt, case, require, run, same, slurm_version, until
 from driver import LIBRARY
 from job import USER, Job
 from node import PROXY, ours_in_jobs, pids, read_proc
@@ -22,6 +22,11 @@ def use_amd(node, model="mi210", **options):
     node.driver = Amdgpu(model, **options)
     node.driver.install()
     Path("/etc/slurm/gres.conf").write_text("AutoDetect=rsmi\n")
+
+
+def mi210():
+    """As Slurm spells its name."""
+    return "amd_instinct_mi210" if slurm_version() >= "24" else "AMD Instinct MI210"
 
 
 def remove_nvml():
@@ -82,9 +87,9 @@ def amd_same_discovery(node):
     """With NVIDIA's library in the image, and without."""
     node.driver.fail("nvmlInit*", "{ return = 9 }")
     use_amd(node)
-    describe_alike(node, "amd_instinct_mi210", "File=/dev/dri/renderD129")
+    describe_alike(node, mi210(), "File=/dev/dri/renderD129")
     remove_nvml()
-    describe_alike(node, "amd_instinct_mi210")
+    describe_alike(node, mi210())
 
 
 @case(stock=None)
@@ -173,7 +178,7 @@ def amd_odd_clock_line(node):
     require((done.returncode, done.stdout) == (0, "ran\n"), "the job does not start", done)
     described = node.command("slurmd", "-G")
     require(described.returncode == 0, "slurmd -G crashes")
-    same(described.stderr.count("device `amd_instinct_mi210`"), 2, "a GPU is lost")
+    same(described.stderr.count(f"device `{mi210()}`"), 2, "a GPU is lost")
     require(node.log("SIGABRT in rsmi_dev_gpu_clk_freq_get"), "the crash is not logged", node.log())
     same(node.driver.levels(), ["auto"] * 2, "the clocks are not reset")
     node.require_clean()

@@ -173,7 +173,8 @@ def outlive_slurmd(node, replace_slurmd):
     account(node)
 
 
-@case(stock=WORKS, alone=True)
+# Before 23.11, slurmd does not start anew for this.
+@case(stock=WORKS, alone=True, since="23.11")
 def reconfigure(node):
     outlive_slurmd(node, lambda: run("scontrol", "reconfigure"))
 

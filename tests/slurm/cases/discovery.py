@@ -4,13 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from check import SLOWNESS, WORKS, attempt, case, require, run, same, until
+from check import SLOWNESS, WORKS, attempt, case, require, run, same, slurm_version, until
 from job import USER, Job
 from node import ours, pids
 
 from .control import switch_off
 
 DRIVER_NOT_LOADED, VERSION_MISMATCH = "{ return = 9 }", "{ return = 18 }"
+# From this version on, `slurmd -C` looks for GPUs.
+DETECTS = "24.11"
 
 
 def description(done):
@@ -32,14 +34,16 @@ def describe_alike(node, *wanted):
         direct = stock_description(attempt("slurmd", option))
         before = len(node.driver.calls("Init"))
         same(description(node.command("slurmd", option)), direct, f"slurmd {option} differs")
-        require(len(node.driver.calls("Init")) > before, "the driver was not asked")
+        if option == "-G" or slurm_version() >= DETECTS:
+            require(len(node.driver.calls("Init")) > before, "the driver was not asked")
         texts += direct
     require(all(part in texts for part in wanted), "the GPUs are not found", texts)
 
 
 @case(stock=None)
 def same_discovery(node):
-    describe_alike(node, "Gres=gpu:simulated_h100:2", "Links=-1,1", "File=/dev/nvidia1")
+    detected = ["Gres=gpu:simulated_h100:2"] * (slurm_version() >= DETECTS)
+    describe_alike(node, *detected, "Links=-1,1", "File=/dev/nvidia1")
 
 
 @case(stock=None)
@@ -55,21 +59,21 @@ def describe(node):
 
 
 # Stock closes the library twice. Whether that crashes depends on the heap.
-@case(stock=f"{WORKS}|slurmd -C crashes")
+@case(stock=f"{WORKS}|slurmd -C crashes", since=DETECTS)
 def no_gpus(node):
     node.driver.change(gpus=0, settings="gpu = []")
     require("Gres=" not in describe(node), "a GPU is made up")
     require(node.driver.calls("GetCount"), "the driver was not asked")
 
 
-@case(stock="slurmd -C crashes")
+@case(stock="slurmd -C crashes", since=DETECTS)
 def crash_in_init(node):
     node.driver.fail("nvmlInit*", '"segfault"')
     require("Gres=" not in describe(node), "a GPU is made up")
     require(node.driver.calls("Init"), "the driver was not asked")
 
 
-@case(stock="slurmd -C crashes")
+@case(stock="slurmd -C crashes", since=DETECTS)
 def crash_at_unload(node):
     node.driver.fail("unload", '"segfault"')
     node.driver.change(

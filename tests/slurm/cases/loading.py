@@ -11,6 +11,7 @@ from job import USER, Job
 from node import PROXY, nvml_libraries
 
 from .accounting import account
+from .discovery import DETECTS
 
 LOADER = """\
 import ctypes
@@ -95,7 +96,7 @@ def library_path(node):
     account(node)
 
 
-@case(stock=None)
+@case(stock=None, since=DETECTS)
 def rpath(node):
     give_rpath()
     # The trace goes to stderr, since slurmd closes any other file as it starts.
