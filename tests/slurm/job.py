@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from check import CGROUP, PATIENCE, SLOWNESS, Broken, attempt, require, run, same, until
+from check import CGROUP, PATIENCE, SLOWNESS, Broken, attempt, require, run, same, slurm_version, until
 from driver import WORKERS
 from node import outer_pid, pids, read_proc
 
@@ -20,7 +20,9 @@ MEMORY, PERCENT = 3 << 30, 45
 def figures(usage):
     """Bytes and percent, from a field of sacct or sstat."""
     found = dict(re.findall(r"gres/gpu(mem|util)=(\d+)", usage))
-    return int(found.get("mem", -1)), int(found.get("util", -1))
+    # For a step that sees no GPU, Slurm 23 leaves the figures out, where later versions give 0.
+    absent = 0 if slurm_version() < "24" else -1
+    return int(found.get("mem", absent)), int(found.get("util", absent))
 
 
 @dataclass
