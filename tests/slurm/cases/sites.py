@@ -83,7 +83,7 @@ def run_job(node, exit_code, at_start, with_us):
 
     def states():
         rows = run("sacct", "-nP", "--format=state,exitcode", "-j", job_id)
-        return rows.count("|") >= 3 and "RUNNING" not in rows and rows
+        return rows.count("|") >= 3 and not re.search("PENDING|RUNNING", rows) and rows
 
     seen.add(until(states, "the job never ends"))
     node.require_clean()
