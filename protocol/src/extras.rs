@@ -1,4 +1,4 @@
-//! The figures that version 2 adds to a sample. Each carries its number, so that a reader can skip
+//! The figures that follow a sample's fixed fields. Each carries its number, so that a reader can skip
 //! one that it does not know, and a new one needs no new version.
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ pub struct Extra {
 }
 
 impl Answer {
-    /// As version 2 sends it.
+    /// As it is sent.
     #[must_use]
     pub fn with_extras_apart(self) -> Self {
         let Self::Sample { sample, worn_out } = self else { return self };

@@ -1,4 +1,4 @@
-//! The figures of a GPU that version 1 lacks. A row of `gpu_figures` makes a field of [`Gpu`], and
+//! The figures of a GPU that travel as extras. A row of `gpu_figures` makes a field of [`Gpu`], and
 //! gives it its place on the wire, its bound, its JSON key, its metric and its line in the manual.
 
 use crate::Gpu;

@@ -17,9 +17,9 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    /// What this build speaks. `oldest` never rises: a job's client can be a week older than
-    /// the sampler binary.
-    pub const OURS: Self = Self { oldest: 1, newest: 3 };
+    /// What this build speaks. A job's client can be weeks older than the sampler program, so the
+    /// bytes of this version stay as they are.
+    pub const OURS: Self = Self { oldest: 3, newest: 3 };
 
     /// The bytes to send.
     pub fn encode(self) -> Vec<u8> {
@@ -36,9 +36,8 @@ impl Greeting {
         }
     }
 
-    /// The newest version that both sides speak.
-    pub fn common(self, peer: Self) -> Option<u16> {
-        let newest = self.newest.min(peer.newest);
-        (newest >= self.oldest.max(peer.oldest)).then_some(newest)
+    /// Whether the two can talk.
+    pub fn shares_a_version_with(self, peer: Self) -> bool {
+        self.newest.min(peer.newest) >= self.oldest.max(peer.oldest)
     }
 }

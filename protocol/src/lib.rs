@@ -11,13 +11,13 @@ pub mod extras;
 pub mod figures;
 pub mod frame;
 pub mod handshake;
+mod layout;
 pub mod limits;
 pub mod message;
 mod model;
 pub mod probe;
 pub mod relay;
 pub mod text;
-mod v1;
 mod validate;
 
 pub use figures::{ThrottleReasons, Vendor};

@@ -45,9 +45,9 @@ pub enum Command {
     },
     /// Tell how long the driver's functions have taken.
     Timings,
-    /// From version 2 on: ask no GPU for its health. Sent before `Start`.
+    /// Ask no GPU for its health. Sent before `Start`.
     LeaveOutHealth,
-    /// From version 2 on: name the drivers that this node needs, without loading any.
+    /// Name the drivers that this node needs, without loading any.
     Survey {
         /// What the settings ask for.
         wanted: DriverChoice,
@@ -55,10 +55,9 @@ pub enum Command {
         #[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")]
         sysfs: Vec<u8>,
     },
-    /// From version 2 on: as [`Self::Enter`], among the samplers of AMD's GPUs, which have their own cap.
+    /// As [`Self::Enter`], among the samplers of AMD's GPUs, which have their own cap.
     EnterAmd(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
-    /// From version 3 on: like [`Self::ListExcept`], with fewer calls still. A change that shows in only one
-    /// of a GPU's compute list and its used memory may be left for the next sample.
+    /// The same as [`Self::ListExcept`].
     GlanceExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
 }
 
@@ -74,7 +73,7 @@ pub enum DriverChoice {
     Simulated(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
     /// No library: the kernel driver's files under `/proc` and `/sys`.
     Procfs,
-    /// From version 2 on: the files of AMD's kernel driver.
+    /// The files of AMD's kernel driver.
     Amdgpu {
         /// Where sysfs is mounted, or the scenario.
         #[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")]
@@ -84,7 +83,7 @@ pub enum DriverChoice {
         /// The index of its first GPU, so that each GPU of a node has its own.
         first_index: u8,
     },
-    /// From version 2 on: AMD's library, which only relays calls.
+    /// AMD's library, which only relays calls.
     RocmSmi,
 }
 
@@ -144,9 +143,9 @@ pub enum Answer {
     Probed(Listing),
     /// Each function called so far, in the order of their first calls.
     Timings(#[serde(deserialize_with = "capped::list::<_, _, { limits::TIMINGS }>")] Vec<Timing>),
-    /// From version 2 on, this is sent in place of [`Self::Sample`].
+    /// This is sent in place of [`Self::Sample`].
     SampleWithExtras {
-        /// The figures that version 1 has.
+        /// The figures that are no extras.
         sample: Sample,
         /// As in [`Self::Sample`].
         worn_out: bool,
@@ -162,7 +161,7 @@ pub enum Answer {
     ),
 }
 
-/// From version 2 on, this frame follows a [`Report`] whose call was about a GPU's health.
+/// This frame follows a [`Report`] whose call was about a GPU's health.
 pub const IN_HEALTH_QUERY: [u8; 5] = [1, 0, 0, 0, 1];
 
 /// From the keeper, when the client has sent it a `u32` of milliseconds and a driver call has

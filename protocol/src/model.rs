@@ -1,6 +1,6 @@
 //! What a sample holds. `None` always means unknown, never zero.
 //!
-//! Serde gives these types as version 1 of the protocol has them, without any later field.
+//! Serde gives only the fields that have a fixed place on the wire. The others travel as extras.
 
 use std::fmt;
 

@@ -1,5 +1,4 @@
-//! The bytes of protocol versions 1 and 2. If a test here fails, released clients will break: add a
-//! version instead of changing these.
+//! The bytes on the pipe and on the socket. If a test here fails, released clients and proxies will break.
 
 use gpu_sampler_protocol::handshake::Greeting;
 use gpu_sampler_protocol::message::*;
@@ -54,16 +53,18 @@ fn pin<T: Serialize + DeserializeOwned + Validate + PartialEq + std::fmt::Debug>
 
 #[test]
 fn the_greeting_never_changes() {
-    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x01\x00\x03\x00");
+    assert_eq!(Greeting::OURS.encode(), b"GPUSMPLR\x03\x00\x03\x00");
     assert_eq!(
         Greeting::decode(b"GPUSMPLR\x02\x00\x03\x01"),
         Ok(Greeting { oldest: 2, newest: 259 })
     );
     assert_eq!(Greeting::decode(b"hello world\n"), Err(Error::NotAHandshake));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 1 }), Some(1));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 2 }), Some(2));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 1, newest: 9 }), Some(3));
-    assert_eq!(Greeting::OURS.common(Greeting { oldest: 4, newest: 9 }), None);
+    let peers =
+        [(1, 2), (1, 3), (3, 9), (4, 9)].map(|(oldest, newest)| Greeting { oldest, newest });
+    assert_eq!(
+        peers.map(|peer| Greeting::OURS.shares_a_version_with(peer)),
+        [false, true, true, false]
+    );
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn extras_keep_their_bytes_and_an_unknown_one_is_skipped() {
 }
 
 #[test]
-fn each_figure_keeps_its_number_crosses_in_version_2_and_leaves_version_1_alone() {
+fn each_figure_keeps_its_number_crosses_as_an_extra_and_leaves_the_fixed_fields_alone() {
     let numbers: Vec<_> =
         figures::FIGURES.iter().map(|it| format!("{} {}", it.number, it.key)).collect();
     let released = "16 vendor,17 temperature_celsius,18 power_limit_milliwatts,19 sm_clock_mhz,20 memory_clock_mhz,\
@@ -189,6 +190,55 @@ fn reports_keep_their_bytes() {
         output: "o".into(),
     };
     pin(report, "12000000 0216 01 010176 010163 0101010147 08 01 016f");
+}
+
+#[test]
+fn the_sockets_messages_and_names_keep_their_bytes() {
+    use agent::{Library, PolledGpu, PolledProcess, Reply, Request, Snapshot, Version};
+    pin(Version::OURS, "01000000 01");
+    pin(Request::Hello(vec![(b"a".into(), b"bc".into())]), "07000000 00 01 0161 026263");
+    pin(Request::Poll { meters: true, library: Library::Nvml }, "03000000 01 01 00");
+    pin(Request::Poll { meters: false, library: Library::RocmSmi }, "03000000 01 00 01");
+    pin(Request::Start, "01000000 02");
+    pin(
+        Request::Relay(relay::Call { function: "f".into(), arguments: vec![] }),
+        "04000000 03 0166 00",
+    );
+    pin(Request::Ping, "01000000 04");
+    pin(Request::Rearm, "01000000 05");
+    pin(Request::Jobs, "01000000 06");
+
+    pin(Reply::Refused, "01000000 00");
+    pin(Reply::Note("n".into()), "03000000 01 016e");
+    pin(Reply::Welcome { deadline_seconds: 9 }, "02000000 02 09");
+    let process = PolledProcess {
+        pid: 7,
+        is_listed: true,
+        memory_bytes: Some(8),
+        percents: Some([1, 2, 3, 4]),
+        computes: false,
+        mps: true,
+        slice: Some("M".into()),
+    };
+    let gpu = PolledGpu {
+        id: id(),
+        power_milliwatts: Some(5),
+        energy_millijoules: Some(6),
+        has_list: true,
+        has_rows: false,
+        processes: vec![process],
+    };
+    pin(
+        Reply::Snapshot(Snapshot { is_current: true, gpus: vec![gpu] }),
+        "1c000000 03 01 01 01010147 0105 0106 01 00 01 07 01 0108 0101020304 00 01 01014d",
+    );
+    pin(Reply::Returned(relay::Returned { code: 7, buffers: vec![9] }), "04000000 04 07 0109");
+    pin(Reply::Done, "01000000 05");
+    pin(Reply::Failed(9), "02000000 06 09");
+    assert_eq!(
+        [Library::Nvml, Library::RocmSmi].map(Library::relay_role),
+        ["relay", "relay-rocm-smi"]
+    );
 }
 
 #[test]

@@ -15,9 +15,8 @@ from driver import Driver
 
 PROXY = "/opt/stage/lib/gpu-sampler/proxy"
 ON_PURPOSE = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"}
-# As the drop-in sets it. A PRODUCT of version 0.1.0 has no such library.
-PRELOADER = Path(PROXY, "slurm-preload.so")
-PRELOAD = {"LD_PRELOAD": str(PRELOADER)} if PRELOADER.exists() else ON_PURPOSE
+# As the drop-in sets it.
+PRELOAD = {"LD_PRELOAD": f"{PROXY}/slurm-preload.so"}
 RECORDS = Path("/shared/records")
 KEY = Path("/shared/slurm.key")
 CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"

@@ -73,17 +73,17 @@ fn records_have_their_documented_size_whatever_the_driver_does() {
 
 #[test]
 fn a_poll_takes_the_same_few_driver_calls_for_any_number_of_pids() {
-    // The count; then each GPU's rows, and its used memory or compute list, or both.
-    let (glance, whole) = (1 + 8 * 2, 1 + 8 * 3);
-    let cell = |name, interval, pids, least| {
+    // The count, and then each GPU's MIG mode, three lists and rows.
+    let expected = 1 + 8 * 5;
+    let cell = |name, pids| {
         let listed: String = (0..pids)
             .map(|n| format!("{{ pid = {}, memory_bytes = 4096, sm_percent = 1 }},", 100 + n))
             .collect();
         let node = Node::new(&format!("[[gpu]]\nprocess = [{listed}]\n").repeat(8));
-        let mut host = caller(&node, name, &[("GPU_SAMPLER_INTERVAL", interval)]);
+        let mut host = caller(&node, name, &[]);
         until_booked(&mut host, 100, [8 * 4096, 8]);
         let before = node.calls().len();
-        let sizes = until("six samples", || {
+        let sizes = until("two samples", || {
             assert_eq!(
                 host.ask::<Polled>(&format!("poll 100 {}", 99 + pids)),
                 vec![Ok([8 * 4096, 8]); pids]
@@ -91,19 +91,16 @@ fn a_poll_takes_the_same_few_driver_calls_for_any_number_of_pids() {
             let calls = node.calls().split_off(before);
             let samples = calls.split_inclusive(|call| call.name == "nvmlDeviceGetCount_v2");
             let sizes: Vec<_> = samples.map(<[_]>::len).collect();
-            Some(sizes.split_last()?.1.get(1..7)?.to_vec())
+            Some(sizes.split_last()?.1.get(1..3)?.to_vec())
         });
-        // Until the GPUs are known to be steady, a sample also has their MIG mode and all three lists.
-        assert!(sizes.iter().all(|size| *size <= 1 + 8 * 6), "{sizes:?}");
-        assert_eq!(sizes[4..], [least; 2], "{name}");
+        assert_eq!(sizes, [expected; 2], "{name}");
         host.exit();
         node.assert_nothing_left();
     };
     thread::scope(|scope| {
-        scope.spawn(|| cell("slurmstepd", "1s", 1, glance));
-        scope.spawn(|| cell("slurmstepd", "1s", 64, glance));
-        scope.spawn(|| cell("slurmstepd", "2s", 1, whole));
-        scope.spawn(|| cell("monitor", "1s", 1, whole));
+        scope.spawn(|| cell("slurmstepd", 1));
+        scope.spawn(|| cell("slurmstepd", 64));
+        scope.spawn(|| cell("monitor", 1));
     });
 }
 

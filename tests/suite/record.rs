@@ -138,7 +138,7 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
 }
 
 #[test]
-fn a_steady_step_without_a_record_keeps_its_figures_between_polls() {
+fn a_step_without_a_record_keeps_its_figures_between_polls() {
     let mut step = Step::start(&[]);
     step.await_figures();
     for _ in 0..8 {

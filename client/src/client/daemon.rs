@@ -22,12 +22,6 @@ impl Client {
         self.sample_with((Command::ListExcept, Patience::WhileItWorks))
     }
 
-    /// For the agent's samples of steps: [`Command::GlanceExcept`].
-    #[doc(hidden)]
-    pub fn glance(&mut self) -> Result<Sample, Error> {
-        self.sample_with((Command::GlanceExcept, Patience::WhileItWorks))
-    }
-
     /// Whether the sampling of any driver is disabled.
     pub fn has_given_up(&self) -> bool {
         self.status().state == State::Disabled

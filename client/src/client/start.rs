@@ -13,7 +13,6 @@ impl Client {
     /// On a node with two drivers it leaves a [`Pair`] in place of the sampler.
     pub(super) fn start(&mut self) -> Result<(), Setback> {
         let mut budget = self.launch()?;
-        let is_first_version = self.sampler.as_ref().is_some_and(Sampler::is_first_version);
         let drivers = self.survey(&mut budget)?;
         if let [first, second] = &drivers[..] {
             self.sampler = None;
@@ -25,7 +24,7 @@ impl Client {
         if !driver.is_simulated() && driver != DriverChoice::Procfs {
             self.enter(&driver, &mut budget)?;
         }
-        if self.health_fault.is_some() && !is_first_version {
+        if self.health_fault.is_some() {
             self.ask(Command::LeaveOutHealth, &mut budget)?;
         }
         let answer = self.ask(Command::Start(driver), &mut budget)?;
@@ -51,8 +50,7 @@ impl Client {
     /// The drivers that this node needs.
     pub(super) fn survey(&mut self, budget: &mut Budget) -> Result<Vec<DriverChoice>, Setback> {
         let wanted = self.settings.driver.clone();
-        let is_first_version = self.sampler.as_ref().is_some_and(Sampler::is_first_version);
-        let Some(sysfs) = self.settings.sysfs.as_ref().filter(|_| !is_first_version) else {
+        let Some(sysfs) = &self.settings.sysfs else {
             return Ok(vec![wanted]);
         };
         let sysfs = sysfs.as_os_str().as_bytes().into();

@@ -34,8 +34,6 @@ impl From<gpu_sampler_protocol::Error> for Broken {
 /// Matches replies to requests.
 #[derive(Default)]
 pub struct Conversation {
-    /// Of the protocol, once both have agreed on it.
-    version: u16,
     last_number: u32,
     /// The request that has no reply yet, and what has arrived of that.
     outstanding: Option<(Request, Vec<u8>)>,
@@ -48,13 +46,11 @@ impl Conversation {
         transport.send(&Greeting::OURS.encode())?;
         transport.receive(&mut bytes, handshake::LENGTH)?;
         let peer = Greeting::decode(&bytes)?;
-        self.version = Greeting::OURS.common(peer).ok_or(Broken::Incompatible(peer))?;
-        Ok(())
-    }
-
-    /// Whether the sampler has only the commands of version 1.
-    pub fn is_first_version(&self) -> bool {
-        self.version == 1
+        if Greeting::OURS.shares_a_version_with(peer) {
+            Ok(())
+        } else {
+            Err(Broken::Incompatible(peer))
+        }
     }
 
     /// Sends `command`, and returns a plausible answer to it.
@@ -63,10 +59,6 @@ impl Conversation {
         transport: &mut impl Transport,
         command: Command,
     ) -> Result<Answer, Broken> {
-        let command = match command {
-            Command::GlanceExcept(avoid) if self.version < 3 => Command::ListExcept(avoid),
-            command => command,
-        };
         self.last_number = self.last_number.wrapping_add(1);
         let request = Request { number: self.last_number, command };
         transport.send(&frame::encode(&request)?)?;
@@ -131,34 +123,5 @@ fn answers(command: &Command, answer: &Answer) -> bool {
             )
         }
         _ => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A sampler that dies of whatever it is sent.
-    impl Transport for Vec<u8> {
-        fn send(&mut self, bytes: &[u8]) -> Result<(), Broken> {
-            self.extend(bytes);
-            Ok(())
-        }
-
-        fn receive(&mut self, _: &mut Vec<u8>, _: usize) -> Result<(), Broken> {
-            Err(Broken::Ended)
-        }
-    }
-
-    #[test]
-    fn a_sampler_that_cannot_glance_is_asked_for_the_list() {
-        let sent = [1, 2, 3].map(|version| {
-            let (mut conversation, mut sent) =
-                (Conversation { version, ..Default::default() }, vec![]);
-            let _ = conversation.ask(&mut sent, Command::GlanceExcept(vec![]));
-            frame::decode::<Request>(&sent).map(|request| request.command)
-        });
-        let expected = [Command::ListExcept, Command::ListExcept, Command::GlanceExcept];
-        assert_eq!(sent, expected.map(|command| Ok(command(vec![]))));
     }
 }

@@ -58,10 +58,6 @@ impl Sampler {
         self.conversation.ask(&mut self.channels.within(budget), command)
     }
 
-    pub fn is_first_version(&self) -> bool {
-        self.conversation.is_first_version()
-    }
-
     pub fn owes_answer(&self) -> bool {
         self.conversation.owes_answer()
     }

@@ -33,11 +33,11 @@ pub fn serve(
     }
     let client = Greeting::decode(&greeting).map_err(io::Error::other)?;
     replies.write_all(&Greeting::OURS.encode())?;
-    let Some(version) = Greeting::OURS.common(client) else { return Ok(()) };
+    if !Greeting::OURS.shares_a_version_with(client) {
+        return Ok(());
+    }
     let mut session = Session {
-        version,
-        // Version 1 has no room for the health figures.
-        detail: if version >= 2 { Detail::Everything } else { Detail::Meters },
+        detail: Detail::Everything,
         activity,
         confine,
         driver: None,
@@ -53,7 +53,6 @@ pub fn serve(
 }
 
 struct Session {
-    version: u16,
     /// Of a full sample.
     detail: Detail,
     activity: &'static Activity,
@@ -68,10 +67,7 @@ struct Session {
 impl Session {
     fn answer_all(&mut self, mut requests: impl Read, mut replies: impl Write) -> io::Result<()> {
         while let Some(Request { number, command }) = read_request(&mut requests)? {
-            let mut answer = self.answer(command)?;
-            if self.version >= 2 {
-                answer = answer.with_extras_apart();
-            }
+            let answer = self.answer(command)?.with_extras_apart();
             let frame = frame::encode(&Reply { number, answer }).or_else(|error| {
                 let problem = Problem::new(ProblemKind::DriverError, error);
                 frame::encode(&Reply { number, answer: self.unavailable(problem) })
@@ -147,11 +143,8 @@ impl Session {
             (Command::SampleExcept(avoid), driver) => {
                 driver.walk()?.sample_except(&avoid, self.detail)
             }
-            (Command::ListExcept(avoid), driver) => {
+            (Command::ListExcept(avoid) | Command::GlanceExcept(avoid), driver) => {
                 driver.walk()?.sample_except(&avoid, Detail::Processes)
-            }
-            (Command::GlanceExcept(avoid), driver) => {
-                driver.walk()?.sample_except(&avoid, Detail::Glance)
             }
             (Command::SampleOne(index), driver) => driver.walk()?.sample_one(index, self.detail),
             _ => return None,

@@ -127,12 +127,6 @@ impl Caller {
         Self::new(Identity { id: Id::JOBS, step: None }, pairs.collect())
     }
 
-    /// A glance can find a rare change one sample late. A step's poll allows for a second of that, as
-    /// it does while steps are recorded.
-    pub fn may_glance(&self) -> bool {
-        self.identity.step.is_some() && self.needs().period <= Some(Duration::from_secs(1))
-    }
-
     pub fn is_recorded(&self) -> bool {
         self.identity.step.is_some() && self.site.report_dir.is_some()
     }

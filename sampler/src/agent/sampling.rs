@@ -101,11 +101,7 @@ impl Thread {
         if rearm {
             client.rearm();
         }
-        let outcome = match (meters, leader.may_glance()) {
-            (true, _) => client.sample_patiently(),
-            (false, true) => client.glance(),
-            (false, false) => client.list_processes(),
-        };
+        let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
         let (ended, status, has_given_up) =
             (Instant::now(), client.status(), client.has_given_up());
         if let Ok(sample) = &outcome {

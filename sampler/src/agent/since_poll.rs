@@ -63,7 +63,7 @@ impl SincePoll {
             let (uuid, span) = (&held.gpu.uuid, held.new_milliseconds.min(present));
             let has_rows = held.gpu.unlisted_processes.is_some() || held.gpu.has_only_device_use;
             let seen = held.seen_by(self.step);
-            // A sampler of version 1 never says that it has all rows.
+            // Time in which the driver's rows could not be had or trusted is not measured.
             let span =
                 if has_rows || seen.iter().any(|it| it.0.percents.is_some()) { span } else { 0 };
             *self.milliseconds.entry(uuid.clone()).or_default() += span;

@@ -1,10 +1,8 @@
-//! A step's record, which `gpu-sampler record FOLDER RUN_DIR [CGROUP]` writes once its descriptor 0
+//! A step's record, which `gpu-sampler record FOLDER RUN_DIR` writes once its descriptor 0
 //! has ended. It is a process of its own, because a thread at a hung disk would keep the agent
 //! from ever exiting.
-//!
-//! The proxy of version 0.1.0 starts it too, as a step begins, and gives it a cgroup to move to.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -68,16 +66,12 @@ pub fn write(last: &Entry, settings: &Settings, site: &Site, is_private: bool) {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
-    let ([folder, run_dir, cgroup @ ..], true) = (&arguments[..], os::is_socket(io::stdin()))
-    else {
+    let ([folder, run_dir], true) = (&arguments[..], os::is_socket(io::stdin())) else {
         os::refuse("`record` is started by the agent. To account for a command, use `run`");
     };
     // Or Slurm would kill it with the step, and wait for it while the disk hangs.
     os::reset_signals();
     os::close_inherited_descriptors();
-    if let Some(cgroup) = cgroup.first() {
-        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
-    }
     if let Ok(Side::Parent(_)) = os::fork() {
         return ExitCode::SUCCESS;
     }

@@ -8,7 +8,7 @@ from check import CGROUP, SLOWNESS, WORKS, attempt, case, require, run, same, un
 from crowd import SAMPLER, Crowd
 from driver import LIBRARY
 from job import USER, Job
-from node import ON_PURPOSE, nvml_libraries, pids, read_proc
+from node import pids, read_proc
 
 from .control import clock_changes
 from .loading import LOADER
@@ -135,11 +135,3 @@ def node_features_helper(node):
     node.configure(NodeFeaturesPlugins="node_features/helpers")
     node.launch()
     require_real_library_in("helper")
-
-
-@case(stock=None)
-def helper_of_older_set_up(node):
-    """Version 0.1.0 had slurmd preload the proxy itself."""
-    node.environment = dict(ON_PURPOSE)
-    node_features_helper(node)
-    same(nvml_libraries(node.slurmd.pid), {"proxy"}, "slurmd does not load the proxy")

@@ -10,8 +10,6 @@ use super::activity::Activity;
 /// How much of a GPU to ask for.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
-    /// As `Processes`, but a backend may find a rare change only at the next sample.
-    Glance,
     Processes,
     /// Also memory, utilisation, power and energy.
     Meters,

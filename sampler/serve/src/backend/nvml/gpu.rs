@@ -9,7 +9,6 @@ use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
 use super::health::Health;
 use super::query::{self, Query, at_most, percent};
-use super::steady::Steady;
 use super::{mig, processes, utilization};
 use crate::backend::attribution::Attribution;
 use crate::backend::walk::Detail;
@@ -31,7 +30,6 @@ pub struct Known {
     has_sampled: bool,
     power_limit_milliwatts: u32,
     older_rows_work: bool,
-    steady: Steady,
     attribution: Attribution,
     pub gpm: Gpm,
     pub health: Health,
@@ -42,7 +40,6 @@ impl Known {
         let device = calls.device(index)?;
         let mut labels = Gpu::default();
         (labels.index, labels.uuid) = (index, Some(query::uuid(calls, device)?));
-        let (steady, attribution, gpm, health) = Default::default();
         Ok(Self {
             device,
             labels,
@@ -52,26 +49,14 @@ impl Known {
             has_sampled: false,
             power_limit_milliwatts: LOW_LIMIT_MILLIWATTS,
             older_rows_work: false,
-            steady,
-            attribution,
-            gpm,
-            health,
+            attribution: Attribution::default(),
+            gpm: Gpm::default(),
+            health: Health::default(),
         })
     }
 
     /// Fails only if the GPU is lost.
     pub fn sample(&mut self, query: &mut Query) -> Queried<Gpu> {
-        let may_be_brief = query.detail <= Detail::Processes && self.labelled;
-        let unchanged = may_be_brief.then(|| self.steady.unchanged(query, self.device));
-        let Some(processes) = unchanged.flatten() else { return self.look_in_full(query) };
-        let mut gpu = self.labels.clone();
-        (gpu.memory_total_bytes, gpu.mig, gpu.processes) =
-            (self.memory_total_bytes, Some(Vec::new()), Some(processes));
-        self.read_use(query, &mut gpu)?;
-        Ok(gpu)
-    }
-
-    fn look_in_full(&mut self, query: &mut Query) -> Queried<Gpu> {
         let device = self.device;
         let mig = match query.calls.mig_enabled(device) {
             Err(failure) if failure.is_unsupported() => Some(false),
@@ -97,7 +82,6 @@ impl Known {
                 .about_health(|| self.health.read(query, device, mig == Some(true), &mut gpu))?;
         }
         if mig == Some(true) {
-            self.steady = Steady::default();
             gpu.window_milliseconds =
                 self.attribution.window(procfs::since_boot()).as_millis() as u32;
             mig::sample(query, device, &mut self.gpm, &mut gpu)?;
@@ -106,7 +90,6 @@ impl Known {
         gpu.mig = mig.map(|_| Vec::new());
         let listed = processes::list(query, device, gpu.memory_total_bytes);
         gpu.processes = query.field("process list", listed)?;
-        self.steady.note(&gpu);
         self.read_use(query, &mut gpu)?;
         Ok(gpu)
     }

@@ -12,7 +12,6 @@ mod processes;
 mod query;
 pub mod records;
 mod relay;
-mod steady;
 mod utilization;
 
 use std::collections::BTreeMap;

@@ -22,7 +22,7 @@ macro_rules! first_supported {
     }};
 }
 
-pub fn compute(calls: &mut Calls, device: Device) -> Queried<List> {
+fn compute(calls: &mut Calls, device: Device) -> Queried<List> {
     first_supported!(
         calls,
         device,

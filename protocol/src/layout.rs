@@ -1,5 +1,5 @@
-//! The model as version 1 has it, frozen. Replies, the keeper's report and the status files all hold
-//! the model in these types, so it can grow without changing a byte of them.
+//! The fields of the model that have a fixed place on the wire. Replies, the keeper's report and the
+//! status files all hold the model in these types, so it can grow without changing a byte of them.
 //!
 //! A new field travels as an [extra](crate::extras). A new variant does not compile until its
 //! conversion says which old one stands in for it.
@@ -115,7 +115,6 @@ frozen_structs! {
 }
 
 frozen_enums! {
-    // The last two only follow a `Survey`, which version 1 lacks.
     Source { Nvml, Simulated, Procfs, Amdgpu, Mixed, }
     GpuStatus { Ok, Lost, NoPermission, Failed, Quarantined, }
     ProblemKind {
