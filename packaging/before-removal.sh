@@ -25,3 +25,4 @@ fi
 rmdir ${link%/*} 2>/dev/null || true
 # The off switch stays if it is set, since running steps still obey it. So do records that wait.
 [ -e /run/gpu-sampler/off ] || [ -n "$(ls /run/gpu-sampler/outbox1 2>/dev/null)" ] || rm -rf /run/gpu-sampler
+rmdir /var/lib/gpu-sampler/outbox1 /var/lib/gpu-sampler 2>/dev/null || true

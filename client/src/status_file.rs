@@ -3,7 +3,7 @@
 //! A file's name holds its process's pid and start time. So a client needs no descriptor to stay
 //! listed, and the file of a dead one is known for that and removed by whoever next looks.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, process};
@@ -20,7 +20,6 @@ use crate::{Error, Incidents, Problem, Sample, SmMethod, State, Status, logbook,
 /// The number is the format's. The client of a long job meets newer readers, so the bytes of an
 /// [`Entry`] never change, and what is new follows it in frames of its own.
 const PREFIX: &str = "client1-";
-const DRAFT: &str = ".draft";
 
 /// How one client is doing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -161,7 +160,7 @@ impl StatusFile {
             && write(&folder, &name, self.mode, &entry).is_err()
         {
             // Better no entry than an old one.
-            let _ = (folder.remove(&name), folder.remove(&format!("{name}{DRAFT}")));
+            let _ = folder.remove(&name);
         }
         self.posted = Some((name, entry));
     }
@@ -181,9 +180,7 @@ fn write(folder: &RunDir, name: &str, mode: u32, entry: &Entry) -> io::Result<()
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes.len() as u64) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    let draft = format!("{name}{DRAFT}");
-    folder.file(&draft, mode)?.write_all(&bytes)?;
-    folder.rename(&draft, name)
+    folder.replace(name, mode, &bytes)
 }
 
 /// Removes the files of dead clients, if the folder is ours. Returns the pid, number and file name
@@ -192,13 +189,15 @@ fn sweep(folder: &Path) -> Vec<(u32, u32, String)> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten();
     let living = names.filter_map(|file| {
         let name = file.file_name().into_string().ok()?;
-        let mut numbers = name.strip_prefix(PREFIX)?.split('-');
+        // A client that is killed as it writes leaves a draft, with a dot before its name.
+        let mut numbers = name.trim_start_matches('.').strip_prefix(PREFIX)?.split('-');
         let (pid, started) = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
         if procfs::has_ended(pid, started) {
             let _ = RunDir::open(folder).and_then(|folder| folder.remove(&name));
             return None;
         }
-        Some((pid, numbers.next()?.parse().ok()?, name))
+        let number = numbers.next()?.parse().ok()?;
+        (!name.starts_with('.')).then_some((pid, number, name))
     });
     living.collect()
 }

@@ -40,6 +40,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Job records wait on {{ $labels.instance }}, because the report folder is full or hung."
+      - alert: GpuJobsUnattended
+        expr: gpu_sampler_node_unattended_jobs > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "No agent accounts for the jobs on {{ $labels.instance }}. Run gpu-sampler doctor there."
       - alert: GpuMetricsStale
         expr: time() - gpu_sampler_node_timestamp_seconds > 300
         labels: { severity: warning }

@@ -8,6 +8,7 @@ work=$(realpath "${2:-$(mktemp -d)}")
 mkdir "$work/records"
 unset GPU_SAMPLER_LIBRARY
 export GPU_SAMPLER_SIMULATE=$work/gpus.toml GPU_SAMPLER_RUN_DIR=$work/run GPU_SAMPLER_REPORT_DIR=$work/records
+export GPU_SAMPLER_STATE_DIR=$work/state
 export SLURM_JOB_ID=1234 SLURM_JOB_USER=alice SLURM_JOB_ACCOUNT=vision SLURM_JOB_PARTITION=gpu
 export SLURMD_NODENAME=node1 SLURM_JOB_GPUS=0,1,2,3 CUDA_VISIBLE_DEVICES=GPU-0,GPU-1,GPU-2,GPU-3
 

@@ -5,6 +5,7 @@ mod agent;
 mod cli;
 mod deadline;
 mod draft;
+mod job_files;
 mod job_record;
 mod off_switch;
 mod site;
@@ -13,7 +14,7 @@ mod slurm;
 use agent::hook::Hook;
 use gpu_sampler_client::json;
 use gpu_sampler_protocol::agent::Library;
-use gpu_sampler_serve::{backend, gate, os};
+use gpu_sampler_serve::{backend, os};
 
 #[doc(hidden)]
 pub use {agent::wire, cli::definition};
@@ -35,10 +36,9 @@ pub fn main() -> std::process::ExitCode {
         (Some("private-agent"), 1) => agent::run_private(),
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),
         (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
-        (Some("deliver"), 2) => job_record::outbox::main(),
+        (Some(job_record::courier::ROLE), 3) => job_record::courier::main(),
         (Some(cli::job::reader::ROLE), 3) => cli::job::reader::main(),
         (Some(cli::switch::WATCHER), 3) => cli::switch::watch_command(),
-        (Some("record"), _) => slurm::record::main(),
         _ => cli::main(),
     }
 }

@@ -2,14 +2,22 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpu_sampler_node::settings_file::Variables;
 
+use crate::job_record::outbox::Outbox;
+
+const DEFAULT_STATE_DIR: &str = "/var/lib/gpu-sampler";
+
 pub struct Site {
     pub report_dir: Option<PathBuf>,
+    /// Where records wait for the report folder.
+    pub state_dir: PathBuf,
     /// With `None`, they are as private as Slurm's jobs.
     pub private_records: Option<bool>,
+    /// With `None`, a step leaves a record only if the hooks do not account for its job.
+    pub step_records: Option<bool>,
     /// The health check knows which words mean something.
     pub drain_on: Vec<String>,
 }
@@ -19,18 +27,43 @@ impl Site {
         let value =
             |name: &str| variables.get(name).map_or(&[][..], |it| it.as_bytes().trim_ascii());
         let text = |name: &str| String::from_utf8_lossy(value(name)).to_lowercase();
-        let folder = OsStr::from_bytes(value("GPU_SAMPLER_REPORT_DIR"));
-        let (private, causes) = (text("GPU_SAMPLER_PRIVATE_RECORDS"), text("GPU_SAMPLER_DRAIN_ON"));
+        let folder = |name: &str| {
+            Some(PathBuf::from(OsStr::from_bytes(value(name)))).filter(|_| !value(name).is_empty())
+        };
+        // A value that cannot be read must neither open the records to everyone nor drop them.
+        let switch = |name: &str| {
+            let word = text(name);
+            (!word.is_empty()).then(|| !["0", "false", "no", "off"].contains(&word.as_str()))
+        };
+        let causes = text("GPU_SAMPLER_DRAIN_ON");
         Self {
-            report_dir: (!folder.is_empty()).then(|| folder.into()),
-            // A value that cannot be read must not open the records to everyone.
-            private_records: (!private.is_empty())
-                .then(|| !["0", "false", "no", "off"].contains(&private.as_str())),
+            report_dir: folder("GPU_SAMPLER_REPORT_DIR"),
+            state_dir: folder("GPU_SAMPLER_STATE_DIR").unwrap_or(DEFAULT_STATE_DIR.into()),
+            private_records: switch("GPU_SAMPLER_PRIVATE_RECORDS"),
+            step_records: switch("GPU_SAMPLER_STEP_RECORDS"),
             drain_on: causes
                 .split([',', ' '])
                 .filter(|word| !["", "none"].contains(word))
                 .map(String::from)
                 .collect(),
         }
+    }
+
+    /// Lets the default stand in for each folder that is no absolute path, and says so.
+    pub fn drop_relative_folders(&mut self) -> Vec<String> {
+        let report_dir = self.report_dir.take_if(|folder| folder.is_relative());
+        let state_dir = (self.state_dir.is_relative())
+            .then(|| std::mem::replace(&mut self.state_dir, DEFAULT_STATE_DIR.into()));
+        let complaint = |(name, folder): (&str, Option<PathBuf>)| {
+            Some(format!("GPU_SAMPLER_{name}: {:?} is not an absolute path", folder?))
+        };
+        [("REPORT_DIR", report_dir), ("STATE_DIR", state_dir)]
+            .into_iter()
+            .filter_map(complaint)
+            .collect()
+    }
+
+    pub fn outbox(&self, run_dir: &Path) -> Outbox {
+        Outbox { run_dir: run_dir.into(), state_dir: self.state_dir.clone() }
     }
 }

@@ -25,17 +25,19 @@ tests:
       - { series: 'gpu_sampler_client_disabled{instance="sick"}', values: 1+0x70 }
       - { series: 'gpu_sampler_node_off{instance="sick"}', values: 1+0x70 }
       - { series: 'gpu_sampler_node_waiting_records{instance="sick"}', values: 1+0x70 }
+      - { series: 'gpu_sampler_node_unattended_jobs{instance="sick"}', values: 1+0x70 }
       - { series: 'gpu_sampler_node_timestamp_seconds{instance="sick"}', values: 0+0x70 }
       - { series: 'gpu_sampler_node_stuck_samplers{instance="well"}', values: 0+0x70 }
       - { series: 'gpu_sampler_client_quarantined_gpus{instance="well"}', values: 0+0x70 }
       - { series: 'gpu_sampler_client_disabled{instance="well"}', values: 0+0x70 }
       - { series: 'gpu_sampler_node_off{instance="well"}', values: 0+0x70 }
       - { series: 'gpu_sampler_node_waiting_records{instance="well"}', values: 0+0x70 }
+      - { series: 'gpu_sampler_node_unattended_jobs{instance="well"}', values: 0+0x70 }
       - { series: 'gpu_sampler_node_timestamp_seconds{instance="well"}', values: 0+60x70 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 65m
-        exp_samples: [{ labels: '{instance="sick"}', value: 6 }]
+        exp_samples: [{ labels: '{instance="sick"}', value: 7 }]
   - name: each sickness of a GPU fires its own rule, and a GPU at its power limit none
     interval: 1m
     input_series:

@@ -119,6 +119,7 @@ impl Node {
             .env("GPU_SAMPLER_LIBRARY", self.library());
         command
             .env("GPU_SAMPLER_RUN_DIR", self.path(""))
+            .env("GPU_SAMPLER_STATE_DIR", self.path("state"))
             .env("GPU_SAMPLER_SYSFS", self.path("sys"));
         command
     }

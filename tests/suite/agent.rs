@@ -12,6 +12,7 @@ use gpu_sampler_tests::host::{Audit, Host};
 use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Bystander, Node, built, signal, state_and_parent, until};
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::proxy::{PROXY, Polled, caller, code, until_booked};
 use crate::status::clients;
@@ -289,4 +290,22 @@ fn a_program_that_starts_slowly_interrupts_none_of_the_hosts_system_calls() {
     // Any signal ends this wait with -1, even one that is then ignored.
     let set = code(&mut step, "epoll_create1 0");
     assert_eq!(code(&mut step, &format!("epoll_wait {set} out 1 3000")), 0);
+}
+
+#[test]
+fn a_gpu_stays_in_quarantine_when_the_agent_gives_the_driver_another_chance() {
+    let crash = |more| fault("*RunningProcesses*", r#""segfault""#, more);
+    let one_is_bad = holding(4096) + "[[gpu]]\n" + &crash("gpu = 1");
+    let node = Node::new(&one_is_bad);
+    let _step = measured_step(&node);
+    let client =
+        |what, check: fn(&Value) -> bool| until(what, || clients(&node).pop().filter(check));
+    client("a quarantine", |it| it["quarantined"][0]["index"] == 1 && it["state"] == "running");
+
+    node.rewrite(&(holding(4096) + "[[gpu]]\n" + &crash("")));
+    let disabled = client("it to give up", |it| it["state"] == "disabled");
+    node.rewrite(&one_is_bad);
+    let rearmed =
+        client("a quarantine", |it| it["quarantined"][0]["index"] == 1 && it["state"] == "running");
+    assert_eq!(rearmed["faults"], disabled["faults"]);
 }

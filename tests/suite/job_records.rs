@@ -183,3 +183,30 @@ fn the_trial_without_a_cluster_prints_what_the_readme_shows() {
         );
     }
 }
+
+#[test]
+fn what_a_reader_does_not_know_is_named_and_the_rest_of_the_record_counts() {
+    let mut no_numbers = record(5, "alice", "n1", &[90, 30]);
+    for key in ["elapsed_seconds", "gpu_seconds", "coverage"] {
+        no_numbers[key] = Value::Null;
+    }
+    no_numbers["gpus"][0]["gpu_seconds"] = Value::Null;
+    let changed = |changes| with(record(5, "alice", "n1", &[90, 30]), changes);
+    for (stored, remark) in [
+        (changed(json!({ "state": "hibernating" })), "state is unknown"),
+        (changed(json!({ "schema": 99 })), "schema 99"),
+        (no_numbers, "no number for coverage, elapsed_seconds, gpu_seconds"),
+    ] {
+        let node = node_with(&[stored]);
+        let (job, report) = (run(&node, "job 5 --json"), run(&node, "report --json"));
+        for (ran, figures) in [(&job, job.json()), (&report, report.json()["rows"][0].take())] {
+            assert_eq!(
+                json!([figures["gpu_seconds"], figures["efficiency"]]),
+                json!([7200.0, 0.6])
+            );
+            assert!(ran.stderr.contains(remark), "{ran:?}");
+        }
+    }
+    let node = node_with(&[changed(json!({ "sm_measured_seconds": null }))]);
+    assert!(run(&node, "report --json").json()["rows"][0]["sm_seconds"].is_null());
+}

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 const GIB: u64 = 1 << 30;
 
 /// A GPU of 250 W with these processes, each with its GiB and SM percent.
-fn gpu(uuid: &str, processes: &[(&Bystander, u64, u32)]) -> String {
+pub fn gpu(uuid: &str, processes: &[(&Bystander, u64, u32)]) -> String {
     let mut text =
         format!("[[gpu]]\nuuid = '{uuid}'\npower_milliwatts = 250000\nenergy_step_ms = 1\n");
     for (process, gibibytes, percent) in processes {
@@ -24,7 +24,7 @@ fn gpu(uuid: &str, processes: &[(&Bystander, u64, u32)]) -> String {
     text
 }
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
@@ -34,11 +34,11 @@ fn of_gpus(record: &Value, key: &str) -> Value {
 
 /// A reading of the counter may be late by as long as a busy machine holds the sampler up.
 #[track_caller]
-fn assert_drew(joules: &Value, watts: f64, seconds: f64) {
+pub fn assert_drew(joules: &Value, watts: f64, seconds: f64) {
     assert!((number(joules) / watts - seconds).abs() < 0.2 * seconds, "{joules} J in {seconds} s");
 }
 
-fn says(record: &Value, words: &str) -> bool {
+pub fn says(record: &Value, words: &str) -> bool {
     record["problems"].to_string().contains(words)
 }
 

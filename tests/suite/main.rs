@@ -14,6 +14,7 @@ mod gpu_health;
 mod health_check;
 mod hostile_host;
 mod job_records;
+mod job_recovery;
 mod jobs;
 mod layouts;
 mod library;

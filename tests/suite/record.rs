@@ -5,11 +5,13 @@ use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 
 use gpu_sampler_tests::host::Host;
+use gpu_sampler_tests::job::Job;
 use gpu_sampler_tests::truth::{self, fault};
 use gpu_sampler_tests::{Bystander, Node, built, signal, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::job_recovery::{cut_short, kill_agent, waiting_records};
 use crate::proxy::{PROXY, Polled};
 use crate::status::clients;
 
@@ -82,10 +84,11 @@ impl Step {
         self.await_client(|client| client["starts"] == 2 && client["state"] == "running");
     }
 
-    /// Kills the caller, and returns the records by name once the recorder has gone.
+    /// Kills the caller, and returns the records by name once none waits.
     fn end(&mut self) -> Vec<(String, Value)> {
         self.host = None;
         self.node.assert_nothing_left();
+        until("delivery", || (waiting_records(&self.node) == 0).then_some(()));
         let files = fs::read_dir(self.node.path("")).unwrap().flatten();
         let named = files.map(|file| (file.file_name().into_string().unwrap(), file.path()));
         let records =
@@ -129,6 +132,8 @@ fn it_has_runs_format_and_the_steps_figures_even_if_slurmstepd_is_killed() {
             .contains(&number(&record["energy_joules"])),
         "{record}"
     );
+
+    assert_eq!(record["energy_share_joules"], record["energy_joules"]);
 
     step.node.run("run --report of-run -- true");
     let of_run: Value =
@@ -254,7 +259,7 @@ fn a_requeued_job_keeps_its_earlier_record() {
 
 #[test]
 fn without_a_usable_folder_polls_go_on_and_nothing_is_left() {
-    for folder in ["", ".", "/dev/null/none"] {
+    for folder in ["", "."] {
         let mut step = Step::start(&[("GPU_SAMPLER_REPORT_DIR", folder)]);
         step.await_figures();
         step.host.take().unwrap().exit();
@@ -279,4 +284,44 @@ fn a_step_without_a_record_is_covered_although_its_energy_is_not_read() {
         .take();
     let covered = number(&usage["coverage"]) * number(&usage["elapsed_seconds"]);
     assert!(covered > 3.0 && usage["energy_joules"].is_null(), "{usage}");
+}
+
+#[test]
+fn it_waits_for_a_folder_that_is_away() {
+    let away = tempfile::tempdir().unwrap();
+    let folder = away.path().join("records");
+    let mut step = Step::start(&[("GPU_SAMPLER_REPORT_DIR", folder.to_str().unwrap())]);
+    step.await_figures();
+    step.host.take().unwrap().exit();
+    step.node.assert_nothing_left();
+    assert!(waiting_records(&step.node) > 0);
+    fs::create_dir(&folder).unwrap();
+    until("delivery", || (waiting_records(&step.node) == 0).then_some(()));
+    assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_step_of_a_job_with_a_record_leaves_none_unless_a_setting_says_so() {
+    for (is_hooked, setting, files) in [(true, "", 0), (true, "1", 1), (false, "0", 0)] {
+        let mut step =
+            Step::start(&[("GPU_SAMPLER_REPORT_DIR", "/"), ("GPU_SAMPLER_STEP_RECORDS", setting)]);
+        let id = if is_hooked { 17 } else { 18 };
+        Job::new(&step.node, id, &[&truth::uuid(0)]).begin();
+        step.await_figures();
+        Job::new(&step.node, id, &[]).end();
+        assert_eq!(step.end().len(), files, "{is_hooked} {setting:?}");
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_is_named_and_leaves_the_energy_unknown() {
+    let mut step = Step::recorded();
+    step.await_figures();
+    kill_agent(&step.node);
+    cut_short(&step.node.path(""), "step1-", "");
+    step.change(8192, "");
+    step.await_client(|client| client["usage"]["memory_bytes"] == 8192);
+    let record = step.end().pop().unwrap().1;
+    assert!(record["problems"].to_string().contains("damaged"), "{record}");
+    assert!(record["energy_joules"].is_null(), "{record}");
 }

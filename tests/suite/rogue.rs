@@ -87,7 +87,7 @@ fn no_common_version_disables_at_once_with_the_remedy() {
 fn a_binary_that_cannot_start_is_quoted_and_its_closed_pipe_raises_no_sigpipe() {
     let node = Node::new("gpu = []");
     // It greets only after it has closed its input, so the next request has no reader there.
-    let text = r"exec <&-; printf 'GPUSMPLR\001\000\001\000'; echo 'GLIBC_9 not found' >&2";
+    let text = r"exec <&-; printf 'GPUSMPLR\003\000\003\000'; echo 'GLIBC_9 not found' >&2";
     let mut host = host(&node, &script(&node, text), "healthy", "30s");
     assert!(host.sample().outcome.unwrap_err().message.contains("GLIBC_9 not found"));
     host.finish(&node);

@@ -28,6 +28,16 @@ impl Client {
             || self.pair.as_ref().is_some_and(|pair| pair.has_given_up())
     }
 
+    /// As [`Self::rearm`], but a GPU in quarantine stays there.
+    pub fn forgive_strikes(&mut self) {
+        self.disown_if_forked();
+        self.policy.forgive_strikes();
+        self.worn_out |= self.health_fault.take().is_some();
+        if let Some(pair) = &mut self.pair {
+            pair.forgive_strikes();
+        }
+    }
+
     /// While `cancel` is set, every wait is cut short.
     pub fn cancel_with(&mut self, cancel: Arc<AtomicBool>) {
         self.cancel = cancel;

@@ -46,7 +46,8 @@ struct Half {
     began: Instant,
     /// One that has arrived, and is not yet in a sample.
     outcome: Option<(Outcome, Instant)>,
-    is_to_rearm: bool,
+    /// What the client is to forget as its next sample begins.
+    forget: Option<fn(&mut Client)>,
     /// As of its last outcome.
     status: Status,
     /// The GPUs of its last sample, without their figures.
@@ -71,7 +72,7 @@ impl Pair {
                 thread: None,
                 began: Instant::now(),
                 outcome: None,
-                is_to_rearm: false,
+                forget: None,
                 listed: Vec::new(),
                 had_processes: false,
             }
@@ -104,12 +105,21 @@ impl Pair {
 
     /// It takes effect as each driver's next sample begins.
     pub fn rearm(&mut self) {
+        self.forgive_strikes();
         for half in &mut self.halves {
-            half.is_to_rearm = true;
+            half.forget = Some(Client::rearm);
+            half.status.quarantined.clear();
+        }
+    }
+
+    /// It takes effect as each driver's next sample begins.
+    pub fn forgive_strikes(&mut self) {
+        for half in &mut self.halves {
+            half.forget.get_or_insert(Client::forgive_strikes);
             if matches!(half.status.state, State::Disabled | State::Waiting) {
                 half.status.state = State::Idle;
             }
-            (half.status.strikes, half.status.quarantined) = (0, Vec::new());
+            half.status.strikes = 0;
         }
     }
 
@@ -205,18 +215,18 @@ impl Drop for Pair {
 impl Half {
     fn begin(&mut self, order: Order, settings: &Settings, place: usize, results: Sender<Arrival>) {
         let (shared, settings) = (self.client.clone(), settings.for_only(self.driver.clone()));
-        let is_to_rearm = self.is_to_rearm;
+        let forget = self.forget;
         let thread = os::spawn_thread(move || {
             let Some(mut client) = shared.lock() else { return };
             client.settings = settings;
-            if is_to_rearm {
-                client.rearm();
+            if let Some(forget) = forget {
+                forget(&mut client);
             }
             let _ = results.send((place, client.sample_with(order), Instant::now()));
         });
         self.began = Instant::now();
         match thread {
-            Ok(thread) => (self.thread, self.is_to_rearm) = (Some(thread), false),
+            Ok(thread) => (self.thread, self.forget) = (Some(thread), None),
             Err(error) => {
                 let (cause, retry_in) = (sampler::no_resources(&error), Duration::ZERO);
                 self.outcome = Some((Err(Error::Unavailable { cause, retry_in }), self.began));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_protocol::{Validate, frame};
@@ -111,9 +110,9 @@ impl Account {
     }
 
     /// Splits what each board has drawn since the sample before among those of `jobs` that hold it.
-    pub(crate) fn split_energy(jobs: &[Arc<Self>], now: Instant) {
+    pub fn split_energy<'a>(jobs: impl Iterator<Item = &'a Self>, now: Instant) {
         let mut boards = BTreeMap::<String, (Vec<(&Self, String)>, Vec<Hold>)>::new();
-        for job in jobs.iter().filter(|job| now >= job.attached) {
+        for job in jobs.filter(|job| now >= job.attached) {
             let holds = job.ledger.lock().map(|mut ledger| ledger.holds(job.age(now)));
             for (board, uuid, hold) in holds.into_iter().flatten() {
                 let (holders, holds) = boards.entry(board).or_default();

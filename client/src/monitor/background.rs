@@ -159,7 +159,7 @@ impl Shared {
                 for job in &jobs {
                     job.charge((sample, census), now, pace, &Linux::PLAIN);
                 }
-                Account::split_energy(&jobs, now);
+                Account::split_energy(jobs.iter().map(Arc::as_ref), now);
             }
             Err(error) => jobs.iter().for_each(|job| job.miss(now, error.problem())),
         }

@@ -163,6 +163,13 @@ impl Policy {
         self.blamed.retain_mut(|blame| !blame.gpu.matches(gpu) || blame.survived(now));
     }
 
+    /// Starts afresh, except with the GPUs that are in quarantine.
+    pub fn forgive_strikes(&mut self) {
+        let mut blamed = std::mem::take(&mut self.blamed);
+        blamed.retain(Blame::is_quarantined);
+        *self = Self { blamed, gpu_count: self.gpu_count, ..Self::default() };
+    }
+
     /// The host got a sample.
     pub fn sampled(&mut self, now: Duration) {
         self.setbacks = 0;

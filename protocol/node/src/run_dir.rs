@@ -2,7 +2,7 @@
 //! it is written to only by its owner, and only if nobody else can.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -90,6 +90,21 @@ impl RunDir {
         let file = rustix::fs::openat(&self.0, name, flags, mode)?;
         rustix::fs::fchmod(&file, mode)?;
         Ok(file.into())
+    }
+
+    /// Replaces the file `name`, so that it is whole at all times.
+    pub fn replace(&self, name: &str, mode: u32, contents: &[u8]) -> io::Result<()> {
+        let draft = format!(".{name}");
+        let written = self.file(&draft, mode).and_then(|mut file| file.write_all(contents));
+        written.and_then(|()| self.rename(&draft, name)).inspect_err(|_| _ = self.remove(&draft))
+    }
+
+    /// Makes a folder in it that only its owner can open, unless that is there.
+    pub fn private_folder(&self, name: &str) -> io::Result<()> {
+        match rustix::fs::mkdirat(&self.0, name, Mode::RWXU) {
+            Err(Errno::EXIST) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// A path to `name` that is short enough for a socket, and that nobody can redirect.

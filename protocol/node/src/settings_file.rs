@@ -11,22 +11,28 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 pub const PATH: &str = "/etc/gpu-sampler.conf";
 const MOST_BYTES: u64 = 64 << 10;
 const PREFIX: &str = "GPU_SAMPLER_";
-const NAMES: &[&str] = &[
-    "BINARY",
+/// How to sample. The agent reads these itself, and follows the file when it changes.
+const RELOADED: &[&str] = &[
     "DISABLE",
-    "DRAIN_ON",
     "FALLBACK",
     "INTERVAL",
     "LIBRARY",
-    "PRIVATE_RECORDS",
-    "RECORD_BYTES",
-    "FREQUENCIES_BYTES",
-    "SYSFS",
-    "REPORT_DIR",
-    "RUN_DIR",
     "SIMULATE",
     "START_TIMEOUT",
+    "SYSFS",
     "TIMEOUT",
+];
+/// A job or step keeps those that it began with, so that an edit cannot cost it its record.
+const FIXED: &[&str] = &[
+    "BINARY",
+    "DRAIN_ON",
+    "FREQUENCIES_BYTES",
+    "PRIVATE_RECORDS",
+    "RECORD_BYTES",
+    "REPORT_DIR",
+    "RUN_DIR",
+    "STATE_DIR",
+    "STEP_RECORDS",
 ];
 
 /// Settings by their full names, and `LD_LIBRARY_PATH`.
@@ -34,9 +40,9 @@ pub type Variables = BTreeMap<String, OsString>;
 
 /// Those in this process's environment. A setuid process has none, and an empty one is unset.
 pub fn environment() -> Variables {
-    let names = NAMES.iter().map(|name| format!("{PREFIX}{name}"));
+    let full_names = names().map(|name| format!("{PREFIX}{name}"));
     let mut variables = Variables::new();
-    for name in names.chain(["LD_LIBRARY_PATH".into()]).filter(|_| !crate::os::is_setuid()) {
+    for name in full_names.chain(["LD_LIBRARY_PATH".into()]).filter(|_| !crate::os::is_setuid()) {
         if let Some(value) = std::env::var_os(&name)
             && !value.as_bytes().trim_ascii().is_empty()
         {
@@ -64,6 +70,26 @@ pub fn read() -> (Variables, Option<String>) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
         Err(error) => (Variables::new(), Some(format!("{PATH} is ignored: {error}"))),
     }
+}
+
+/// The same without the settings that the agent reads itself.
+pub fn read_fixed() -> (Variables, Option<String>) {
+    let (mut variables, complaint) = read();
+    variables.retain(|name, _| !is_reloaded(name));
+    (variables, complaint)
+}
+
+/// The settings that the agent reads itself.
+pub fn read_reloaded() -> Variables {
+    read().0.into_iter().filter(|(name, _)| is_reloaded(name)).collect()
+}
+
+fn is_reloaded(name: &str) -> bool {
+    name.strip_prefix(PREFIX).is_some_and(|name| RELOADED.contains(&name))
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    RELOADED.iter().chain(FIXED).copied()
 }
 
 fn trusted_text() -> io::Result<String> {
@@ -94,7 +120,7 @@ fn parse(text: &str) -> (Variables, Option<String>) {
     }
     let complaint = bad_lines.first().map(|first| {
         let more = if bad_lines.len() > 1 { ", with others like it" } else { "" };
-        let names = NAMES.join(", ");
+        let names = names().collect::<Vec<_>>().join(", ");
         format!(
             "{PATH}: line {first} is ignored{more}. Write {PREFIX}NAME=value in UTF-8, with one of {names}"
         )
@@ -111,7 +137,8 @@ fn setting(line: &str) -> Option<(&str, &str)> {
     };
     let is_whole = rest.is_empty() || rest.trim_start().starts_with('#');
     let is_utf8 = !value.contains(char::REPLACEMENT_CHARACTER);
-    (is_whole && is_utf8 && NAMES.contains(&name.strip_prefix(PREFIX)?)).then_some((name, value))
+    let is_known = names().any(|known| name.strip_prefix(PREFIX) == Some(known));
+    (is_whole && is_utf8 && is_known).then_some((name, value))
 }
 
 #[cfg(test)]

@@ -7,9 +7,11 @@ use gpu_sampler_client::internals::{self, Entry, StatusFile, Step};
 use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
 
 use super::caller::{Caller, Id};
-use super::checkpoint::{Checkpoint, Checkpoints};
+use super::checkpoint::{Checkpoint, Checkpoints, Saved};
 use super::sampling::Attempt;
-use crate::slurm::{self, NODE, record};
+use super::step_record;
+use crate::job_files::Files;
+use crate::slurm::{self, NODE};
 
 /// What a sample may take before its step counts as unmeasured.
 const LATENESS: Duration = Duration::from_secs(1);
@@ -24,6 +26,8 @@ pub struct Account {
     counted: (u64, u64),
     file: StatusFile,
     saved: Option<Instant>,
+    /// Whether the hooks accounted for its job as it began.
+    has_hooked_job: bool,
 }
 
 impl Account {
@@ -35,7 +39,7 @@ impl Account {
             let members = step.cgroup.clone().map_or(Members::Tree(id.pid), Members::Cgroup);
             internals::Account::open(members, began, &NODE).ok()
         });
-        if let (Some(totals), false) = (&totals, caller.is_recorded()) {
+        if let (Some(totals), false) = (&totals, caller.may_be_recorded()) {
             totals.ignore_meters();
         }
         let mut entry = Entry::starting(Status::default());
@@ -43,7 +47,9 @@ impl Account {
         let counted = (client.starts - u64::from(client.state == State::Running), client.faults);
         let file =
             StatusFile::of(id.pid, id.started, &caller.settings.run_dir, caller.is_private());
-        let mut account = Self { caller, totals, entry, counted, file, saved: None };
+        let has_hooked_job = has_hooked_job(&caller);
+        let mut account =
+            Self { caller, totals, entry, counted, file, saved: None, has_hooked_job };
         if let Some(off) = account.caller.settings.switched_off() {
             let mut status = account.entry.status.clone();
             status.state = State::Off;
@@ -70,6 +76,30 @@ impl Account {
         Some(account)
     }
 
+    /// A step goes on from its checkpoint, which an agent may have left after this one began.
+    pub fn open_or_resume(caller: Arc<Caller>, client: &Status, checkpoints: &Checkpoints) -> Self {
+        match checkpoints.step(caller.identity.id) {
+            Saved::Whole(checkpoint) => {
+                Self::resume(*checkpoint).unwrap_or_else(|| Self::open(caller, client))
+            }
+            Saved::Absent => Self::open(caller, client),
+            Saved::Damaged => {
+                let account = Self::open(caller, client);
+                if let Some(totals) = &account.totals {
+                    let why = "the agent's file of the step was damaged, so its energy and its earlier use are unknown";
+                    totals.ignore_meters();
+                    totals.miss(Instant::now(), Problem::new(ProblemKind::Gap, why));
+                }
+                account
+            }
+        }
+    }
+
+    /// Splits the energy of each GPU among those of these steps that have used it.
+    pub fn split_energy<'a>(accounts: impl Iterator<Item = &'a Self>, now: Instant) {
+        internals::Account::split_energy(accounts.filter_map(|it| it.totals.as_ref()), now);
+    }
+
     pub fn id(&self) -> Id {
         self.caller.identity.id
     }
@@ -91,10 +121,10 @@ impl Account {
         status.starts = own.starts + status.starts.saturating_sub(starts);
         status.faults = own.faults + status.faults.saturating_sub(faults);
         self.entry = Entry { step: self.entry.step.take(), ..Entry::new(status, &attempt.outcome) };
-        self.update_step();
     }
 
     pub fn publish(&mut self, checkpoints: &Checkpoints) {
+        self.update_step();
         self.file.post(self.entry.clone());
         if self.saved.is_none_or(|saved| saved.elapsed() >= CHECKPOINT_GAP) {
             self.saved = Some(Instant::now());
@@ -121,9 +151,13 @@ impl Account {
     }
 
     fn record(self, checkpoints: &Checkpoints) {
-        if self.caller.is_recorded() {
-            let Caller { settings, site, .. } = &*self.caller;
-            record::write(&self.entry, settings, site, self.caller.is_private());
+        // An extern step can begin before its job's Prolog.
+        let is_needed = || !self.has_hooked_job && !has_hooked_job(&self.caller);
+        if self.caller.may_be_recorded()
+            && self.caller.site.step_records.unwrap_or_else(is_needed)
+            && let Some(step) = self.entry.step.clone()
+        {
+            step_record::post(step, &self.entry.status, &self.caller);
         }
         checkpoints.remove(self.id());
     }
@@ -155,6 +189,11 @@ impl Account {
             ledger: totals.checkpoint(),
         });
     }
+}
+
+fn has_hooked_job(caller: &Caller) -> bool {
+    let ids = caller.identity.step.as_ref().and_then(|step| step.ids.as_ref());
+    ids.is_some_and(|(job, _)| Files::new(&caller.settings.run_dir).has_job(job))
 }
 
 /// For a step that was gone before its account could be opened.

@@ -6,14 +6,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use gpu_sampler_client::{GpuStatus, Status};
 
 use super::account::Account;
 use super::caller::{Caller, Id};
 use super::checkpoint::Checkpoints;
 use super::sampling::Attempt;
-use super::spawn;
+use super::supervisor::{BEAT, Heartbeat};
+use super::threads::spawn_named;
 
 /// While the thread is this far behind, samples are dropped, and become gaps in coverage.
 const MOST_QUEUED: usize = 256;
@@ -33,13 +34,24 @@ pub struct Accounts {
 
 impl Accounts {
     /// Goes on with `accounts`.
-    pub fn start(accounts: Vec<Account>, checkpoints: Checkpoints) -> io::Result<Self> {
+    pub fn start(
+        accounts: Vec<Account>,
+        checkpoints: Checkpoints,
+        heartbeat: Heartbeat,
+    ) -> io::Result<Self> {
         let ((work, orders), (alive, ended)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
         let accounts = accounts.into_iter().map(|account| (account.id(), account)).collect();
         let mut thread = Thread { accounts, checkpoints, latest: Status::default() };
-        spawn(move || {
-            orders.iter().for_each(|work| thread.perform(work));
+        spawn_named("steps", move || {
+            loop {
+                heartbeat.beat();
+                match orders.recv_timeout(BEAT) {
+                    Ok(work) => thread.perform(work),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => break,
+                }
+            }
             for account in thread.accounts.into_values() {
                 account.hand_over(&thread.checkpoints);
             }
@@ -81,12 +93,15 @@ impl Thread {
         match work {
             Work::Open(caller) => {
                 let id = caller.identity.id;
-                let open = || Account::open(caller, &self.latest);
+                let open = || Account::open_or_resume(caller, &self.latest, &self.checkpoints);
                 self.accounts.entry(id).or_insert_with(open).publish(&self.checkpoints);
             }
             Work::Charge(attempt) => {
+                self.accounts.values_mut().for_each(|account| account.charge(&attempt));
+                if attempt.outcome.is_ok() {
+                    Account::split_energy(self.accounts.values(), attempt.ended);
+                }
                 for account in self.accounts.values_mut() {
-                    account.charge(&attempt);
                     account.publish(&self.checkpoints);
                 }
                 if let Ok(sample) = &attempt.outcome {

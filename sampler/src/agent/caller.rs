@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::planner::Needs;
 use crate::deadline;
+use crate::job_record::outbox::Outbox;
 use crate::site::Site;
 use crate::slurm::{Step, privacy};
 
@@ -84,20 +85,19 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The agent's own environment fills in what the caller leaves unset.
+    /// The settings file fills in what the caller leaves unset, and then the agent's own environment.
     pub fn new(identity: Identity, variables: agent::Variables) -> Option<Self> {
         let named = |(name, value): (Vec<u8>, Vec<u8>)| {
             Some((String::from_utf8(name).ok()?, OsString::from_vec(value)))
         };
         let mut all: Variables = variables.iter().cloned().filter_map(named).collect();
+        settings_file::fill_in(&mut all, settings_file::read_reloaded());
         settings_file::fill_in(&mut all, settings_file::environment());
         let mut site = Site::of(&all);
         let slurm_conf = all.get(SLURM_CONF).map(PathBuf::from);
         let denied_minors = device_files::from_variables(&all);
         let (settings, mut complaints) = Client::builder().variables(all).forgiving_settings()?;
-        if let Some(folder) = site.report_dir.take_if(|folder| folder.is_relative()) {
-            complaints.push(format!("GPU_SAMPLER_REPORT_DIR: {folder:?} is not an absolute path"));
-        }
+        complaints.extend(site.drop_relative_folders());
         Some(Self {
             identity,
             variables,
@@ -127,14 +127,21 @@ impl Caller {
         Self::new(Identity { id: Id::JOBS, step: None }, pairs.collect())
     }
 
-    pub fn is_recorded(&self) -> bool {
-        self.identity.step.is_some() && self.site.report_dir.is_some()
+    /// Whether it is a step that leaves a record, unless the hooks account for its job.
+    pub fn may_be_recorded(&self) -> bool {
+        self.identity.step.is_some()
+            && self.site.report_dir.is_some()
+            && self.site.step_records != Some(false)
+    }
+
+    pub fn outbox(&self) -> Outbox {
+        self.site.outbox(&self.settings.run_dir)
     }
 
     /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs
     /// energy too.
     pub fn needs(&self) -> Needs {
-        let meters = self.is_recorded() || self.identity.id == Id::JOBS;
+        let meters = self.may_be_recorded() || self.identity.id == Id::JOBS;
         let period = match self.identity.step {
             _ if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
             Some(_) => self.settings.interval.clamp(ACCOUNTING_PERIOD, LONGEST_PERIOD),

@@ -1,10 +1,11 @@
 //! What the node's agent leaves in the run folder for its successor. Best effort.
 
 use std::fs;
-use std::io::{self, Write};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use gpu_sampler_client::GpuId;
+use gpu_sampler_node::procfs;
 use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_protocol::agent::Variables;
 use gpu_sampler_protocol::{Error, Validate, frame};
@@ -17,7 +18,6 @@ use super::caller::{Id, Identity};
 /// number, and a reader for the old one.
 const STEP_PREFIX: &str = "step1-";
 const SUSPECTS: &str = "suspects1";
-const DRAFT: &str = "agent.draft";
 
 /// A running step.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +35,12 @@ impl Validate for Checkpoint {
     }
 }
 
+pub enum Saved {
+    Absent,
+    Damaged,
+    Whole(Box<Checkpoint>),
+}
+
 /// The GPUs that crash or hang the driver.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Suspects(Vec<GpuId>);
@@ -48,26 +54,44 @@ impl Validate for Suspects {
 /// Without a folder it keeps nothing, as for a private agent, which has no successor.
 #[derive(Default)]
 pub struct Checkpoints {
-    folder: Option<RunDir>,
+    folder: Option<PathBuf>,
     suspects: Suspects,
 }
 
 impl Checkpoints {
-    pub fn new(folder: RunDir) -> Self {
-        let suspects = read(&folder.path(SUSPECTS)).unwrap_or_default();
-        Self { folder: Some(folder), suspects }
+    pub fn new(run_dir: &Path) -> Self {
+        let suspects = read(&run_dir.join(SUSPECTS)).unwrap_or_default();
+        Self { folder: Some(run_dir.into()), suspects }
     }
 
     pub fn suspects(&self) -> Vec<GpuId> {
         self.suspects.0.clone()
     }
 
+    /// The whole ones. A damaged one stays for as long as its step may still connect.
     pub fn steps(&self) -> Vec<Checkpoint> {
-        let Some(folder) = &self.folder else { return Vec::new() };
-        let files = fs::read_dir(folder.path("")).into_iter().flatten().flatten();
-        let steps =
-            files.filter(|file| file.file_name().to_string_lossy().starts_with(STEP_PREFIX));
-        steps.filter_map(|file| read(&file.path())).collect()
+        let files = self.folder.iter().flat_map(fs::read_dir).flatten().flatten();
+        let mut steps = Vec::new();
+        for id in files.filter_map(|file| id_in(file.file_name().to_str()?)) {
+            match self.step(id) {
+                Saved::Whole(step) => steps.push(*step),
+                Saved::Damaged if procfs::has_ended(id.pid, id.started) => {
+                    log::error!(
+                        "the file of the step of pid {} is damaged, so it gets no record",
+                        id.pid
+                    );
+                    self.remove(id);
+                }
+                Saved::Damaged | Saved::Absent => {}
+            }
+        }
+        steps
+    }
+
+    pub fn step(&self, id: Id) -> Saved {
+        let bytes = self.open().and_then(|folder| fs::read(folder.path(&name(id))));
+        let Ok(bytes) = bytes else { return Saved::Absent };
+        frame::decode(&bytes).map_or(Saved::Damaged, |step| Saved::Whole(Box::new(step)))
     }
 
     pub fn save(&self, step: &Checkpoint) {
@@ -75,9 +99,7 @@ impl Checkpoints {
     }
 
     pub fn remove(&self, id: Id) {
-        if let Some(folder) = &self.folder {
-            let _ = folder.remove(&name(id));
-        }
+        let _ = self.open().and_then(|folder| folder.remove(&name(id)));
     }
 
     pub fn save_suspects(&mut self, gpus: Vec<GpuId>) {
@@ -88,12 +110,18 @@ impl Checkpoints {
     }
 
     fn write(&self, name: &str, contents: &impl Serialize) -> io::Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
-        folder
-            .file(DRAFT, 0o600)?
-            .write_all(&frame::encode(contents).map_err(io::Error::other)?)?;
-        folder.rename(DRAFT, name)
+        self.open()?.replace(name, 0o600, &frame::encode(contents).map_err(io::Error::other)?)
     }
+
+    /// The folder is opened each time, since it may have been removed and made anew.
+    fn open(&self) -> io::Result<RunDir> {
+        RunDir::open(self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?)
+    }
+}
+
+fn id_in(name: &str) -> Option<Id> {
+    let (pid, started) = name.strip_prefix(STEP_PREFIX)?.split_once('-')?;
+    Some(Id { pid: pid.parse().ok()?, started: started.parse().ok()? })
 }
 
 fn name(id: Id) -> String {

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, kill_process};
 use super::guard::ON_DEMAND;
 use super::wire;
 
+pub const LOCK: &str = "agent.lock";
 /// An agent that has not answered for this long is killed.
 const SILENCE: Duration = Duration::from_secs(6);
 pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -29,7 +31,7 @@ const GLANCE: Duration = Duration::from_millis(10);
 /// Takes the lock, which lasts as long as the file is open. Fails with `AlreadyExists` if an agent
 /// that works has it, unless that one was started on demand and we `outrank` it.
 pub fn take_lock(folder: &RunDir, outrank: bool) -> io::Result<File> {
-    let lock = folder.file("agent.lock", 0o600)?;
+    let lock = folder.file(LOCK, 0o600)?;
     let began = Instant::now();
     while fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
         let holder = fcntl_getlk(&lock, &Flock::from(FlockType::WriteLock))?;
@@ -39,7 +41,8 @@ pub fn take_lock(folder: &RunDir, outrank: bool) -> io::Result<File> {
                 let _ = kill_process(pid, Signal::KILL);
             } else if outrank && is_on_demand(pid) {
                 let _ = kill_process(pid, Signal::TERM);
-            } else if tell(folder, &Request::Ping, PATIENCE).is_ok() {
+            } else if tell(folder, &Request::Jobs, PATIENCE).is_ok() {
+                // It now also knows of any jobs that our predecessor has left.
                 let why = format!("an agent is already running, with pid {pid}");
                 return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
             }
@@ -57,6 +60,11 @@ pub fn listen(folder: &RunDir) -> io::Result<UnixListener> {
     folder.remove(SOCKET)?;
     let name = folder.path(SOCKET).to_fs_name::<GenericFilePath>()?;
     Ok(ListenerOptions::new().name(name).mode(0o600).create_sync_as::<Listener>()?.into())
+}
+
+/// Removes the socket, unless the lock has been removed and the socket may be a successor's.
+pub fn stop_listening(folder: &RunDir, lock: &File) -> io::Result<()> {
+    if lock.metadata()?.nlink() > 0 { folder.remove(SOCKET) } else { Ok(()) }
 }
 
 /// Sends the node's agent a request that needs no `Hello`, and waits for it to be done.

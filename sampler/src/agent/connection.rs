@@ -13,7 +13,8 @@ use super::caller::{Caller, Identity};
 use super::events::{Event, Order};
 use super::namespaces::PidNamespace;
 use super::planner::Patience;
-use super::{spawn, wire};
+use super::threads::spawn;
+use super::wire;
 
 const MOST_CONNECTIONS: usize = 4096;
 /// How long a peer may take to say who it is, or to read a reply.

@@ -39,7 +39,17 @@ pub enum Event {
     Released {
         is_clear: bool,
     },
+    /// A signal has asked for that.
     Stop,
+    /// Its program, its settings or its run folder has been replaced.
+    Outdated,
+}
+
+/// How an agent has ended.
+pub struct Departure {
+    /// It leaves steps or jobs behind, for a successor.
+    pub leaves_work: bool,
+    pub is_outdated: bool,
 }
 
 /// What a connection is to do next.
@@ -90,24 +100,23 @@ impl Agent {
         accounts: Accounts,
         jobs: Option<Jobs>,
     ) -> Self {
-        let (planner, callers, leader, figures, has_jobs, looks_for_jobs) = Default::default();
         Self {
             lifetime,
             epoch,
-            planner,
-            callers,
-            leader,
-            figures,
+            planner: Planner::default(),
+            callers: BTreeMap::new(),
+            leader: None,
+            figures: Figures::default(),
             sampling,
             accounts,
             jobs,
-            has_jobs,
-            looks_for_jobs,
+            has_jobs: false,
+            looks_for_jobs: 0,
         }
     }
 
-    /// Returns whether it leaves steps or jobs behind, for a successor.
-    pub fn run(mut self, events: &Receiver<Event>) -> bool {
+    pub fn run(mut self, events: &Receiver<Event>) -> Departure {
+        let mut is_outdated = false;
         self.look_for_jobs();
         loop {
             let event = match self.planner.next(self.epoch.elapsed()) {
@@ -123,17 +132,18 @@ impl Agent {
                     continue;
                 }
             };
+            is_outdated = matches!(event, Some(Event::Outdated));
             if event.is_some_and(|event| !self.handle(event)) {
                 break;
             }
         }
         let leaves_work = !self.steps().is_empty() || self.has_jobs || self.looks_for_jobs > 0;
-        self.sampling.finish();
-        self.accounts.finish();
         if let Some(jobs) = self.jobs {
             jobs.finish();
         }
-        leaves_work
+        self.accounts.finish();
+        self.sampling.finish();
+        Departure { leaves_work, is_outdated }
     }
 
     fn begin(&mut self, work: Action) {
@@ -206,7 +216,7 @@ impl Agent {
                     self.leader = None;
                 }
             }
-            Event::Stop => return false,
+            Event::Stop | Event::Outdated => return false,
         }
         true
     }

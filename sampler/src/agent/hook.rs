@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
+use gpu_sampler_client::Settings;
 use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_node::settings_file::{self, Variables};
 use gpu_sampler_node::{procfs, syslog};
@@ -17,7 +18,7 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::caller::Caller;
 use super::claim;
-use super::jobs::files::Files;
+use crate::job_files::Files;
 use crate::slurm::commands;
 use crate::slurm::job::{self, Job};
 use crate::{deadline, os};
@@ -51,7 +52,7 @@ pub fn main(hook: Hook) -> ! {
 
 fn notify(hook: Hook, id: u32) -> io::Result<()> {
     let slurmd = commands::parent_daemon().and_then(commands::slurmd_beside);
-    let (from_file, about_file) = settings_file::read();
+    let (from_file, about_file) = settings_file::read_fixed();
     let variables = variables(slurmd, from_file);
     let Caller { settings, mut complaints, .. } =
         Caller::for_jobs(&variables).ok_or(io::ErrorKind::InvalidInput)?;
@@ -67,14 +68,17 @@ fn notify(hook: Hook, id: u32) -> io::Result<()> {
         }
         Hook::Epilog => files.end(id, procfs::since_boot())?,
     };
-    if has_news && claim::tell(&folder, &Request::Jobs, AGENT_WAIT).is_err() {
-        start_agent(
-            &folder,
-            &settings.run_dir,
-            &settings.binary.map_or_else(env::current_exe, Ok)?,
-        )?;
+    if has_news { wake_agent(&settings) } else { Ok(()) }
+}
+
+/// Has the agent look at the notices, and starts one if none answers.
+pub fn wake_agent(settings: &Settings) -> io::Result<()> {
+    let folder = RunDir::open(&settings.run_dir)?;
+    if claim::tell(&folder, &Request::Jobs, AGENT_WAIT).is_ok() {
+        return Ok(());
     }
-    Ok(())
+    let program = settings.binary.clone().map_or_else(env::current_exe, Ok)?;
+    start_agent(&folder, &settings.run_dir, &program)
 }
 
 /// Slurm gives a hook none of slurmd's environment, and the steps get their settings from there.

@@ -2,6 +2,7 @@
 //!
 //! [`planner`] decides, and [`events`] carries that out on the main thread. All that can block has a
 //! thread of its own: the driver ([`sampling`]), files ([`accounts`] for steps, and [`jobs`]) and each peer ([`connection`]).
+//! [`supervisor`] ends an agent that is stuck or out of date.
 
 mod account;
 mod accounts;
@@ -14,25 +15,27 @@ mod events;
 mod figures;
 pub mod guard;
 pub mod hook;
-pub mod jobs;
+mod jobs;
 pub mod namespaces;
 mod planner;
 pub mod relay;
 mod sampling;
 mod since_poll;
+mod step_record;
+mod supervisor;
 mod syslog;
+mod threads;
 mod view;
 pub mod wire;
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Settings;
 use gpu_sampler_node::procfs;
-use gpu_sampler_node::run_dir::{RunDir, SOCKET};
+use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_protocol::agent::Request;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -42,34 +45,43 @@ use account::Account;
 use accounts::Accounts;
 use caller::Identity;
 use checkpoint::Checkpoints;
+pub use events::Departure;
 use events::{Agent, Event, Lifetime};
 use sampling::Sampling;
+use supervisor::{Heartbeat, Supervisor};
+use threads::spawn;
 
-/// How often to look at what gives no event: a step without a connection, and the program's file.
-const STEP_GLANCE: Duration = Duration::from_millis(200);
-const PROGRAM_GLANCE: Duration = Duration::from_secs(2);
+/// How often to look at a step without a connection, whose end gives no event.
+const STEP_PAUSE: Duration = Duration::from_millis(200);
 
-/// Runs the node's agent. Returns whether it leaves steps or jobs behind, for a successor.
-pub fn run(settings: &Settings, on_demand: bool) -> io::Result<bool> {
-    let (epoch, (sender, events)) = (Instant::now(), prepare()?);
+/// Runs the node's agent.
+pub fn run(settings: &Settings, on_demand: bool) -> io::Result<Departure> {
+    let epoch = Instant::now();
+    let (sender, events) = prepare()?;
     let folder = RunDir::claim(&settings.run_dir)?;
-    let _lock = claim::take_lock(&folder, !on_demand)?;
+    let lock = claim::take_lock(&folder, !on_demand)?;
     let listener = claim::listen(&folder)?;
     if on_demand {
         detach::give_up_start_lock();
-        let (program, sender) = (settings.binary.clone().unwrap_or_default(), sender.clone());
-        spawn(move || stop_when_replaced(program, &sender))?;
     }
-    let checkpoints = Checkpoints::new(RunDir::open(&settings.run_dir)?);
+    let program = settings.binary.clone().filter(|_| on_demand);
+    let mut supervisor = Supervisor::new(settings.run_dir.clone(), &lock, program)?;
+    let checkpoints = Checkpoints::new(&settings.run_dir);
     let sampling = Sampling::start(sender.clone(), checkpoints.suspects())?;
-    let accounts = Accounts::start(adopt_steps(&checkpoints, &sender)?, checkpoints)?;
-    let jobs = jobs::Jobs::start(&settings.run_dir, sender.clone())?;
+    let steps = adopt_steps(&checkpoints, &sender)?;
+    let accounts = Accounts::start(steps, checkpoints, supervisor.watch("steps"))?;
+    let jobs = jobs::Jobs::start(&settings.run_dir, sender.clone(), supervisor.watch("jobs"))?;
+    let main_thread = sender.clone();
+    spawn(move || {
+        supervisor.run();
+        let _ = main_thread.send(Event::Outdated);
+    })?;
     spawn(move || connection::accept_all(&listener, &sender))?;
 
     let lifetime = if on_demand { Lifetime::OnDemand } else { Lifetime::Foreground };
-    let leaves_steps = Agent::new(lifetime, epoch, sampling, accounts, Some(jobs)).run(&events);
-    folder.remove(SOCKET)?;
-    Ok(leaves_steps)
+    let departure = Agent::new(lifetime, epoch, sampling, accounts, Some(jobs)).run(&events);
+    claim::stop_listening(&folder, &lock)?;
+    Ok(departure)
 }
 
 /// `gpu-sampler private-agent`, for a caller that may not share the node's.
@@ -79,10 +91,10 @@ pub fn run_private() -> ! {
         detach::leave_job();
     }
     detach::fork();
-    let run = || -> io::Result<bool> {
+    let run = || -> io::Result<Departure> {
         let (epoch, (sender, events)) = (Instant::now(), prepare()?);
         let sampling = Sampling::start(sender.clone(), Vec::new())?;
-        let accounts = Accounts::start(Vec::new(), Checkpoints::default())?;
+        let accounts = Accounts::start(Vec::new(), Checkpoints::default(), Heartbeat::default())?;
         spawn(move || connection::serve(socket, &sender).unwrap_or(()))?;
         Ok(Agent::new(Lifetime::Private, epoch, sampling, accounts, None).run(&events))
     };
@@ -129,24 +141,10 @@ fn adopt_steps(checkpoints: &Checkpoints, events: &Sender<Event>) -> io::Result<
         let _ = events.send(Event::Joined(caller.clone(), None));
         spawn(move || {
             while !procfs::has_ended(id.pid, id.started) {
-                thread::sleep(STEP_GLANCE);
+                thread::sleep(STEP_PAUSE);
             }
             let _ = events.send(Event::Left(caller));
         })?;
     }
     Ok(accounts)
-}
-
-/// After an upgrade the guard starts the new program, so that a busy node does not run the old for ever.
-fn stop_when_replaced(program: PathBuf, events: &Sender<Event>) {
-    let file = || fs::metadata(&program).ok().map(|file| (file.dev(), file.ino()));
-    let running = file();
-    while file().is_none_or(|installed| Some(installed) == running) {
-        thread::sleep(PROGRAM_GLANCE);
-    }
-    let _ = events.send(Event::Stop);
-}
-
-fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().stack_size(512 << 10).spawn(work).map(drop)
 }

@@ -11,7 +11,8 @@ use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
 
 use super::caller::Caller;
 use super::events::Event;
-use super::spawn;
+use super::planner::Rearm;
+use super::threads::spawn;
 use crate::off_switch;
 use crate::slurm::NODE;
 
@@ -29,7 +30,7 @@ pub struct Attempt {
 }
 
 enum Work {
-    Sample { leader: Arc<Caller>, meters: bool, rearm: bool },
+    Sample { leader: Arc<Caller>, meters: bool, rearm: Option<Rearm> },
     Release,
 }
 
@@ -59,7 +60,7 @@ impl Sampling {
         Ok(Self { work, cancel, ended })
     }
 
-    pub fn begin(&self, leader: Arc<Caller>, meters: bool, rearm: bool) {
+    pub fn begin(&self, leader: Arc<Caller>, meters: bool, rearm: Option<Rearm>) {
         let _ = self.work.send(Work::Sample { leader, meters, rearm });
     }
 
@@ -98,8 +99,10 @@ impl Thread {
         settings.disable = false;
         off_switch::drop_ended_holds(&settings.run_dir);
         let client = self.client_for(settings);
-        if rearm {
-            client.rearm();
+        match rearm {
+            Some(Rearm::Strikes) => client.forgive_strikes(),
+            Some(Rearm::Everything) => client.rearm(),
+            None => {}
         }
         let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
         let (ended, status, has_given_up) =

@@ -1,19 +1,23 @@
 //! `agent`: runs the node's agent.
 
+use std::env;
 use std::io::ErrorKind;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use gpu_sampler_client::{Problem, Settings};
 
 use super::args::Agent;
 use super::{complain, usage};
+use crate::agent::Departure;
 
 /// `EX_TEMPFAIL`. The guard replaces an agent that exits with anything but 0.
 const SUCCESSOR_NEEDED: u8 = 75;
 
 pub fn main(settings: &Settings, options: &Agent) -> Result<ExitCode, Problem> {
     match crate::agent::run(settings, options.on_demand) {
-        Ok(leaves_steps) if leaves_steps && options.on_demand => Ok(SUCCESSOR_NEEDED.into()),
+        Ok(Departure { leaves_work: true, .. }) if options.on_demand => Ok(SUCCESSOR_NEEDED.into()),
+        Ok(Departure { is_outdated: true, .. }) if !options.on_demand => Err(start_anew()),
         Ok(_) => Ok(ExitCode::SUCCESS),
         Err(error) if error.kind() == ErrorKind::AlreadyExists && options.on_demand => {
             Ok(ExitCode::SUCCESS)
@@ -28,4 +32,12 @@ pub fn main(settings: &Settings, options: &Agent) -> Result<ExitCode, Problem> {
             settings.run_dir
         ))),
     }
+}
+
+/// An agent in the foreground has no guard, so it becomes its own successor.
+fn start_anew() -> Problem {
+    let mut words = env::args_os();
+    let program = words.next().unwrap_or_default();
+    let error = Command::new(&program).args(words).exec();
+    usage(format!("cannot run {program:?} again: {error}"))
 }

@@ -14,6 +14,8 @@ use gpu_sampler_node::syslog;
 
 use super::args::HealthCheck;
 use super::{complain, inventory};
+use crate::agent::hook;
+use crate::job_files::Files;
 use crate::site::Site;
 use crate::slurm::drain;
 
@@ -36,13 +38,14 @@ enum Verdict {
     Unknown(Problem),
 }
 
-pub fn main(settings: Settings, site: Site, options: &HealthCheck) -> ExitCode {
+pub fn main(settings: Settings, mut site: Site, options: &HealthCheck) -> ExitCode {
     for word in site.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
         report(format!(
             "GPU_SAMPLER_DRAIN_ON: {word:?} is ignored. Write any of {}",
             CAUSES.join(",")
         ));
     }
+    resume_accounting(&settings, &mut site);
     let what = match examine_in_time(settings, site) {
         Verdict::Fit | Verdict::Answers(_) => return ExitCode::SUCCESS,
         Verdict::Unknown(problem) => {
@@ -65,6 +68,16 @@ pub fn main(settings: Settings, site: Site, options: &HealthCheck) -> ExitCode {
     }
     let _ = writeln!(io::stdout(), "{reason}");
     ExitCode::FAILURE
+}
+
+/// Without this, records that have waited through a reboot, and jobs whose agent and guard have both
+/// been killed, would wait for the node's next job.
+fn resume_accounting(settings: &Settings, site: &mut Site) {
+    site.drop_relative_folders();
+    site.outbox(&settings.run_dir).dispatch();
+    if Files::new(&settings.run_dir).unattended() > 0 {
+        let _ = hook::wake_agent(settings);
+    }
 }
 
 /// Slurm shows the check's output to nobody.

@@ -65,7 +65,9 @@ pub fn main() -> ExitCode {
         Some(Command::Job(options)) => job::main(&settings, &site, options),
         Some(Command::Report(options)) => report::main(&site, options),
         Some(Command::Doctor(options)) => Ok(doctor::main(settings, &site, options).into()),
-        Some(Command::Status(options)) => status::main(&settings, options).map(ExitCode::from),
+        Some(Command::Status(options)) => {
+            status::main(&settings, &site, options).map(ExitCode::from)
+        }
         Some(Command::Off(options)) => switch::off(&settings, options),
         Some(Command::On(options)) => switch::on(&settings, options).map(ExitCode::from),
         Some(Command::Agent(options)) => agent::main(&settings, options),

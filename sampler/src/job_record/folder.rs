@@ -2,12 +2,14 @@
 //! folder then holds all that there is of any job.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
 
 use super::Record;
 
@@ -41,7 +43,7 @@ pub fn files(folder: &Path, prefix: &str) -> io::Result<Vec<(String, PathBuf)>> 
     Ok(files)
 }
 
-/// `buffer` can serve for one file after another.
+/// `buffer` can serve for one file after another. A damaged file gives `InvalidData`.
 pub fn read<T: DeserializeOwned>(path: &Path, buffer: &mut Vec<u8>) -> io::Result<T> {
     buffer.clear();
     // A named pipe would wait for a writer.
@@ -51,32 +53,57 @@ pub fn read<T: DeserializeOwned>(path: &Path, buffer: &mut Vec<u8>) -> io::Resul
         .open(path)?
         .take(MOST_BYTES)
         .read_to_end(buffer)?;
-    serde_json::from_slice(buffer)
-        .map_err(|error| io::Error::other(format!("it is no record ({error})")))
+    serde_json::from_slice(buffer).map_err(|error| {
+        io::Error::new(ErrorKind::InvalidData, format!("it is no record ({error})"))
+    })
 }
 
-/// Replaces the file `name` in `folder`, so that it is whole at all times. With an `only_reader`,
-/// nobody else but root can read it, and that user still cannot change it.
+/// Replaces the file `name` in `folder`, so that it is whole at all times.
 pub fn replace(
     folder: &Path,
     name: &str,
-    record: &Record,
+    record: &impl Serialize,
     only_reader: Option<u32>,
 ) -> io::Result<()> {
+    let draft = draft(folder, &(serde_json::to_string(record)? + "\n"), only_reader)?;
+    draft.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
+}
+
+/// Adds `STEM.json` to `folder`. A requeued job has its old id, so a name that is taken gets a number.
+pub fn add(folder: &Path, stem: &str, text: &str, only_reader: Option<u32>) -> io::Result<()> {
+    let mut draft = draft(folder, text, only_reader)?;
+    let mut path = folder.join(format!("{stem}.json"));
+    for number in 2.. {
+        match draft.persist_noclobber(&path) {
+            Err(taken) if taken.error.kind() == ErrorKind::AlreadyExists => draft = taken.file,
+            outcome => return outcome.map(drop).map_err(|failure| failure.error),
+        }
+        // A courier that was cut off has delivered it already.
+        if path.is_file() && fs::read(&path).is_ok_and(|stored| stored == text.as_bytes()) {
+            break;
+        }
+        path = folder.join(format!("{stem}.{number}.json"));
+    }
+    Ok(())
+}
+
+/// With an `only_reader`, nobody else but root can read it, and that user still cannot change it.
+fn draft(folder: &Path, text: &str, only_reader: Option<u32>) -> io::Result<NamedTempFile> {
     let mut draft = tempfile::Builder::new().prefix(".gpu-sampler-").tempfile_in(folder)?;
-    io::Write::write_all(&mut draft, (serde_json::to_string(record)? + "\n").as_bytes())?;
+    draft.write_all(text.as_bytes())?;
     match only_reader {
         None => draft.as_file().set_permissions(Permissions::from_mode(0o644))?,
+        Some(0) => {}
         // Where there are no ACLs, it stays root's alone.
         Some(uid) => _ = let_read(draft.as_file(), uid),
     }
     draft.as_file().sync_data()?;
-    draft.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
+    Ok(draft)
 }
 
 /// Whether a file in `folder` can be opened to one user. Fails if none can be made there.
 pub fn has_acls(folder: &Path) -> io::Result<bool> {
-    Ok(let_read(crate::draft::draft(folder, "")?.as_file(), 0).is_ok())
+    Ok(let_read(draft(folder, "", Some(0))?.as_file(), 0).is_ok())
 }
 
 /// Sets a POSIX ACL, in the format of `linux/posix_acl_xattr.h`.

@@ -1,12 +1,15 @@
 //! A job's record: of one node as the agent writes it, or of all as `job` prints it. Keys are only
 //! ever added; `docs/json.md` lists them.
 
+pub mod courier;
 pub mod folder;
 pub mod outbox;
+pub mod stored;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use gpu_sampler_client::Incidents;
+use gpu_sampler_client::{Incidents, Problem, ProblemKind};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -165,9 +168,53 @@ impl Record {
         self.sm_seconds = self.efficiency.map(|_| rounded(sm_seconds));
     }
 
+    /// For a running job whose figures nobody has renewed for this `long`. That time is unmeasured.
+    pub fn add_unattended(&mut self, long: Duration) {
+        let seconds = long.as_secs_f64();
+        // One that is not the job's counts only while the job is seen on it.
+        let visits = self.gpus.iter().filter(|gpu| gpu.held == Some(false));
+        let held_seconds = self.gpu_seconds - visits.map(|gpu| gpu.gpu_seconds).sum::<f64>();
+        let held = (held_seconds / self.elapsed_seconds.max(0.001)).round();
+        for gpu in &mut self.gpus {
+            gpu.sm_percent = None;
+            gpu.memory_bytes = None;
+            if gpu.held != Some(false) {
+                add_unmeasured(seconds, &mut gpu.gpu_seconds, &mut gpu.coverage);
+                add_gap(seconds / self.elapsed_seconds, &mut gpu.timeline);
+                gpu.energy_joules = None;
+                gpu.energy_share_joules = None;
+            }
+        }
+        add_unmeasured(held * seconds, &mut self.gpu_seconds, &mut self.coverage);
+        add_gap(seconds / self.elapsed_seconds, &mut self.timeline);
+        self.energy_joules = None;
+        self.energy_share_joules = None;
+        self.elapsed_seconds = rounded(self.elapsed_seconds + seconds);
+        self.time = self.time.checked_add(long).unwrap_or(self.time);
+        let why = format!("no agent has renewed the job's figures for {seconds:.0} s");
+        self.problems.push(json::problem(&Problem::new(ProblemKind::Gap, why)));
+    }
+
     pub fn is_silent(&self) -> bool {
         self.state.after_silence_since(self.time) == State::Interrupted
     }
+}
+
+impl stored::Stored for Record {
+    fn schema(&self) -> u32 {
+        self.schema
+    }
+}
+
+fn add_unmeasured(seconds: f64, gpu_seconds: &mut f64, coverage: &mut f64) {
+    *coverage = share(*coverage * *gpu_seconds, *gpu_seconds + seconds).unwrap_or(0.0);
+    *gpu_seconds = rounded(*gpu_seconds + seconds);
+}
+
+/// Squeezes a timeline to make room for a gap at its end that is `ratio` times as long as it.
+fn add_gap(ratio: f64, timeline: &mut Vec<Option<u32>>) {
+    let at = |step: usize| *timeline.get(((step as f64 + 0.5) * (1.0 + ratio)) as usize)?;
+    *timeline = (0..timeline.len()).map(at).collect();
 }
 
 /// From 0 to 1.

@@ -1,122 +1,108 @@
-//! Records wait in the run folder until `gpu-sampler deliver RUN_DIR` has put them in the report
-//! folder. That is a process of its own, because a thread at a hung disk would keep the agent from
-//! ever exiting.
+//! Where every record waits until the [courier](super::courier) has put it in the report folder.
+//!
+//! The outbox is in the state folder, so that it survives a reboot. The agent hands a record over in
+//! the run folder, which is in memory, because a thread at a hung disk would keep it from ever exiting.
 
-use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::time::Duration;
-use std::{env, thread};
+use std::process::{Command, Stdio};
 
 use gpu_sampler_node::run_dir::RunDir;
-use gpu_sampler_node::{settings_file, syslog};
-use rustix::fs::{FlockOperation, Mode, flock};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Record, State, folder};
-use crate::os::{self, Side};
+use super::{Record, State, courier, folder};
 
-const OUTBOX: &str = "outbox1";
+/// The number is the format's.
+const NAME: &str = "outbox1";
+/// In each of the two folders.
 pub const MOST_WAITING: usize = 10_000;
-/// The pause after a failure doubles from the first to the last.
-const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+/// A file that cannot be read is kept under its name with this before it, for an admin to look at.
+pub const DAMAGED: &str = ".damaged-";
 
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct WaitingRecord {
     pub report_dir: PathBuf,
+    /// For a private record.
     pub only_reader: Option<u32>,
-    pub record: Record,
+    #[serde(flatten)]
+    pub contents: Contents,
 }
 
-/// Never waits for the report folder.
-pub fn post(run_dir: &Path, parcel: &Parcel) -> io::Result<()> {
-    let (outbox, name) = (run_dir.join(OUTBOX), folder::name(&parcel.record));
-    DirBuilder::new().recursive(true).mode(0o700).create(&outbox)?;
-    if waiting(run_dir) >= MOST_WAITING {
+#[derive(Serialize, Deserialize)]
+pub enum Contents {
+    #[serde(rename = "record")]
+    Job(Box<Record>),
+    /// `stem` is `JOB.STEP.NODE`.
+    #[serde(rename = "step")]
+    Step { stem: String, record: Value },
+}
+
+impl WaitingRecord {
+    fn name(&self) -> String {
+        match &self.contents {
+            Contents::Job(record) if record.state == State::Running => folder::name(record) + ".1",
+            // The last record has a name of its own, so that delivering an earlier one cannot remove it.
+            Contents::Job(record) => folder::name(record) + ".2",
+            Contents::Step { stem, .. } => format!("{stem}.{}", Timestamp::now().as_microsecond()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Outbox {
+    pub run_dir: PathBuf,
+    pub state_dir: PathBuf,
+}
+
+impl Outbox {
+    /// Touches a disk only if the run folder takes nothing.
+    pub fn post(&self, record: &WaitingRecord) -> io::Result<()> {
+        let name = record.name();
+        put(&self.run_dir, &name, record).or_else(|_| put(&self.state_dir, &name, record))?;
+        self.dispatch();
+        Ok(())
+    }
+
+    /// Starts the delivery of whatever waits. The courier forks and exits at once.
+    pub fn dispatch(&self) {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("gpu-sampler").arg(courier::ROLE).args([&self.run_dir, &self.state_dir]);
+        command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let _ = command.status();
+    }
+
+    pub fn waiting(&self) -> usize {
+        // The run folder comes first, so that a record which moves meanwhile is not missed.
+        files(&self.run_dir).len() + files(&self.state_dir).len()
+    }
+
+    pub fn damaged(&self) -> Vec<PathBuf> {
+        let entries = [&self.run_dir, &self.state_dir].map(|base| within(base).read_dir());
+        let entries = entries.into_iter().flatten().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(DAMAGED))
+            .map(|entry| entry.path())
+            .collect()
+    }
+}
+
+/// The folder of waiting records in the run folder or the state folder.
+pub fn within(base: &Path) -> PathBuf {
+    base.join(NAME)
+}
+
+/// The records that wait in `base`. Root writes where they say, so nobody else may have put them there.
+pub fn files(base: &Path) -> Vec<(String, PathBuf)> {
+    RunDir::open(base).and_then(|_| folder::files(&within(base), "")).unwrap_or_default()
+}
+
+pub fn put(base: &Path, name: &str, record: &WaitingRecord) -> io::Result<()> {
+    RunDir::claim(base)?.private_folder(NAME)?;
+    if files(base).len() >= MOST_WAITING {
         return Err(io::Error::other(format!("{MOST_WAITING} records are already waiting")));
     }
-    // The last record has a name of its own, so that delivering an earlier one cannot remove it.
-    let stage = if parcel.record.state == State::Running { "1" } else { "2" };
-    fs::write(outbox.join(".draft"), serde_json::to_vec(parcel)?)?;
-    fs::rename(outbox.join(".draft"), outbox.join(format!("{name}.{stage}")))?;
-    dispatch(run_dir);
-    Ok(())
-}
-
-pub fn waiting(run_dir: &Path) -> usize {
-    folder::files(&run_dir.join(OUTBOX), "").map_or(0, |files| files.len())
-}
-
-/// Starts the delivery of whatever waits. It forks and exits at once.
-pub fn dispatch(run_dir: &Path) {
-    if waiting(run_dir) > 0 {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpu-sampler").arg("deliver").arg(run_dir).env_clear();
-        let _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    }
-}
-
-pub fn main() -> ExitCode {
-    let Some(run_dir) = env::args_os().nth(2).map(PathBuf::from) else { return ExitCode::FAILURE };
-    os::reset_signals();
-    os::close_inherited_descriptors();
-    if let Ok(Side::Parent(_)) = os::fork() {
-        return ExitCode::SUCCESS;
-    }
-    let _ = (rustix::process::setsid(), rustix::thread::set_name(c"gpu-sampler"));
-    rustix::process::umask(Mode::from_raw_mode(0o022));
-    let (mut pause, mut has_complained) = (PAUSES[0], false);
-    // Looking again without the lock finds a record whose own courier met that lock.
-    while waiting(&run_dir) > 0 {
-        let Ok(lock) = RunDir::open(&run_dir).and_then(|folder| folder.file("deliver.lock", 0o600))
-        else {
-            break;
-        };
-        if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
-            break;
-        }
-        while let Err(error) = deliver_all(&run_dir.join(OUTBOX)) {
-            if !std::mem::replace(&mut has_complained, true) {
-                syslog::send(libc::LOG_ERR, &format!("job records wait on this node: {error}"));
-            }
-            thread::sleep(pause);
-            pause = PAUSES[1].min(2 * pause);
-        }
-    }
-    ExitCode::SUCCESS
-}
-
-fn deliver_all(outbox: &Path) -> io::Result<()> {
-    let (mut outcome, mut buffer) = (Ok(()), Vec::new());
-    for (name, path) in folder::files(outbox, "").unwrap_or_default() {
-        let is_superseded = name.ends_with(".1") && path.with_extension("2").exists();
-        let delivered = match folder::read::<Parcel>(&path, &mut buffer) {
-            _ if is_superseded => Ok(()),
-            Ok(parcel) => deliver(&parcel, &parcel.report_dir).or_else(|error| {
-                // The folder's name may have been corrected since.
-                let current = settings_file::read().0.remove("GPU_SAMPLER_REPORT_DIR");
-                current
-                    .filter(|_| !parcel.report_dir.exists())
-                    .map_or(Err(error), |it| deliver(&parcel, it.as_ref()))
-            }),
-            Err(error) => Err(io::Error::other(format!("{path:?} cannot be read: {error}"))),
-        };
-        match delivered {
-            Ok(()) => fs::remove_file(&path)?,
-            failure => outcome = failure,
-        }
-    }
-    outcome
-}
-
-fn deliver(Parcel { only_reader, record, .. }: &Parcel, report_dir: &Path) -> io::Result<()> {
-    let place = folder::of_job(report_dir, record.job_id.parse().unwrap_or(0));
-    // The report folder itself is never made: it may be on a file system that is not mounted.
-    let written = fs::metadata(report_dir)
-        .and_then(|_| fs::create_dir_all(&place))
-        .and_then(|()| folder::replace(&place, &folder::name(record), record, *only_reader));
-    written.map_err(|error| io::Error::other(format!("cannot write in {report_dir:?}: {error}")))
+    folder::replace(&within(base), name, record, None)
 }

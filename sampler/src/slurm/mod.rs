@@ -9,7 +9,6 @@ mod gres_message;
 pub mod hostlist;
 pub mod job;
 pub mod privacy;
-pub mod record;
 mod slurmd_memory;
 
 use std::fs;

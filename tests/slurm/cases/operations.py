@@ -9,7 +9,7 @@ import driver
 from check import PATIENCE, SLOWNESS, attempt, case, require, run, same, until
 from crowd import SAMPLER, status
 from job import MEMORY, PERCENT, USER, Job
-from node import nvml_libraries, pids, read_proc
+from node import nvml_libraries, ours, pids, read_proc
 
 from .faults import stalled_file_system
 
@@ -110,9 +110,12 @@ def full_disk(node):
     await_client(job, is_measured, "status does not show the step")
     job.await_usage()
     job.finish()
+    until(lambda: node.log("records wait on this node"), "syslog is not told")
+    os.unlink("/run/full/filler")
+    run("mount", "-o", "remount,size=1m", "/run/full")
     node.require_clean()
-    same(os.listdir("/run/full"), ["filler"], "half a record is left")
-    require(node.log(f'"memory_peak_bytes":{2 * MEMORY}'), "the record is not in syslog")
+    (path,) = [it for it in Path("/run/full").iterdir() if ".extern." not in it.name]
+    same(json.loads(path.read_text())["memory_peak_bytes"], 2 * MEMORY, "the record is wrong")
 
 
 @case(stock=None)
@@ -120,8 +123,9 @@ def hung_disk(node):
     stalled_file_system("/run/stalled")
     start_recording(node, "/run/stalled")
     run_steps(node, MOST_STUCK + 4)
-    until(lambda: len(in_the_kernel()) >= MOST_STUCK, "the disk was not asked")
-    same(len(in_the_kernel()), MOST_STUCK, "recorders pile up")
+    outbox = Path("/var/lib/gpu-sampler/outbox1")
+    until(lambda: len(list(outbox.glob("[0-9]*"))) >= MOST_STUCK + 4, "records do not wait on disk")
+    until(lambda: len(ours("deliver")) == 1, "couriers pile up")
 
 
 @case(stock=None)

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 from check import CGROUP, case, require, run, same, until
 from job import USER
@@ -50,20 +51,25 @@ def slurms_files():
     return found
 
 
+def cgroups():
+    return {top for top, _, _ in os.walk("/sys/fs/cgroup")} if CGROUP else set()
+
+
 def look(node, job_id, at_start):
     """All that Slurm has on the node, in words that do not depend on the job's id."""
 
     def describe(path, found):
-        before = at_start.get(path)
+        before = at_start.files.get(path)
         age = "kept" if before and before.st_ino == found.st_ino else "new"
         return f"{path} {stat.filemode(found.st_mode)} {found.st_uid} {age}"
 
     lines = [describe(*pair) for pair in slurms_files().items()]
-    for path in filter(lambda path: path.endswith(".pid"), at_start):
+    for path in filter(lambda path: path.endswith(".pid"), at_start.files):
         lines.append(f"{path} names slurmd: {int(Path(path).read_text()) == node.slurmd.pid}")
-    if CGROUP:
-        # Slurm 26.05 names a job's cgroup by a random id.
-        lines += [re.sub(r"/s\w{13}\b", "/JOB", top) for top, _, _ in os.walk("/sys/fs/cgroup")]
+    # Without systemd, each start of Slurm 24.11 nests its scope deeper. 26.05 gives a job a random id.
+    for path in cgroups() ^ at_start.cgroups:
+        name = re.sub(r"/s\w{13}\b", "/JOB", path.split("slurmstepd.scope")[-1])
+        lines.append(f"the cgroup {name} is {'gone' if path in at_start.cgroups else 'new'}")
     lines.append(run("sinfo", "--noheader", "--partition=all", "-n", node.name, "--format=%G %E"))
     lines.append(node.state())
     return {re.sub(rf"(?<=[_b])0*{job_id}\b", "JOB", line) for line in lines}
@@ -98,10 +104,17 @@ def run_jobs(node, with_us):
     starts = node.starts() if (node.folder / "slurmd.log").exists() else 0
     node.start()
     until(lambda: node.starts() > starts and Path("/run/slurmd.pid").exists(), "no slurmd")
-    at_start = slurms_files()
+    at_start = SimpleNamespace(files=slurms_files(), cgroups=cgroups())
     seen = [run_job(node, exit_code, at_start, with_us) for exit_code in (0, 3)]
     node.stop()
     return seen
+
+
+def hide_hooks():
+    """The controller's slurm.conf names the hooks, so they are hidden behind programs that do nothing."""
+    run("mount", "-t", "tmpfs", "tmpfs", "/opt/stage/bin")
+    for hook in "prolog", "epilog":
+        Path(f"/opt/stage/bin/gpu-sampler-{hook}").symlink_to("/bin/true")
 
 
 def compare(node):
@@ -109,11 +122,8 @@ def compare(node):
     Path("/tmp/script").write_text(SCRIPT)
     Path("/tmp/script").chmod(0o755)
 
-    # The controller's slurm.conf names the hooks, so they are hidden behind programs that do nothing.
     ours, node.environment = node.environment, {}
-    run("mount", "-t", "tmpfs", "tmpfs", "/opt/stage/bin")
-    for hook in "prolog", "epilog":
-        Path(f"/opt/stage/bin/gpu-sampler-{hook}").symlink_to("/bin/true")
+    hide_hooks()
     stock = run_jobs(node, with_us=False)
     run("umount", "/opt/stage/bin")
     require("it has GPU 0\na step runs\n" in stock[0], "the job fails without us", stock)

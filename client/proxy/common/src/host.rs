@@ -48,7 +48,7 @@ impl Host {
     /// A typo must not take a node's GPUs away, so a default stands in for each bad setting.
     fn read() -> Self {
         let mut variables = ENVIRONMENT.get_or_init(environment).clone();
-        let (from_file, complaint) = settings_file::read();
+        let (from_file, complaint) = settings_file::read_fixed();
         settings_file::fill_in(&mut variables, from_file);
         if let Some(complaint) = complaint {
             complain(&complaint);

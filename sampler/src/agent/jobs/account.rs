@@ -45,6 +45,22 @@ pub struct Progress {
     ledger: Vec<u8>,
     /// The record at the last moment at which the job is known to have been running.
     pub confirmed: Option<Record>,
+    /// A copy of the Prolog's, so that no one damaged file loses the job.
+    pub notice: Option<Job>,
+}
+
+/// A job's hold on a GPU or slice since the sample before. Both are named by their UUIDs.
+pub struct UnitHold {
+    pub board: String,
+    pub uuid: String,
+    pub hold: Hold,
+}
+
+/// Its part of what the board drew in that time.
+pub struct UnitPart {
+    pub uuid: String,
+    pub part: f64,
+    pub has_other_holder: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -69,11 +85,12 @@ impl Account {
     pub fn open(job: Job, saved: Option<Progress>) -> io::Result<Self> {
         let began = instant_of(job.began);
         let totals = internals::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
-        let progress = saved.unwrap_or_else(|| Progress {
+        let mut progress = saved.unwrap_or_else(|| Progress {
             devices: job.devices.clone(),
             is_identified: !job.may_hold_more(),
             ..Progress::default()
         });
+        progress.notice = Some(job.clone());
         totals.resume(&progress.ledger);
         let mut account = Self { job, progress, totals, began, ended: None };
         account.give();
@@ -101,10 +118,6 @@ impl Account {
         self.totals.end(*self.ended.get_or_insert(instant_of(at)));
     }
 
-    pub fn ended(&self) -> Option<Instant> {
-        self.ended
-    }
-
     pub fn is_sealed(&self) -> bool {
         self.totals.is_sealed()
     }
@@ -117,14 +130,19 @@ impl Account {
         self.totals.miss(now, why);
     }
 
-    /// Returns its hold on each of its GPUs and slices since the sample before, with the UUIDs of
-    /// the board and of the unit.
+    /// The counters' earlier readings are gone, so the energy would be that of only the rest of the job.
+    pub fn note_lost_progress(&self, now: Instant) {
+        let why = "the agent's file of the job was damaged, so its energy and its earlier use are unknown";
+        self.totals.ignore_meters();
+        self.miss(now, Problem::new(ProblemKind::Gap, why));
+    }
+
     pub fn charge(
         &mut self,
         claim: &Claim,
         (sample, census, labels): (&Sample, &Census, &BTreeMap<String, Label>),
         now: Instant,
-    ) -> Vec<(String, String, Hold)> {
+    ) -> Vec<UnitHold> {
         if now < self.began || self.is_sealed() {
             return Vec::new();
         }
@@ -179,20 +197,19 @@ impl Account {
             // Only the ratio between the slices of one board matters.
             let size =
                 label.parent_uuid.as_ref().and(label.memory_total_bytes).unwrap_or(1).max(1) as f64;
-            holds.push((
-                label.parent_uuid.unwrap_or(uuid.clone()),
+            let board = label.parent_uuid.unwrap_or(uuid.clone());
+            holds.push(UnitHold {
+                board,
                 uuid,
-                Hold { time: time.clone(), size, sm_percent },
-            ));
+                hold: Hold { time: time.clone(), size, sm_percent },
+            });
         }
         holds
     }
 
-    /// For each unit: takes its part of what the board has drawn since the last split, and notes
-    /// whether another job held the board too.
-    pub fn split(&mut self, parts: &[(String, f64, bool)], now: Instant) {
+    pub fn take_parts(&mut self, parts: &[UnitPart], now: Instant) {
         let totals = self.totals.totals(now);
-        for (uuid, part, has_other_holder) in parts {
+        for UnitPart { uuid, part, has_other_holder } in parts {
             let unit = self.progress.units.entry(uuid.clone()).or_default();
             let drawn = totals
                 .gpus

@@ -53,12 +53,20 @@ pub enum Outcome {
     Disabled,
 }
 
+/// What the client is to forget before an attempt.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rearm {
+    /// The driver gets another chance, and a GPU in quarantine stays there.
+    Strikes,
+    Everything,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
     /// Answer this caller's poll with the figures as they are.
     Answer(Id),
     /// Begin an attempt, and report it to [`Planner::attempted`].
-    Sample { meters: bool, rearm: bool },
+    Sample { meters: bool, rearm: Option<Rearm> },
     /// End the attempt and the sampler, and report that to [`Planner::released`].
     Release,
     /// Nothing needs the agent, and it holds nothing.
@@ -98,7 +106,7 @@ pub struct Planner {
     last: Option<Ended>,
     /// Somebody wants a sample sooner than the period would give one.
     is_hurried: bool,
-    rearm_at: Option<Duration>,
+    rearm_at: Option<(Duration, Rearm)>,
     /// How often the client has been re-armed in this spell of trouble, and when last.
     rearms: (u32, Duration),
     idle_since: Duration,
@@ -137,7 +145,9 @@ impl Planner {
 
     /// An admin has switched sampling on.
     pub fn rearm(&mut self, now: Duration) {
-        (self.rearm_at, self.rearms, self.is_hurried) = (Some(now), (0, now), true);
+        self.rearm_at = Some((now, Rearm::Everything));
+        self.rearms = (0, now);
+        self.is_hurried = true;
     }
 
     pub fn attempted(&mut self, outcome: Outcome, now: Duration) {
@@ -163,7 +173,8 @@ impl Planner {
             let (count, last) = self.rearms;
             let count = if now.saturating_sub(last) > LONGEST_REARM { 0 } else { count };
             let wait = FIRST_REARM.saturating_mul(2_u32.saturating_pow(count)).min(LONGEST_REARM);
-            (self.rearm_at, self.rearms) = (Some(now + wait), (count + 1, now + wait));
+            self.rearm_at = Some((now + wait, Rearm::Strikes));
+            self.rearms = (count + 1, now + wait);
         }
     }
 
@@ -183,7 +194,7 @@ impl Planner {
         if sample_at.is_some_and(|at| at <= now) {
             let meters = self.wants_meters();
             self.sampler = Sampler::Busy(Attempt { began: now, meters });
-            let rearm = self.rearm_at.take_if(|at| *at <= now).is_some();
+            let rearm = self.rearm_at.take_if(|(at, _)| *at <= now).map(|(_, rearm)| rearm);
             return Action::Sample { meters, rearm };
         }
         if release_at.is_some_and(|at| at <= now) {
@@ -210,7 +221,7 @@ impl Planner {
             Outcome::GpuFault => at = last.at,
             _ => {}
         }
-        Some(self.rearm_at.map_or(at, |rearm_at| at.min(rearm_at)))
+        Some(self.rearm_at.map_or(at, |(rearm_at, _)| at.min(rearm_at)))
     }
 
     fn release_at(&self) -> Option<Duration> {

@@ -119,7 +119,7 @@ fn only_a_patient_poll_waits_for_the_driver_to_start_and_for_meters() {
 fn a_disabled_client_is_rearmed_after_waits_that_double_to_ten_minutes() {
     let mut node = Node::with(1, STEP);
     (node.outcome, node.takes) = (Outcome::Disabled, ms(0));
-    let rearms = |node: &Node| node.times(|it| matches!(it, Action::Sample { rearm: true, .. }));
+    let rearms = |node: &Node| node.times(|it| matches!(it, Action::Sample { rearm: Some(_), .. }));
     node.run(ms(1_900_000));
     assert_eq!(rearms(&node), [10, 30, 70, 150, 310, 630, 1230, 1830].map(|s| s * 1000));
 
@@ -139,7 +139,7 @@ fn a_healthy_spell_makes_the_next_rearm_quick_again() {
     node.outcome = Outcome::Disabled;
     node.actions.clear();
     node.run(ms(12_000));
-    assert_eq!(node.times(|it| matches!(it, Action::Sample { rearm: true, .. })), [1_011_000]);
+    assert_eq!(node.times(|it| matches!(it, Action::Sample { rearm: Some(_), .. })), [1_011_000]);
 }
 
 #[test]
@@ -201,7 +201,7 @@ proptest! {
                 _ => node.run(ms(time)),
             }
         }
-        let usual = node.times(|it| matches!(it, Action::Sample { rearm: false, .. }));
+        let usual = node.times(|it| matches!(it, Action::Sample { rearm: None, .. }));
         prop_assert!(usual.is_sorted_by(|a, b| b - a >= SHORTEST_GAP.as_millis()), "{usual:?}");
     }
 }

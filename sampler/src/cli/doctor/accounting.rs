@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpu_sampler_client::{Gpu, Settings};
-use gpu_sampler_node::settings_file;
+use gpu_sampler_node::{run_dir, settings_file};
 use wildmatch::WildMatch;
 
 use super::finding::{Finding, Level};
 use super::gpu_list;
 use crate::deadline;
-use crate::job_record::{folder, outbox};
+use crate::job_files::Files;
+use crate::job_record::folder;
+use crate::job_record::outbox::Outbox;
 use crate::site::Site;
 use crate::slurm::commands::{self, Installation};
 use crate::slurm::privacy;
@@ -44,7 +46,12 @@ pub fn findings(settings: &Settings, site: &Site, gpus: &[Gpu]) -> Vec<Finding> 
         configuration.is_some_and(|it| it.values("PrivateData").any(privacy::names_jobs));
     findings.extend(privacy(site, slurm_hides_jobs));
     match &site.report_dir {
-        Some(folder) => findings.push(self::folder(folder, outbox::waiting(&settings.run_dir))),
+        Some(folder) => {
+            let outbox = site.outbox(&settings.run_dir);
+            findings.push(self::folder(folder, outbox.waiting()));
+            findings.extend(state_folder(&site.state_dir));
+            findings.extend(damaged_records(&outbox));
+        }
         None if has_hooks => findings.push(
             Finding::new(
                 Level::Warning,
@@ -55,7 +62,47 @@ pub fn findings(settings: &Settings, site: &Site, gpus: &[Gpu]) -> Vec<Finding> 
         ),
         None => {}
     }
+    findings.extend(unattended_jobs(&settings.run_dir));
     findings
+}
+
+fn unattended_jobs(run_dir: &Path) -> Option<Finding> {
+    let count = Files::new(run_dir).unattended();
+    let message = format!("Running jobs that no agent accounts for: {count}.");
+    let remedy = "See that the run folder has free space. `gpu-sampler health-check --no-drain` starts an agent.";
+    (count > 0).then(|| Finding::new(Level::Warning, "agent", message).means(NONE, remedy))
+}
+
+/// The folder is made with the first record, so until then its parent has to be fit.
+fn state_folder(state_dir: &Path) -> Option<Finding> {
+    let path = state_dir.to_owned();
+    let fault = deadline::within(FOLDER_WAIT, move || match path.parent() {
+        _ if run_dir::is_unsafe(&path) => {
+            Some("must be root's, no link, and closed to others".into())
+        }
+        Some(parent) if path.is_absolute() && !path.exists() => {
+            let is_root = rustix::process::geteuid().is_root();
+            let error = crate::draft::draft(parent, "").err().filter(|_| is_root)?;
+            Some(format!("cannot be made: {}", error.kind()))
+        }
+        _ => fault_of(&path),
+    });
+    let fault = fault.unwrap_or(Some("does not answer".into()))?;
+    let message =
+        format!("The state folder {state_dir:?} {fault}, so a reboot loses the records that wait.");
+    let remedy = "Set GPU_SAMPLER_STATE_DIR to the absolute path of a folder on a local disk.";
+    Some(Finding::new(Level::Warning, "state_folder", message).means(NONE, remedy))
+}
+
+fn damaged_records(outbox: &Outbox) -> Option<Finding> {
+    let damaged = outbox.damaged();
+    let message = format!(
+        "Records that were damaged while they waited: {}, such as {:?}.",
+        damaged.len(),
+        damaged.first()?
+    );
+    let remedy = "Take from them what you need, and remove them.";
+    Some(Finding::new(Level::Warning, "damaged_records", message).means(NONE, remedy))
 }
 
 /// The output of `scontrol show config`.

@@ -14,7 +14,7 @@ use super::args::{Format, JobOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{complain, report_dir, unreadable, usage};
-use crate::agent::jobs::files::Files;
+use crate::job_files::Files;
 use crate::job_record::Record;
 use crate::site::Site;
 use crate::slurm::commands::Installation;

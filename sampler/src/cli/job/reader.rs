@@ -8,10 +8,10 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 use std::{env, fs};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::steps;
+use crate::job_record::stored::{self, Stored};
 use crate::job_record::{Record, folder};
 use crate::slurm::commands;
 
@@ -23,7 +23,7 @@ pub struct Found {
     pub records: Vec<Record>,
     /// What the records of its steps tell, if the job has none of its own.
     pub of_steps: Option<Record>,
-    /// About the files that were skipped.
+    /// About the files that were skipped, or not read whole.
     pub complaints: Vec<String>,
 }
 
@@ -56,7 +56,7 @@ fn find(report_dir: &Path, id: u32) -> io::Result<Found> {
 }
 
 /// The files in `folder` that belong to job `id`. One that cannot be used is named and skipped.
-fn read_all<T: DeserializeOwned>(folder: &Path, id: u32, complaints: &mut Vec<String>) -> Vec<T> {
+fn read_all<T: Stored>(folder: &Path, id: u32, complaints: &mut Vec<String>) -> Vec<T> {
     let files = folder::files(folder, &format!("{id}.")).unwrap_or_else(|error| {
         if error.kind() != ErrorKind::NotFound {
             complaints.push(format!("cannot read {folder:?}: {error}"));
@@ -65,8 +65,11 @@ fn read_all<T: DeserializeOwned>(folder: &Path, id: u32, complaints: &mut Vec<St
     });
     let mut found = Vec::new();
     for (_, path) in files {
-        match folder::read(&path, &mut Vec::new()) {
-            Ok(record) => found.push(record),
+        match stored::read(&path, &mut Vec::new()) {
+            Ok((record, remark)) => {
+                found.push(record);
+                complaints.extend(remark);
+            }
             Err(error) => complaints.push(format!("{path:?} is skipped: {error}")),
         }
     }

@@ -7,11 +7,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::merge::note;
+use crate::job_record::stored::Stored;
 use crate::job_record::{GpuRecord, Record, share};
 use crate::json::{SCHEMA, rounded};
 
 #[derive(Deserialize)]
 pub struct Step {
+    schema: u32,
     source: String,
     node: String,
     time: Timestamp,
@@ -30,6 +32,12 @@ struct StepGpu {
     sm_seconds: Option<f64>,
     coverage: f64,
     energy_joules: Option<f64>,
+}
+
+impl Stored for Step {
+    fn schema(&self) -> u32 {
+        self.schema
+    }
 }
 
 impl Step {

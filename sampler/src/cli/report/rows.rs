@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use crate::cli::complain;
+use crate::job_record::stored::{self, Stored};
 use crate::job_record::{State, folder};
 
 const MOST_NAMED: usize = 20;
@@ -28,6 +29,7 @@ pub enum Grouping {
 /// The part of a record that a report needs.
 #[derive(Deserialize)]
 struct Summary {
+    schema: u32,
     source: String,
     job_id: String,
     user: Option<String>,
@@ -43,6 +45,12 @@ struct Summary {
     sm_seconds: Option<f64>,
     sm_measured_seconds: f64,
     energy_share_joules: Option<f64>,
+}
+
+impl Stored for Summary {
+    fn schema(&self) -> u32 {
+        self.schema
+    }
 }
 
 impl Summary {
@@ -86,8 +94,19 @@ pub struct Report {
 /// A record counts as a whole, at the time when its figures end. A job that is still running has
 /// not ended before any given end, so periods that follow one another count it once.
 pub fn add_up(report_dir: &Path, by: Grouping, period: &Range<Timestamp>) -> io::Result<Report> {
-    let (mut report, mut rows, mut buffer, mut job) =
-        (Report::default(), HashMap::new(), Vec::new(), 0);
+    let mut report = Report::default();
+    let mut rows = HashMap::new();
+    let mut job = 0;
+    let mut buffer = Vec::new();
+    let mut remarks = 0;
+    let mut read = |path: &Path| {
+        let (record, remark) = stored::read::<Summary>(path, &mut buffer)?;
+        if let Some(remark) = remark.filter(|_| remarks < MOST_NAMED) {
+            remarks += 1;
+            complain(remark);
+        }
+        io::Result::Ok(record)
+    };
     let mut skip = |path: &Path, error: io::Error| {
         // With private records, those of other users are none of the reader's business.
         report.skipped += 1;
@@ -110,7 +129,7 @@ pub fn add_up(report_dir: &Path, by: Grouping, period: &Range<Timestamp>) -> io:
         for of_one_id in files.chunk_by(|a, b| a.0.split('.').next() == b.0.split('.').next()) {
             let mut records: Vec<Summary> = Vec::new();
             for (name, path) in of_one_id {
-                match folder::read::<Summary>(path, &mut buffer) {
+                match read(path) {
                     Ok(it)
                         if *name
                             != folder::name_of(

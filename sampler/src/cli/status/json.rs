@@ -15,6 +15,7 @@ pub fn render(overview: &Overview) -> Value {
         "stuck_pids": overview.stuck_pids,
         "clients": overview.clients.iter().map(client).collect::<Value>(),
         "jobs": overview.jobs,
+        "unattended_jobs": overview.unattended_jobs,
         "waiting_records": overview.waiting_records,
     })
 }

@@ -15,8 +15,9 @@ use super::args::{Format, StatusOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{node, usage};
-use crate::agent::jobs::files::Files;
-use crate::job_record::{Record, outbox};
+use crate::job_files::Files;
+use crate::job_record::Record;
+use crate::site::Site;
 
 struct Overview {
     time: SystemTime,
@@ -24,6 +25,8 @@ struct Overview {
     clients: Vec<Client>,
     /// Slurm's jobs that are running, where the hooks are set up.
     jobs: Vec<Record>,
+    /// How many of them no agent accounts for.
+    unattended_jobs: usize,
     /// Their records that the report folder has not taken yet.
     waiting_records: usize,
     /// Of any client, living or not.
@@ -53,7 +56,7 @@ impl Client {
     }
 }
 
-pub fn main(settings: &Settings, options: &StatusOptions) -> Result<Exit, Problem> {
+pub fn main(settings: &Settings, site: &Site, options: &StatusOptions) -> Result<Exit, Problem> {
     let format = &options.format;
     let mut sink = Sink::open(format, false)?;
     let folder = &settings.run_dir;
@@ -88,7 +91,8 @@ pub fn main(settings: &Settings, options: &StatusOptions) -> Result<Exit, Proble
         is_off: settings.has_off_file(),
         clients: read_all(folder).into_iter().map(client).collect(),
         jobs,
-        waiting_records: outbox::waiting(folder),
+        unattended_jobs: files.unattended(),
+        waiting_records: site.outbox(folder).waiting(),
         stuck_pids: stuck.map(|sampler| sampler.pid).collect(),
     };
     let text = match format {

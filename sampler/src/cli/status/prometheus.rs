@@ -3,7 +3,6 @@
 use std::time::UNIX_EPOCH;
 
 use gpu_sampler_client::State;
-use jiff::{SignedDuration, Timestamp};
 
 use super::{Client, Overview};
 use crate::cli::prometheus::{Metric, families, flag, label};
@@ -15,6 +14,9 @@ const NODE: &[Metric<Overview>] = &[
     }),
     ("node_off", "Whether sampling is switched off.", |o| flag(o.is_off)),
     ("node_clients", "Clients on the node.", |o| Some(o.clients.len() as f64)),
+    ("node_unattended_jobs", "Running jobs that no agent accounts for.", |o| {
+        Some(o.unattended_jobs as f64)
+    }),
     ("node_waiting_records", "Records that the report folder has not taken yet.", |o| {
         Some(o.waiting_records as f64)
     }),
@@ -73,9 +75,6 @@ const JOB_GPU: &[Metric<GpuRecord>] = &[
     ("job_gpu_coverage_ratio", "Share of the time that was measured.", |g| Some(g.coverage)),
 ];
 
-/// While no agent renews a record, its last sample says nothing about the present.
-const FRESH: SignedDuration = SignedDuration::from_secs(15);
-
 fn jobs(overview: &Overview) -> String {
     let (mut gpus, mut infos) = (Vec::new(), Vec::new());
     for job in &overview.jobs {
@@ -88,14 +87,10 @@ fn jobs(overview: &Overview) -> String {
                 + &label("source", Some(&job.source)),
             &(),
         ));
-        for mut gpu in job.gpus.iter().cloned() {
-            if Timestamp::now().duration_since(job.time) > FRESH {
-                (gpu.sm_percent, gpu.memory_bytes) = (None, None);
-            }
+        for gpu in &job.gpus {
             gpus.push((own.clone() + &label("uuid", Some(&gpu.uuid)), gpu));
         }
     }
-    let gpus: Vec<_> = gpus.iter().map(|(labels, gpu)| (labels.clone(), gpu)).collect();
     families(
         &[("job_info", "A running job; simulated figures are not real.", |()| Some(1.0))],
         &infos,

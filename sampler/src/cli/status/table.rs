@@ -32,6 +32,12 @@ pub fn render(overview: &Overview, folder: &Path) -> String {
     problems.extend(overview.stuck_pids.iter().map(|pid| {
         format!("the sampler with pid {pid} is stuck in the kernel. Reset the GPU, or reboot")
     }));
+    if overview.unattended_jobs > 0 {
+        problems.push(format!(
+            "running jobs that no agent accounts for: {}. Run `gpu-sampler doctor`",
+            overview.unattended_jobs
+        ));
+    }
     if !problems.is_empty() {
         page += "\n";
     }

@@ -2,8 +2,9 @@
 //! progress and its record so far.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,16 +22,20 @@ const BEGAN: &str = "began";
 const ENDED: &str = "ended";
 const PROGRESS: &str = "progress";
 const RECORD: &str = "json";
+/// More than the Epilog's notice takes.
+const ENDED_BYTES: usize = 64;
+/// An agent renews a running job's record every two seconds or sooner.
+const UNATTENDED: Duration = Duration::from_secs(10);
 
 /// A job's id, and when its Prolog ran, in microseconds since boot.
 pub type Key = (u32, u64);
 
-pub fn key_of(job: &Job) -> Key {
+fn key_of(job: &Job) -> Key {
     (job.id, job.began.as_micros() as u64)
 }
 
 pub struct Files {
-    pub run_dir: PathBuf,
+    run_dir: PathBuf,
 }
 
 impl Files {
@@ -44,15 +49,26 @@ impl Files {
         let run = |job: &Job| (job.boot.clone(), job.started, job.restarts);
         match open.and_then(|(key, _)| self.job(key).ok()) {
             Some(earlier) if run(&earlier) == run(job) => Ok(()),
-            _ => self.write(key_of(job), BEGAN, job),
+            _ => self.restore(job, None),
         }
+    }
+
+    /// Writes the notices of a job that has begun, and may have `ended`.
+    pub fn restore(&self, job: &Job, ended: Option<Duration>) -> io::Result<()> {
+        let key = key_of(job);
+        // The folder may be full by the time of the Epilog, so the room for its notice is taken now.
+        RunDir::open(&self.run_dir)?.replace(&room_for_end(key), 0o600, &[b' '; ENDED_BYTES])?;
+        let written = ended.map_or(Ok(()), |at| self.write_end(key, at));
+        written.and_then(|()| self.write(key, BEGAN, job)).inspect_err(|_| {
+            let _ = fs::remove_file(self.run_dir.join(room_for_end(key)));
+        })
     }
 
     /// Returns whether such a job had begun. An earlier one with its id has missed its own Epilog.
     pub fn end(&self, id: u32, now: Duration) -> io::Result<bool> {
         let latest = self.list().into_iter().rfind(|(key, _)| key.0 == id);
         match latest {
-            Some((key, false)) => self.write(key, ENDED, &now).map(|()| true),
+            Some((key, false)) => self.write_end(key, now).map(|()| true),
             _ => Ok(latest.is_some()),
         }
     }
@@ -61,6 +77,10 @@ impl Files {
     pub fn list(&self) -> BTreeMap<Key, bool> {
         let ended: Vec<Key> = self.keys(ENDED).collect();
         self.keys(BEGAN).map(|key| (key, ended.contains(&key))).collect()
+    }
+
+    pub fn has_job(&self, id: &str) -> bool {
+        self.keys(BEGAN).any(|key| id.parse() == Ok(key.0))
     }
 
     pub fn job(&self, key: Key) -> io::Result<Job> {
@@ -99,12 +119,32 @@ impl Files {
     fn records_of(&self, keys: impl Iterator<Item = Key>) -> Vec<Record> {
         let mut keys: Vec<Key> = keys.collect();
         keys.sort_unstable();
-        keys.into_iter().filter_map(|key| self.read(key, RECORD).ok()).collect()
+        let read = |key: Key| {
+            let mut record: Record = self.read(key, RECORD).ok()?;
+            if let Some(long) = self.unattended_for(key) {
+                record.add_unattended(long);
+            }
+            Some(record)
+        };
+        keys.into_iter().filter_map(read).collect()
+    }
+
+    /// How many jobs no agent accounts for. Any user can tell, also of private ones.
+    pub fn unattended(&self) -> usize {
+        self.keys(BEGAN).filter(|key| self.unattended_for(*key).is_some()).count()
+    }
+
+    fn unattended_for(&self, key: Key) -> Option<Duration> {
+        let file = |kind: &str| self.run_dir.join(name(key, kind)).metadata();
+        let renewed =
+            file(RECORD).or_else(|_| file(BEGAN)).and_then(|file| file.modified()).ok()?;
+        renewed.elapsed().ok().filter(|age| *age > UNATTENDED)
     }
 
     pub fn remove(&self, key: Key) {
-        for kind in [BEGAN, RECORD, PROGRESS, ENDED] {
-            let _ = fs::remove_file(self.run_dir.join(name(key, kind)));
+        let names = [BEGAN, RECORD, PROGRESS, ENDED].map(|kind| name(key, kind));
+        for name in names.into_iter().chain([room_for_end(key)]) {
+            let _ = fs::remove_file(self.run_dir.join(name));
         }
     }
 
@@ -125,11 +165,25 @@ impl Files {
     }
 
     fn write(&self, key: Key, kind: &str, contents: &impl Serialize) -> io::Result<()> {
-        let (folder, name) = (RunDir::open(&self.run_dir)?, name(key, kind));
-        let draft = format!(".{name}");
-        folder.file(&draft, 0o600)?.write_all(&serde_json::to_vec(contents)?)?;
-        folder.rename(&draft, &name)
+        RunDir::open(&self.run_dir)?.replace(
+            &name(key, kind),
+            0o600,
+            &serde_json::to_vec(contents)?,
+        )
     }
+
+    /// Writing over the spaces that are there needs no new block.
+    fn write_end(&self, key: Key, at: Duration) -> io::Result<()> {
+        let (folder, room) = (RunDir::open(&self.run_dir)?, room_for_end(key));
+        let mut options = File::options();
+        options.write(true).create(true).mode(0o600);
+        options.open(folder.path(&room))?.write_all(&serde_json::to_vec(&at)?)?;
+        folder.rename(&room, &name(key, ENDED))
+    }
+}
+
+fn room_for_end(key: Key) -> String {
+    format!(".{}", name(key, ENDED))
 }
 
 fn name((id, began): Key, kind: &str) -> String {

@@ -1,26 +1,26 @@
 //! When the controller may be asked about one job. Thousands of nodes share it, so no job costs
 //! more than one question a minute, and the pause grows for as long as nothing changes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub struct Schedule {
     /// No question is asked before this, whatever happens.
-    earliest: Instant,
-    due: Instant,
+    earliest: Duration,
+    due: Duration,
     /// The pause after the next question.
     pause: Duration,
 }
 
 impl Schedule {
     /// For a job that is known to be running `now`.
-    pub fn new(now: Instant) -> Self {
+    pub fn new(now: Duration) -> Self {
         Self { earliest: now, due: now + FIRST_PAUSE, pause: FIRST_PAUSE }
     }
 
-    pub fn is_due(&self, now: Instant) -> bool {
+    pub fn is_due(&self, now: Duration) -> bool {
         now >= self.due
     }
 
@@ -36,7 +36,7 @@ impl Schedule {
     }
 
     /// Whether or not there was an answer.
-    pub fn asked(&mut self, now: Instant) {
+    pub fn asked(&mut self, now: Duration) {
         self.earliest = now + FIRST_PAUSE;
         self.due = now + self.pause;
         self.pause = LONGEST_PAUSE.min(2 * self.pause);
@@ -49,11 +49,10 @@ mod tests {
 
     /// The seconds at which it asks in a quarter of an hour, if `event` happens in each second.
     fn questions(event: impl Fn(&mut Schedule, u64)) -> Vec<u64> {
-        let start = Instant::now();
-        let mut schedule = Schedule::new(start);
+        let mut schedule = Schedule::new(Duration::ZERO);
         let mut asked = Vec::new();
         for second in 0..900 {
-            let now = start + Duration::from_secs(second);
+            let now = Duration::from_secs(second);
             event(&mut schedule, second);
             if schedule.is_due(now) {
                 schedule.asked(now);

@@ -1,0 +1,125 @@
+//! The thread that ends an agent which can no longer do its work. The agent then saves what it
+//! knows in the run folder, and a successor goes on from there, as after an upgrade.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, thread};
+
+use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_node::settings_file::{self, Variables};
+
+use super::claim;
+use crate::os;
+
+const PAUSE: Duration = Duration::from_millis(500);
+/// A thread must beat at least this often, also while it has nothing to do.
+pub const BEAT: Duration = Duration::from_secs(2);
+/// These are 20 s. Looks are counted, and not time, so that an agent which was stopped as a whole goes on.
+const MOST_SILENT_LOOKS: u32 = 40;
+
+/// A thread's sign of life.
+#[derive(Clone, Default)]
+pub struct Heartbeat(Arc<AtomicBool>);
+
+impl Heartbeat {
+    pub fn beat(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+struct Watched {
+    name: &'static str,
+    heartbeat: Heartbeat,
+    silent_looks: u32,
+}
+
+impl Watched {
+    fn is_stuck(&mut self) -> bool {
+        let has_beaten = self.heartbeat.0.swap(false, Ordering::Relaxed);
+        self.silent_looks = if has_beaten { 0 } else { self.silent_looks + 1 };
+        self.silent_looks > MOST_SILENT_LOOKS
+    }
+}
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+pub struct Supervisor {
+    run_dir: PathBuf,
+    lock: FileId,
+    /// The file from which a guard starts successors, and what it was at the start.
+    program: Option<(PathBuf, Option<FileId>)>,
+    settings: Variables,
+    threads: Vec<Watched>,
+}
+
+impl Supervisor {
+    /// Must come before anything reads the settings file, or a change could go unseen.
+    pub fn new(run_dir: PathBuf, lock: &File, program: Option<PathBuf>) -> io::Result<Self> {
+        Ok(Self {
+            run_dir,
+            lock: id_of(lock.metadata()?),
+            program: program.map(|path| (path.clone(), fs::metadata(path).ok().map(id_of))),
+            settings: settings_file::read_reloaded(),
+            threads: Vec::new(),
+        })
+    }
+
+    pub fn watch(&mut self, name: &'static str) -> Heartbeat {
+        let heartbeat = Heartbeat::default();
+        self.threads.push(Watched { name, heartbeat: heartbeat.clone(), silent_looks: 0 });
+        heartbeat
+    }
+
+    /// Returns when the agent is to hand over. If a thread is stuck, it ends the process instead.
+    pub fn run(mut self) {
+        while !self.is_outdated() {
+            thread::sleep(PAUSE);
+            for thread in &mut self.threads {
+                if thread.is_stuck() {
+                    log::error!("the agent's thread for {} is stuck, so it exits", thread.name);
+                    os::leave(1);
+                }
+            }
+        }
+        // The folder may have been removed, and the successor needs what this agent knows.
+        let _ = RunDir::claim(&self.run_dir);
+    }
+
+    fn is_outdated(&self) -> bool {
+        if let Some((path, running)) = &self.program {
+            // Without the program there can be no successor, so this agent goes on.
+            let Ok(installed) = fs::metadata(path).map(id_of) else { return false };
+            if Some(installed) != *running {
+                return true;
+            }
+        }
+        let has_lost_lock = match fs::metadata(self.run_dir.join(claim::LOCK)) {
+            Ok(found) => id_of(found) != self.lock,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        has_lost_lock || settings_file::read_reloaded() != self.settings
+    }
+}
+
+fn id_of(file: fs::Metadata) -> FileId {
+    (file.dev(), file.ino())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unbroken_silence_means_stuck() {
+        let mut thread = Watched { name: "", heartbeat: Heartbeat::default(), silent_looks: 0 };
+        assert!(!(0..MOST_SILENT_LOOKS).any(|_| thread.is_stuck()));
+        thread.heartbeat.beat();
+        assert!(!(0..=MOST_SILENT_LOOKS).any(|_| thread.is_stuck()));
+        assert!(thread.is_stuck());
+    }
+}

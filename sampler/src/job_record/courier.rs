@@ -1,0 +1,126 @@
+//! `gpu-sampler deliver RUN_DIR STATE_DIR` empties the [outbox]. It alone writes to the report folder.
+//!
+//! Each of its two stages is under a lock, and a courier that meets a lock leaves. So a disk that
+//! hangs holds one process, and records still reach the state folder while the report folder hangs.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, thread};
+
+use gpu_sampler_node::{settings_file, syslog};
+use rustix::fs::{FlockOperation, Mode, flock};
+
+use super::outbox::{self, Contents, DAMAGED, WaitingRecord};
+use super::{Record, State, folder};
+use crate::os::{self, Side};
+
+pub const ROLE: &str = "deliver";
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+pub fn main() -> ExitCode {
+    let folders: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
+    let [run_dir, state_dir] = &folders[..] else { return ExitCode::FAILURE };
+    os::reset_signals();
+    os::close_inherited_descriptors();
+    if let Ok(Side::Parent(_)) = os::fork() {
+        return ExitCode::SUCCESS;
+    }
+    let _ = rustix::process::setsid();
+    let _ = rustix::process::chdir("/");
+    let _ = rustix::thread::set_name(c"gpu-sampler");
+    rustix::process::umask(Mode::from_raw_mode(0o022));
+
+    // A node without a state folder still delivers, and `doctor` warns of it.
+    let keep = |name: &str, record: &WaitingRecord| {
+        let is_one_folder = run_dir.canonicalize().ok() == state_dir.canonicalize().ok();
+        match !is_one_folder && outbox::put(state_dir, name, record).is_ok() {
+            true => Ok(()),
+            false => deliver(record),
+        }
+    };
+    if drain(run_dir, keep) {
+        drain(state_dir, |_, record| deliver(record));
+    }
+    ExitCode::SUCCESS
+}
+
+/// Goes on until no record waits in `base`. Returns false if another courier is at work there.
+fn drain(base: &Path, pass_on: impl Fn(&str, &WaitingRecord) -> io::Result<()>) -> bool {
+    let mut pause = FIRST_PAUSE;
+    // Looking again without the lock finds a record whose own courier met that lock.
+    while !outbox::files(base).is_empty() {
+        let Ok(lock) = File::open(outbox::within(base)) else { return false };
+        if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
+            return false;
+        }
+        while let Err(error) = pass_all_on(base, &pass_on) {
+            if pause == FIRST_PAUSE {
+                syslog::send(libc::LOG_ERR, &format!("records wait on this node: {error}"));
+            }
+            thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+    true
+}
+
+/// One record that fails does not hold the others up.
+fn pass_all_on(
+    base: &Path,
+    pass_on: impl Fn(&str, &WaitingRecord) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut outcome = Ok(());
+    for (name, path) in outbox::files(base) {
+        let done = match folder::read(&path, &mut Vec::new()) {
+            Ok(record) => pass_on(&name, &record).and_then(|()| fs::remove_file(&path)),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                let aside = path.with_file_name(format!("{DAMAGED}{name}"));
+                let line = format!("a waiting record is damaged, and kept as {aside:?}: {error}");
+                fs::rename(&path, aside).map(|()| syslog::send(libc::LOG_ERR, &line))
+            }
+            Err(error) => Err(error),
+        };
+        outcome = outcome.and(done);
+    }
+    outcome
+}
+
+fn deliver(record: &WaitingRecord) -> io::Result<()> {
+    write(record, &record.report_dir).or_else(|error| {
+        // The folder's name may have been corrected since.
+        match settings_file::read().0.get("GPU_SAMPLER_REPORT_DIR") {
+            Some(current) if !record.report_dir.exists() => write(record, current.as_ref()),
+            _ => Err(error),
+        }
+    })
+}
+
+fn write(waiting: &WaitingRecord, report_dir: &Path) -> io::Result<()> {
+    // The report folder itself is never made: it may be on a file system that is not mounted.
+    let written = fs::metadata(report_dir).and_then(|_| match &waiting.contents {
+        Contents::Job(record) => write_job(record, report_dir, waiting.only_reader),
+        Contents::Step { stem, record } => {
+            folder::add(report_dir, stem, &format!("{record:#}\n"), waiting.only_reader)
+        }
+    });
+    written.map_err(|error| io::Error::other(format!("cannot write in {report_dir:?}: {error}")))
+}
+
+fn write_job(record: &Record, report_dir: &Path, only_reader: Option<u32>) -> io::Result<()> {
+    let place = folder::of_job(report_dir, record.job_id.parse().unwrap_or(0));
+    let name = folder::name(record);
+    // Records can overtake each other, and one from a job's middle must not replace its last.
+    let has_ended = || {
+        folder::read::<Record>(&place.join(&name), &mut Vec::new())
+            .is_ok_and(|stored| stored.state == State::Ended)
+    };
+    if record.state == State::Running && has_ended() {
+        return Ok(());
+    }
+    fs::create_dir_all(&place)?;
+    folder::replace(&place, &name, record, only_reader)
+}
