@@ -130,9 +130,6 @@ class Job:
         until(lambda: self.launcher.poll() is not None, "srun never ends")
         same(self.launcher.returncode, 0, "srun fails")
         lines = sorted(self.output.read_text(errors="replace").splitlines())
-        if CGROUP == "v2" and slurm_version() < "24":
-            # It ends a step by moving to the root cgroup, which a cgroup namespace forbids.
-            lines = [it for it in lines if not re.search("init root cgroup|cgroup/cgroup.procs", it)]
         wanted = [
             f"task {task} {does}" for task in range(self.tasks) for does in ("begins", "ends")
         ]

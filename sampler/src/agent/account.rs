@@ -50,14 +50,7 @@ impl Account {
         let has_hooked_job = has_hooked_job(&caller);
         let mut account =
             Self { caller, totals, entry, counted, file, saved: None, has_hooked_job };
-        if let Some(off) = account.caller.settings.switched_off() {
-            let mut status = account.entry.status.clone();
-            status.state = State::Off;
-            if let Some(totals) = &account.totals {
-                totals.miss(Instant::now(), off.problem());
-            }
-            account.entry = Entry::new(status, &Err(off));
-        }
+        account.note_if_off();
         account.update_step();
         if let (Some(of_slurm), None) = (&account.caller.identity.step, &account.totals) {
             account.entry.step = Some(unmeasured(of_slurm, id.age()));
@@ -73,7 +66,18 @@ impl Account {
             totals.resume(&checkpoint.ledger);
         }
         account.entry = Entry::decode(&checkpoint.entry)?;
+        account.note_if_off();
         Some(account)
+    }
+
+    fn note_if_off(&mut self) {
+        let Some(off) = self.caller.settings.switched_off() else { return };
+        if let Some(totals) = &self.totals {
+            totals.miss(Instant::now(), off.problem());
+        }
+        let mut status = self.entry.status.clone();
+        status.state = State::Off;
+        self.entry = Entry { step: self.entry.step.take(), ..Entry::new(status, &Err(off)) };
     }
 
     /// A step goes on from its checkpoint, which an agent may have left after this one began.
@@ -84,6 +88,7 @@ impl Account {
             }
             Saved::Absent => Self::open(caller, client),
             Saved::Damaged => {
+                log::error!("the file of the step of pid {} is damaged", caller.identity.id.pid);
                 let account = Self::open(caller, client);
                 if let Some(totals) = &account.totals {
                     let why = "the agent's file of the step was damaged, so its energy and its earlier use are unknown";

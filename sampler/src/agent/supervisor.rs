@@ -20,6 +20,8 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub const BEAT: Duration = Duration::from_secs(2);
 /// These are 20 s. Looks are counted, and not time, so that an agent which was stopped as a whole goes on.
 const MOST_SILENT_LOOKS: u32 = 40;
+/// A package that is being removed takes the run folder first, and the program within this time.
+const REMOVAL: Duration = Duration::from_secs(2);
 
 /// A thread's sign of life.
 #[derive(Clone, Default)]
@@ -55,6 +57,7 @@ pub struct Supervisor {
     program: Option<(PathBuf, Option<FileId>)>,
     settings: Variables,
     threads: Vec<Watched>,
+    without_folder: Duration,
 }
 
 impl Supervisor {
@@ -66,6 +69,7 @@ impl Supervisor {
             program: program.map(|path| (path.clone(), fs::metadata(path).ok().map(id_of))),
             settings: settings_file::read_reloaded(),
             threads: Vec::new(),
+            without_folder: Duration::ZERO,
         })
     }
 
@@ -90,13 +94,17 @@ impl Supervisor {
         let _ = RunDir::claim(&self.run_dir);
     }
 
-    fn is_outdated(&self) -> bool {
+    fn is_outdated(&mut self) -> bool {
         if let Some((path, running)) = &self.program {
             // Without the program there can be no successor, so this agent goes on.
             let Ok(installed) = fs::metadata(path).map(id_of) else { return false };
             if Some(installed) != *running {
                 return true;
             }
+        }
+        if let Ok(false) = self.run_dir.try_exists() {
+            self.without_folder += PAUSE;
+            return self.without_folder > REMOVAL;
         }
         let has_lost_lock = match fs::metadata(self.run_dir.join(claim::LOCK)) {
             Ok(found) => id_of(found) != self.lock,

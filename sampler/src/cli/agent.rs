@@ -10,11 +10,16 @@ use gpu_sampler_client::{Problem, Settings};
 use super::args::Agent;
 use super::{complain, usage};
 use crate::agent::Departure;
+use crate::site::Site;
 
 /// `EX_TEMPFAIL`. The guard replaces an agent that exits with anything but 0.
 const SUCCESSOR_NEEDED: u8 = 75;
 
-pub fn main(settings: &Settings, options: &Agent) -> Result<ExitCode, Problem> {
+pub fn main(settings: &Settings, site: &Site, options: &Agent) -> Result<ExitCode, Problem> {
+    // The restart of a unit has ended its courier.
+    if !options.on_demand {
+        site.outbox(&settings.run_dir).dispatch();
+    }
     match crate::agent::run(settings, options.on_demand) {
         Ok(Departure { leaves_work: true, .. }) if options.on_demand => Ok(SUCCESSOR_NEEDED.into()),
         Ok(Departure { is_outdated: true, .. }) if !options.on_demand => Err(start_anew()),

@@ -70,7 +70,7 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Off(options)) => switch::off(&settings, options),
         Some(Command::On(options)) => switch::on(&settings, options).map(ExitCode::from),
-        Some(Command::Agent(options)) => agent::main(&settings, options),
+        Some(Command::Agent(options)) => agent::main(&settings, &site, options),
         Some(Command::HealthCheck(options)) => Ok(health_check::main(settings, site, options)),
     });
     outcome.unwrap_or_else(|problem| {

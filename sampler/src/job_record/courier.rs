@@ -10,12 +10,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
 
+use gpu_sampler_node::run_dir::RunDir;
 use gpu_sampler_node::{settings_file, syslog};
 use rustix::fs::{FlockOperation, Mode, flock};
 
-use super::outbox::{self, Contents, DAMAGED, WaitingRecord};
+use super::outbox::{self, Contents, DAMAGED, MOST_WAITING, WaitingRecord};
 use super::{Record, State, folder};
 use crate::os::{self, Side};
+use crate::slurm::cgroups;
 
 pub const ROLE: &str = "deliver";
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -26,6 +28,8 @@ pub fn main() -> ExitCode {
     let [run_dir, state_dir] = &folders[..] else { return ExitCode::FAILURE };
     os::reset_signals();
     os::close_inherited_descriptors();
+    // The health check starts it in slurmd's cgroup.
+    let _ = cgroups::leave_slurmd();
     if let Ok(Side::Parent(_)) = os::fork() {
         return ExitCode::SUCCESS;
     }
@@ -34,44 +38,70 @@ pub fn main() -> ExitCode {
     let _ = rustix::thread::set_name(c"gpu-sampler");
     rustix::process::umask(Mode::from_raw_mode(0o022));
 
-    // A node without a state folder still delivers, and `doctor` warns of it.
-    let keep = |name: &str, record: &WaitingRecord| {
-        let is_one_folder = run_dir.canonicalize().ok() == state_dir.canonicalize().ok();
-        match !is_one_folder && outbox::put(state_dir, name, record).is_ok() {
-            true => Ok(()),
-            false => deliver(record),
-        }
-    };
-    if drain(run_dir, keep) {
-        drain(state_dir, |_, record| deliver(record));
+    let keep = Stage { from: run_dir, lock: "keep.lock", run_dir };
+    let send = Stage { from: state_dir, lock: "send.lock", run_dir };
+    if keep.drain(|| keep_all(run_dir, state_dir)) {
+        send.drain(|| pass_all_on(state_dir, |_, record| deliver(record)));
     }
     ExitCode::SUCCESS
 }
 
-/// Goes on until no record waits in `base`. Returns false if another courier is at work there.
-fn drain(base: &Path, pass_on: impl Fn(&str, &WaitingRecord) -> io::Result<()>) -> bool {
-    let mut pause = FIRST_PAUSE;
-    // Looking again without the lock finds a record whose own courier met that lock.
-    while !outbox::files(base).is_empty() {
-        let Ok(lock) = File::open(outbox::within(base)) else { return false };
-        if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_err() {
-            return false;
-        }
-        while let Err(error) = pass_all_on(base, &pass_on) {
-            if pause == FIRST_PAUSE {
-                syslog::send(libc::LOG_ERR, &format!("records wait on this node: {error}"));
+struct Stage<'a> {
+    from: &'a Path,
+    /// It is in the run folder, so that a courier which meets it has touched no disk.
+    lock: &'static str,
+    run_dir: &'a Path,
+}
+
+impl Stage<'_> {
+    /// Repeats `pass` until no record waits. Returns false if another courier is at work here.
+    fn drain(&self, pass: impl Fn() -> io::Result<()>) -> bool {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let lock = self.open_lock();
+            if lock.iter().any(|it| flock(it, FlockOperation::NonBlockingLockExclusive).is_err()) {
+                return false;
             }
-            thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(2 * pause);
+            while let Err(error) = pass() {
+                if pause == FIRST_PAUSE {
+                    syslog::send(libc::LOG_ERR, &format!("records wait on this node: {error}"));
+                }
+                thread::sleep(pause);
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+            drop(lock);
+            // Looking again without the lock finds a record whose own courier met that lock.
+            if outbox::files(self.from).is_empty() {
+                return true;
+            }
         }
     }
-    true
+
+    /// Without a run folder, the folder of waiting records serves. If that is missing too, none waits.
+    fn open_lock(&self) -> io::Result<File> {
+        let in_run_dir = RunDir::claim(self.run_dir).and_then(|it| it.file(self.lock, 0o600));
+        in_run_dir.or_else(|_| File::open(outbox::within(self.from)))
+    }
+}
+
+/// A record that the state folder does not take is delivered straight from the run folder.
+fn keep_all(run_dir: &Path, state_dir: &Path) -> io::Result<()> {
+    let is_one_folder = run_dir.canonicalize().ok() == state_dir.canonicalize().ok();
+    let kept = outbox::files(state_dir).len();
+    let mut room = if is_one_folder { 0 } else { MOST_WAITING.saturating_sub(kept) };
+    pass_all_on(run_dir, |name, record| {
+        if room == 0 || outbox::put(state_dir, name, record).is_err() {
+            return deliver(record);
+        }
+        room -= 1;
+        Ok(())
+    })
 }
 
 /// One record that fails does not hold the others up.
 fn pass_all_on(
     base: &Path,
-    pass_on: impl Fn(&str, &WaitingRecord) -> io::Result<()>,
+    mut pass_on: impl FnMut(&str, &WaitingRecord) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut outcome = Ok(());
     for (name, path) in outbox::files(base) {

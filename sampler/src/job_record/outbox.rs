@@ -3,10 +3,11 @@
 //! The outbox is in the state folder, so that it survives a reboot. The agent hands a record over in
 //! the run folder, which is in memory, because a thread at a hung disk would keep it from ever exiting.
 
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, io};
 
 use gpu_sampler_node::run_dir::RunDir;
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Record, State, courier, folder};
+use crate::deadline;
 
 /// The number is the format's.
 const NAME: &str = "outbox1";
@@ -21,6 +23,7 @@ const NAME: &str = "outbox1";
 pub const MOST_WAITING: usize = 10_000;
 /// A file that cannot be read is kept under its name with this before it, for an admin to look at.
 pub const DAMAGED: &str = ".damaged-";
+const DISK_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 pub struct WaitingRecord {
@@ -61,7 +64,11 @@ impl Outbox {
     /// Touches a disk only if the run folder takes nothing.
     pub fn post(&self, record: &WaitingRecord) -> io::Result<()> {
         let name = record.name();
-        put(&self.run_dir, &name, record).or_else(|_| put(&self.state_dir, &name, record))?;
+        let put_if_room = |base: &Path| match files(base).len() {
+            ..MOST_WAITING => put(base, &name, record),
+            _ => Err(io::Error::other(format!("{MOST_WAITING} records are already waiting"))),
+        };
+        put_if_room(&self.run_dir).or_else(|_| put_if_room(&self.state_dir))?;
         self.dispatch();
         Ok(())
     }
@@ -74,18 +81,23 @@ impl Outbox {
         let _ = command.status();
     }
 
-    pub fn waiting(&self) -> usize {
+    /// `None` if the state folder does not answer.
+    pub fn waiting(&self) -> Option<usize> {
+        let Self { run_dir, state_dir } = self.clone();
         // The run folder comes first, so that a record which moves meanwhile is not missed.
-        files(&self.run_dir).len() + files(&self.state_dir).len()
+        deadline::within(DISK_WAIT, move || files(&run_dir).len() + files(&state_dir).len())
     }
 
     pub fn damaged(&self) -> Vec<PathBuf> {
-        let entries = [&self.run_dir, &self.state_dir].map(|base| within(base).read_dir());
-        let entries = entries.into_iter().flatten().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(DAMAGED))
-            .map(|entry| entry.path())
-            .collect()
+        let folders = [within(&self.run_dir), within(&self.state_dir)];
+        let find = move || {
+            let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+            entries
+                .filter(|entry| entry.file_name().to_string_lossy().starts_with(DAMAGED))
+                .map(|entry| entry.path())
+                .collect()
+        };
+        deadline::within(DISK_WAIT, find).unwrap_or_default()
     }
 }
 
@@ -101,8 +113,5 @@ pub fn files(base: &Path) -> Vec<(String, PathBuf)> {
 
 pub fn put(base: &Path, name: &str, record: &WaitingRecord) -> io::Result<()> {
     RunDir::claim(base)?.private_folder(NAME)?;
-    if files(base).len() >= MOST_WAITING {
-        return Err(io::Error::other(format!("{MOST_WAITING} records are already waiting")));
-    }
     folder::replace(&within(base), name, record, None)
 }

@@ -20,7 +20,7 @@ OTHER = {"user": "nobody", "group": "nogroup", "extra_groups": []}
 def keep_records_in(folder, file_system="tmpfs"):
     Path(folder).mkdir()
     run("mount", "-t", file_system, "-o", "mode=755", "none", folder)
-    SETTINGS.write_text(f"GPU_SAMPLER_REPORT_DIR={folder}\n")
+    SETTINGS.write_text(f"GPU_SAMPLER_REPORT_DIR={folder}\nGPU_SAMPLER_STEP_RECORDS=1\n")
 
 
 @case(stock=None, hooks=True, settings="PrivateData=usage,jobs")

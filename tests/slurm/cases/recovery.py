@@ -11,7 +11,8 @@ from driver import LIBRARY
 from job import Job
 from node import RECORDS, ours, read_proc
 
-from .jobs import ended, record, require_slurms_time, start
+from .faults import stalled_file_system
+from .jobs import PROGRAM, ended, record, require_slurms_time, start
 
 RUN_DIR = Path("/run/gpu-sampler")
 PTRACE_SEIZE, PTRACE_INTERRUPT, WALL = 0x4206, 0x4207, 0x40000000
@@ -97,3 +98,17 @@ def settings_reload(node):
     job.finish(memory=None)
     Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_REPORT_DIR={RECORDS}\n")
     require_slurms_time(job, ended(job.id))
+
+
+@case(stock=None, hooks=True)
+def hung_state_folder(node):
+    stalled_file_system("/run/stalled")
+    with open("/etc/gpu-sampler.conf", "a") as settings:
+        settings.write("GPU_SAMPLER_STATE_DIR=/run/stalled/state\n")
+    start(node)
+    for _ in range(3):
+        run(PROGRAM, "health-check", "--no-drain")
+    job = Job([node], "sbatch", gpus=(0, 0))
+    measured(job, 3)
+    until(lambda: len(ours("deliver")) == 1, "couriers pile up")
+    job.finish(memory=None)

@@ -99,7 +99,7 @@ impl Account {
 
     /// Whether Slurm has yet to say which GPUs the job has.
     pub fn awaits_devices(&self) -> bool {
-        !self.progress.is_identified && self.job.may_hold_more()
+        !self.progress.is_identified
     }
 
     pub fn take_devices(&mut self, devices: Result<Vec<Device>, String>) {

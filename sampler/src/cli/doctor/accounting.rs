@@ -185,7 +185,8 @@ fn privacy(site: &Site, slurm_hides_jobs: bool) -> Option<Finding> {
     })
 }
 
-fn folder(folder: &Path, waiting: usize) -> Finding {
+fn folder(folder: &Path, waiting: Option<usize>) -> Finding {
+    let waiting = waiting.map_or("unknown".into(), |count| count.to_string());
     let path = folder.to_owned();
     let fault = deadline::within(FOLDER_WAIT, move || fault_of(&path));
     match fault.unwrap_or(Some("does not answer".into())) {

@@ -28,7 +28,7 @@ struct Overview {
     /// How many of them no agent accounts for.
     unattended_jobs: usize,
     /// Their records that the report folder has not taken yet.
-    waiting_records: usize,
+    waiting_records: Option<usize>,
     /// Of any client, living or not.
     stuck_pids: Vec<u32>,
 }

@@ -18,7 +18,7 @@ const NODE: &[Metric<Overview>] = &[
         Some(o.unattended_jobs as f64)
     }),
     ("node_waiting_records", "Records that the report folder has not taken yet.", |o| {
-        Some(o.waiting_records as f64)
+        Some(o.waiting_records? as f64)
     }),
     ("node_stuck_samplers", "Samplers that SIGKILL has not ended.", |o| {
         Some(o.stuck_pids.len() as f64)

@@ -26,7 +26,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(300);
 const LAST_READING_WAIT: Duration = Duration::from_secs(2);
 /// A job without a step, about which the controller does not answer, is over after this long.
 const MOST_DOUBT: Duration = Duration::from_secs(3600);
-/// How often, and for how long, the outbox is offered a last record that it does not take.
+/// A last record that the outbox does not take is offered again after growing pauses, for an hour.
 const CLOSE_PAUSE: Duration = Duration::from_secs(2);
 const MOST_CLOSING: Duration = Duration::from_secs(3600);
 
@@ -191,7 +191,8 @@ impl Life {
                 return Some(Task::Forget);
             }
             Phase::Closing { ending, since, try_at } if now >= try_at => {
-                self.phase = Phase::Closing { ending, since, try_at: now + CLOSE_PAUSE };
+                let pause = CLOSE_PAUSE.max(now.saturating_sub(since) / 10);
+                self.phase = Phase::Closing { ending, since, try_at: now + pause };
                 return Some(Task::Close { ending, is_first_try: try_at == since });
             }
             Phase::Running if now >= self.look_at && self.look_awaited_until.is_none() => {

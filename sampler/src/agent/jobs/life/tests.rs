@@ -150,7 +150,7 @@ fn a_job_stays_until_the_outbox_has_taken_its_last_record() {
     node.wait(600);
     assert!(!node.is_forgotten());
     node.outbox_works = true;
-    node.wait(3);
+    node.wait(61);
     assert!(node.is_forgotten());
 }
 
