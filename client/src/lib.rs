@@ -31,7 +31,6 @@
 mod client;
 mod error;
 mod fault;
-mod job;
 #[cfg(feature = "json")]
 pub mod json;
 mod logbook;
@@ -42,25 +41,25 @@ mod settings;
 mod status;
 mod status_file;
 
-use gpu_sampler_node::{fork, os, procfs, run_dir};
+use gpu_sampler_os::{fork, procfs, run_dir, sys};
 
 pub use client::Client;
 pub use error::Error;
 pub use fault::{Fault, FaultKind};
+pub use gpu_sampler_accounting::{
+    EnergyMethod, GpuTotals, Incidents, Members, SmMethod, Totals, Usage, shares,
+};
 pub use gpu_sampler_protocol::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,
     ThrottleReasons, Vendor,
 };
-pub use job::{EnergyMethod, GpuTotals, Incidents, Members, SmMethod, Totals, Usage, shares};
 pub use monitor::{Job, Monitor, Reading};
 pub use settings::{Builder, Fallback, SettingError, Settings, parse_duration};
 pub use status::{State, Status};
 
-/// For this project's agent, which accounts for processes that it knows better than a [`Members`] can
-/// say, and for the fuzz targets. Not part of the API.
+/// For this project's agent, its commands and its fuzz targets. Not part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::job::{Account, Census, Claim, Fate, Host, Linux, Step, Timeline};
     pub use crate::monitor::Schedule;
     pub use crate::policy::Policy;
     pub use crate::sampler::{Broken, Conversation, Transport};

@@ -13,9 +13,9 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::fork::Owner;
-use crate::job::Step;
 use crate::run_dir::{self, RunDir};
 use crate::{Error, Incidents, Problem, Sample, SmMethod, State, Status, logbook, procfs};
+use gpu_sampler_accounting::Step;
 
 /// The number is the format's. The client of a long job meets newer readers, so the bytes of an
 /// [`Entry`] never change, and what is new follows it in frames of its own.
@@ -262,11 +262,8 @@ mod tests {
         let mut step = Step::default();
         (step.ids, step.memory_bytes, step.sm_percent) =
             (Some(("j".into(), "s".into())), Some(7), Some(8));
-        let gpu = GpuTotals {
-            energy_method: Some(EnergyMethod::Power),
-            used: true,
-            ..GpuTotals::default()
-        };
+        let mut gpu = GpuTotals::default();
+        (gpu.energy_method, gpu.used) = (Some(EnergyMethod::Power), true);
         step.totals.gpus.push(gpu);
         (step.totals.usage.memory_peak_bytes, step.totals.usage.coverage) = (Some(9), 1.0);
         let entry =

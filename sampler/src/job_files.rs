@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpu_sampler_node::run_dir::{self, RunDir};
+use gpu_sampler_os::run_dir::{self, RunDir};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

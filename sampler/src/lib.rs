@@ -4,6 +4,7 @@
 mod agent;
 mod cli;
 mod deadline;
+mod detach;
 mod draft;
 mod job_files;
 mod job_record;
@@ -36,7 +37,7 @@ pub fn main() -> std::process::ExitCode {
         (Some("private-agent"), 1) => agent::run_private(),
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),
         (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
-        (Some(job_record::courier::ROLE), 3) => job_record::courier::main(),
+        (Some(job_record::outbox::COURIER), 3) => job_record::courier::main(),
         (Some(cli::job::reader::ROLE), 3) => cli::job::reader::main(),
         (Some(cli::switch::WATCHER), 3) => cli::switch::watch_command(),
         _ => cli::main(),

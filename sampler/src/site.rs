@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_os::settings_file::Variables;
 
 use crate::job_record::outbox::Outbox;
 

@@ -79,7 +79,7 @@ fn it_has_nothing_of_the_step_that_started_it() {
     let line = |pid: &str, name, start| {
         read(pid, name).lines().find(|line| line.starts_with(start)).unwrap().to_owned()
     };
-    let session = |pid| gpu_sampler_node::procfs::stat(pid).unwrap().unwrap().session;
+    let session = |pid| gpu_sampler_os::procfs::stat(pid).unwrap().unwrap().session;
     assert_ne!(session(agent(&node)), session(step.process.id()));
     let pid = agent(&node).to_string();
     assert!(!read(&pid, "environ").contains("SECRET"));

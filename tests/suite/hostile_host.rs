@@ -3,7 +3,7 @@
 use std::{fs, os::fd::AsRawFd, process::Stdio, thread, time::Duration};
 
 use gpu_sampler_client::ProblemKind;
-use gpu_sampler_node::procfs::ProcessStatus;
+use gpu_sampler_os::procfs::ProcessStatus;
 use gpu_sampler_tests::host::{Attempt, Host};
 use gpu_sampler_tests::truth::{self, fault};
 use gpu_sampler_tests::{Node, built, signal, until};

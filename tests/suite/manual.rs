@@ -110,3 +110,15 @@ fn every_link_leads_somewhere() {
     }
     assert_eq!(broken, [""; 0]);
 }
+
+#[test]
+fn the_table_of_settings_has_those_that_the_file_takes() {
+    let page = include_str!("../../docs/command-line.md");
+    let table = page.lines().skip_while(|row| !row.contains("| `GPU_SAMPLER_…` |")).skip(2);
+    let cells = table.map_while(|row| row.split('|').nth(3));
+    let mut listed: Vec<_> = cells.filter_map(|cell| cell.split('`').nth(1)).collect();
+    let mut taken: Vec<_> = gpu_sampler_os::settings_file::names().collect();
+    listed.sort_unstable();
+    taken.sort_unstable();
+    assert_eq!(listed, taken);
+}

@@ -129,7 +129,7 @@ fn an_orphan_from_before_the_tree_was_attached_makes_its_use_unknown() {
     let mut root = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(root.stdout.take().unwrap()).lines().next();
     let orphan: u32 = line.unwrap().unwrap().parse().unwrap();
-    let session = |pid| gpu_sampler_node::procfs::stat(pid).unwrap().unwrap().session;
+    let session = |pid| gpu_sampler_os::procfs::stat(pid).unwrap().unwrap().session;
     until("its adoption", || (session(state_and_parent(orphan)?.1) != root.id()).then_some(()));
 
     let totals =

@@ -4,9 +4,9 @@
 use std::cell::Cell;
 use std::{env, ptr};
 
-use gpu_sampler_node::daemon::{self, Daemon, PRELOADER, PROXY};
-use gpu_sampler_node::loader;
-use gpu_sampler_node::os::{object_of, own_library};
+use gpu_sampler_os::daemon::{self, Daemon, PRELOADER, PROXY};
+use gpu_sampler_os::loader;
+use gpu_sampler_os::sys::{object_of, own_library};
 use gpu_sampler_proxy_common::host;
 
 #[used]

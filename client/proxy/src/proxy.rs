@@ -4,8 +4,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
-use gpu_sampler_node::fork::PerProcess;
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_os::fork::PerProcess;
 use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};

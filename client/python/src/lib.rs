@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_sampler_client::{self as client, Client, Members, json};
-use gpu_sampler_node::fork::Guarded;
-use gpu_sampler_node::os;
+use gpu_sampler_os::fork::Guarded;
+use gpu_sampler_os::sys;
 use pyo3::exceptions::{PyProcessLookupError, PyValueError};
 use pyo3::prelude::*;
 
@@ -76,7 +76,7 @@ impl Monitor {
     /// Ending a sampler can take a second, which neither the garbage collector nor an exit may wait for.
     fn close_in_background(&self) {
         if let Some(monitor) = self.take() {
-            let _ = os::spawn_thread(move || drop(monitor));
+            let _ = sys::spawn_thread(move || drop(monitor));
         }
     }
 }

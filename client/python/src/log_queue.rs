@@ -1,7 +1,7 @@
 //! The client's log waits here until Python comes for it.
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_node::fork::PerProcess;
+use gpu_sampler_os::fork::PerProcess;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::prelude::*;
 

@@ -7,7 +7,7 @@ use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::{Answer, Command};
 
 use super::probe::Probe;
-use super::{Client, Setback};
+use super::{Client, Patience, Setback};
 use crate::sampler::{Broken, Budget, Sampler};
 use crate::{Error, Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
 
@@ -17,15 +17,6 @@ pub const LONGEST_PAUSE: Duration = Duration::from_millis(limits::WINDOW_MILLISE
 const SECOND_CHANCE: Duration = Duration::from_secs(1);
 /// How long to wait after a probe that never reached its GPU.
 const PROBE_PAUSE: Duration = Duration::from_secs(10);
-
-/// How long to wait for a driver whose calls are slow, but return.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
-    /// Then the next call goes on with the same sample.
-    UntilTheDeadline,
-    /// For a caller whom no shepherd is waiting for.
-    WhileItWorks,
-}
 
 /// A sample that has outlasted its deadline.
 pub struct Unfinished {

@@ -15,7 +15,7 @@ mod probe;
 mod setback;
 mod start;
 
-use collect::{Patience, Unfinished};
+use collect::Unfinished;
 use pair::Pair;
 use probe::Probe;
 use setback::Setback;
@@ -62,6 +62,15 @@ pub struct Client {
     health_fault: Option<Problem>,
     /// The session of the last sampler.
     last_session: Option<u32>,
+}
+
+/// How long to wait for a driver whose calls are slow, but return.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    /// Then the next call goes on with the same sample.
+    UntilTheDeadline,
+    /// For a caller whom no shepherd is waiting for.
+    WhileItWorks,
 }
 
 /// What to ask the sampler for, and how long to wait.

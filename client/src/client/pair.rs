@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_protocol::message::DriverChoice;
 
-use super::collect::{LONGEST_PAUSE, Patience};
+use super::Patience;
+use super::collect::LONGEST_PAUSE;
 use super::{Client, Order};
 use crate::fork::Guarded;
 use crate::logbook::Logbook;
 use crate::settings::Settings;
 use crate::{
-    Error, Gpu, GpuStatus, Problem, ProblemKind, Sample, Source, State, Status, os, sampler,
+    Error, Gpu, GpuStatus, Problem, ProblemKind, Sample, Source, State, Status, sampler, sys,
 };
 
 /// How long a host that keeps totals waits for the slower driver. Its sample is then left for a later call.
@@ -216,7 +217,7 @@ impl Half {
     fn begin(&mut self, order: Order, settings: &Settings, place: usize, results: Sender<Arrival>) {
         let (shared, settings) = (self.client.clone(), settings.for_only(self.driver.clone()));
         let forget = self.forget;
-        let thread = os::spawn_thread(move || {
+        let thread = sys::spawn_thread(move || {
             let Some(mut client) = shared.lock() else { return };
             client.settings = settings;
             if let Some(forget) = forget {

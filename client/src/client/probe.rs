@@ -8,9 +8,8 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use gpu_sampler_protocol::message::Command;
 
-use super::Client;
-use super::collect::Patience;
-use crate::{Error, GpuId, Sample, os};
+use super::{Client, Patience};
+use crate::{Error, GpuId, Sample, sys};
 
 /// Dropping it ends its thread and its sampler, and waits for neither.
 pub struct Probe {
@@ -26,7 +25,7 @@ impl Probe {
         client.health_fault = parent.health_fault.clone();
         let (cancel, command) = (client.cancel.clone(), Command::SampleOne(gpu.index));
         let (sender, outcome) = crossbeam_channel::bounded(1);
-        os::spawn_thread(move || {
+        sys::spawn_thread(move || {
             let outcome = client.attempt(|client| {
                 let mut budget = client.budget(client.settings.timeout);
                 client.fetch(command.clone(), &mut budget, Patience::WhileItWorks, false)

@@ -11,8 +11,8 @@ use super::Reading;
 use super::blend::Blend;
 use super::schedule::Schedule;
 use crate::fork::Guarded;
-use crate::job::{Account, Census, Linux};
-use crate::{Client, Error, Sample, os};
+use crate::{Client, Error, Sample, sys};
+use gpu_sampler_accounting::{Account, Census, Linux};
 
 pub struct Shared {
     pub board: Guarded<Board>,
@@ -73,7 +73,7 @@ impl Shared {
             return Ok(());
         }
         let shared = self.clone();
-        os::spawn_thread(move || shared.run())
+        sys::spawn_thread(move || shared.run())
             .map(drop)
             .inspect_err(|_| self.tell(|board| board.running = false))
     }

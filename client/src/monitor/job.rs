@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::background::Shared;
-use crate::job::Account;
 use crate::{Error, Status, Totals};
+use gpu_sampler_accounting::Account;
 
 /// How long a finished job waits for a last reading of the energy counters.
 const LAST_READING_WAIT: Duration = Duration::from_millis(200);
@@ -52,8 +52,10 @@ impl Job {
     /// The totals so far. Returns at once.
     pub fn totals(&self) -> Totals {
         let source = self.monitor.board.lock().map(|board| board.latest.status().source);
-        let source = self.account.earlier_source.or(source);
-        Totals { source: source.unwrap_or_default(), ..self.account.totals(Instant::now()) }
+        let source = self.account.earlier_source().or(source);
+        let mut totals = self.account.totals(Instant::now());
+        totals.source = source.unwrap_or_default();
+        totals
     }
 
     /// The health of its monitor, which [the JSON of totals](crate::json::totals) includes.

@@ -16,9 +16,9 @@ pub use job::Job;
 pub use reading::Reading;
 pub use schedule::Schedule;
 
-use crate::job::{Account, Linux, check_cgroup};
 use crate::settings::Settings;
 use crate::{Client, Members};
+use gpu_sampler_accounting::{Account, Linux, check_cgroup};
 
 /// A wait is cut short within 50 ms, and ending a sampler takes at most 0.9 s.
 const STOP_WAIT: Duration = Duration::from_secs(1);

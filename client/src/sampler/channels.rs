@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use gpu_sampler_node::os::above_stdio;
+use gpu_sampler_os::sys::above_stdio;
 use gpu_sampler_protocol::message::{IN_HEALTH_QUERY, Report, STILL_WORKING};
 use gpu_sampler_protocol::{frame, limits, text};
 use interprocess::os::unix::unnamed_pipe::UnnamedPipeExt;

@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 use super::Budget;
-use crate::os::above_stdio;
 use crate::procfs;
+use crate::sys::above_stdio;
 
 const REAP: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG);
 const PEEK: WaitIdOptions = REAP.union(WaitIdOptions::NOWAIT);

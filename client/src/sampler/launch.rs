@@ -7,13 +7,13 @@ use std::path::Path;
 use std::process::Command;
 
 use crossbeam_channel::RecvTimeoutError;
-use gpu_sampler_node::locate;
+use gpu_sampler_os::locate;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::{Budget, Channels, Child, Conversation, Sampler, Token};
 use crate::settings::Settings;
-use crate::{Problem, ProblemKind, os};
+use crate::{Problem, ProblemKind, sys};
 
 /// `Ok(None)` if the budget ran out. The thread then keeps `token`, and stops what it started.
 pub fn launch(
@@ -33,7 +33,7 @@ pub fn launch(
         });
         let _ = sender.send(sampler);
     };
-    let thread = os::spawn_thread(work).map_err(|error| no_resources(&error))?;
+    let thread = sys::spawn_thread(work).map_err(|error| no_resources(&error))?;
     while let Some(slice) = budget.next_slice() {
         match receiver.recv_timeout(slice) {
             Ok(sampler) => {

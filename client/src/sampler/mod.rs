@@ -12,10 +12,10 @@ use gpu_sampler_protocol::message::{Answer, Command, Ending, Report};
 use rustix::process::Signal;
 
 pub use conversation::{Broken, Conversation, Transport};
-pub use gpu_sampler_node::budget::Budget;
+pub use gpu_sampler_os::budget::Budget;
 pub use launch::{launch, no_resources};
 
-use crate::os;
+use crate::sys;
 use channels::Channels;
 use child::Child;
 
@@ -106,7 +106,7 @@ impl Sampler {
         };
         let keeper_was_killed = is_silent && !child.has_ended_by_itself();
         if !gone {
-            let _ = os::spawn_thread(move || {
+            let _ = sys::spawn_thread(move || {
                 child.reap_eventually();
                 drop(token);
             });

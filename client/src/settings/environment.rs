@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_os::settings_file::Variables;
 
 use super::{Fallback, LONGEST, SettingError, parse_duration, refuse};
 use crate::run_dir;

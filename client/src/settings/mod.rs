@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, time::Duration};
 
-use gpu_sampler_node::settings_file::{self, Variables};
+use gpu_sampler_os::settings_file::{self, Variables};
 use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::DriverChoice;
 

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_protocol::limits;
 
 use crate::os;

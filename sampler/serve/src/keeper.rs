@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use gpu_sampler_node::procfs;
+use gpu_sampler_os::procfs;
 use gpu_sampler_protocol::message::{Ending, Report, STILL_WORKING};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

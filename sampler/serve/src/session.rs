@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 
-use gpu_sampler_node::procfs::ProcessStatus;
+use gpu_sampler_os::procfs::ProcessStatus;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, Reply, Request};
 use gpu_sampler_protocol::{Problem, ProblemKind, Sample, frame, limits};

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{self, Entry, StatusFile, Step};
+use gpu_sampler_accounting::{self as accounting, Step};
+use gpu_sampler_client::internals::{Entry, StatusFile};
 use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
 
-use super::caller::{Caller, Id};
+use super::caller::Caller;
 use super::checkpoint::{Checkpoint, Checkpoints, Saved};
-use super::sampling::Attempt;
+use super::events::Attempt;
+use super::id::Id;
 use super::step_record;
 use crate::job_files::Files;
 use crate::slurm::{self, NODE};
@@ -20,7 +22,7 @@ const CHECKPOINT_GAP: Duration = Duration::from_millis(900);
 pub struct Account {
     pub caller: Arc<Caller>,
     /// Only a step has totals.
-    totals: Option<internals::Account>,
+    totals: Option<accounting::Account>,
     entry: Entry,
     /// The client's starts and faults when last seen. Those from before a step are not its own.
     counted: (u64, u64),
@@ -37,7 +39,7 @@ impl Account {
         let began = Instant::now().checked_sub(id.age()).unwrap_or_else(Instant::now);
         let totals = caller.identity.step.as_ref().and_then(|step| {
             let members = step.cgroup.clone().map_or(Members::Tree(id.pid), Members::Cgroup);
-            internals::Account::open(members, began, &NODE).ok()
+            accounting::Account::open(members, began, &NODE).ok()
         });
         if let (Some(totals), false) = (&totals, caller.may_be_recorded()) {
             totals.ignore_meters();
@@ -102,7 +104,7 @@ impl Account {
 
     /// Splits the energy of each GPU among those of these steps that have used it.
     pub fn split_energy<'a>(accounts: impl Iterator<Item = &'a Self>, now: Instant) {
-        internals::Account::split_energy(accounts.filter_map(|it| it.totals.as_ref()), now);
+        accounting::Account::split_energy(accounts.filter_map(|it| it.totals.as_ref()), now);
     }
 
     pub fn id(&self) -> Id {

@@ -10,9 +10,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use gpu_sampler_client::{GpuStatus, Status};
 
 use super::account::Account;
-use super::caller::{Caller, Id};
+use super::caller::Caller;
 use super::checkpoint::Checkpoints;
-use super::sampling::Attempt;
+use super::events::Attempt;
+use super::id::Id;
 use super::supervisor::{BEAT, Heartbeat};
 use super::threads::spawn_named;
 

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
 use gpu_sampler_client::{Client, Settings};
-use gpu_sampler_node::daemon::{Daemon, SLURM_CONF};
-use gpu_sampler_node::settings_file::{self, Variables};
-use gpu_sampler_node::{device_files, procfs};
+use gpu_sampler_os::daemon::{Daemon, SLURM_CONF};
+use gpu_sampler_os::device_files;
+use gpu_sampler_os::settings_file::{self, Variables};
 use gpu_sampler_protocol::agent::{self, Reply};
 use serde::{Deserialize, Serialize};
 
+use super::id::Id;
 use super::planner::Needs;
 use crate::deadline;
 use crate::job_record::outbox::Outbox;
@@ -24,28 +25,6 @@ use crate::slurm::{Step, privacy};
 /// What ending a sampler and answering can add to the client's deadlines.
 const SLACK: Duration = Duration::from_secs(2);
 const FILE_WAIT: Duration = Duration::from_secs(3);
-
-/// A process, and never a later one with its pid.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Id {
-    pub pid: u32,
-    /// In clock ticks after boot.
-    pub started: u64,
-}
-
-impl Id {
-    /// Stands for all the node's jobs, which are no process.
-    pub const JOBS: Self = Self { pid: 0, started: 0 };
-
-    pub fn of(pid: u32) -> Option<Self> {
-        let stat = procfs::stat(pid).ok()?.filter(|stat| !stat.has_exited)?;
-        Some(Self { pid, started: stat.started })
-    }
-
-    pub fn age(self) -> Duration {
-        procfs::age(self.started)
-    }
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {

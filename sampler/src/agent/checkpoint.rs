@@ -5,14 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use gpu_sampler_client::GpuId;
-use gpu_sampler_node::procfs;
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_os::procfs;
+use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_protocol::agent::Variables;
 use gpu_sampler_protocol::{Error, Validate, frame};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::caller::{Id, Identity};
+use super::caller::Identity;
+use super::id::Id;
 
 /// The number is the format's. A successor may be newer, so a change to the bytes takes a new
 /// number, and a reader for the old one.

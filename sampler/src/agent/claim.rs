@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_node::run_dir::{RunDir, SOCKET};
+use gpu_sampler_os::run_dir::{RunDir, SOCKET};
 use gpu_sampler_protocol::agent::{Reply, Request, Version};
 use gpu_sampler_protocol::frame;
 use interprocess::local_socket::{GenericFilePath, ListenerOptions, ToFsName};

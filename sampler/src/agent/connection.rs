@@ -11,10 +11,10 @@ use gpu_sampler_protocol::agent::{Reply, Request};
 
 use super::caller::{Caller, Identity};
 use super::events::{Event, Order};
-use super::namespaces::PidNamespace;
 use super::planner::Patience;
 use super::threads::spawn;
 use super::wire;
+use crate::slurm::namespaces::PidNamespace;
 
 const MOST_CONNECTIONS: usize = 4096;
 /// How long a peer may take to say who it is, or to read a reply.

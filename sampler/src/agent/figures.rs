@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gpu_sampler_client::internals::{Census, Fate};
+use gpu_sampler_accounting::{Census, Fate};
 use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample};
 use gpu_sampler_protocol::agent::PolledProcess;
 
-use super::caller::Id;
+use super::id::Id;
 
 /// For this long, a GPU's last good figures stand in for ones that cannot be had. That is only for
 /// steps, since Slurm cannot be told that a figure is unknown.

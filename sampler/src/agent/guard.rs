@@ -8,12 +8,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use gpu_sampler_node::syslog;
+use gpu_sampler_os::syslog;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, waitpid};
 
-use super::detach;
-use crate::os;
+use crate::{detach, os};
 
 /// The agent's flag for running under a guard.
 pub const ON_DEMAND: &str = "--on-demand";

@@ -9,9 +9,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use gpu_sampler_client::Settings;
-use gpu_sampler_node::run_dir::RunDir;
-use gpu_sampler_node::settings_file::{self, Variables};
-use gpu_sampler_node::{procfs, syslog};
+use gpu_sampler_os::run_dir::RunDir;
+use gpu_sampler_os::settings_file::{self, Variables};
+use gpu_sampler_os::{procfs, syslog};
 use gpu_sampler_protocol::agent::Request;
 use gpu_sampler_protocol::{limits, text};
 use rustix::fs::{FlockOperation, flock};

@@ -1,6 +1,6 @@
 //! The agent: one host of the client that samples for all of a node's steps, outside every job.
 //!
-//! [`planner`] decides, and [`events`] carries that out on the main thread. All that can block has a
+//! [`planner`] decides, and [`main_loop`] carries that out. All that can block has a
 //! thread of its own: the driver ([`sampling`]), files ([`accounts`] for steps, and [`jobs`]) and each peer ([`connection`]).
 //! [`supervisor`] ends an agent that is stuck or out of date.
 
@@ -10,15 +10,16 @@ mod caller;
 mod checkpoint;
 mod claim;
 mod connection;
-mod detach;
 mod events;
 mod figures;
 pub mod guard;
 pub mod hook;
+mod id;
 mod jobs;
-pub mod namespaces;
+mod main_loop;
 mod planner;
 pub mod relay;
+mod return_code;
 mod sampling;
 mod since_poll;
 mod step_record;
@@ -34,19 +35,20 @@ use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Settings;
-use gpu_sampler_node::procfs;
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_os::procfs;
+use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_protocol::agent::Request;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::os;
+use crate::{detach, os};
 use account::Account;
 use accounts::Accounts;
 use caller::Identity;
 use checkpoint::Checkpoints;
-pub use events::Departure;
-use events::{Agent, Event, Lifetime};
+use events::Event;
+pub use main_loop::Departure;
+use main_loop::{Agent, Lifetime};
 use sampling::Sampling;
 use supervisor::{Heartbeat, Supervisor};
 use threads::spawn;

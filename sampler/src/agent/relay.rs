@@ -6,34 +6,22 @@ use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use gpu_sampler_client::{Client, Error, Problem, ProblemKind, Settings};
-use gpu_sampler_node::device_files;
+use gpu_sampler_client::{Client, Error, ProblemKind, Settings};
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_os::device_files;
 use gpu_sampler_protocol::agent::{Library, Reply, Request};
 use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::relay::{Call, Returned};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::caller::{Caller, Identity};
+use super::return_code::{Answer, code_of};
 use super::view::View;
-use super::{detach, wire};
-use crate::os;
+use super::wire;
 use crate::slurm::cgroups;
+use crate::{detach, os};
 
 const IDLE_LIMIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-
-pub type Answer<T> = Result<T, nvmlReturn_t>;
-
-/// What NVML would have returned.
-pub fn code_of(problem: &Problem) -> nvmlReturn_t {
-    match problem.kind {
-        ProblemKind::DriverNotLoaded => NVML_ERROR_DRIVER_NOT_LOADED,
-        ProblemKind::VersionMismatch => NVML_ERROR_LIB_RM_VERSION_MISMATCH,
-        ProblemKind::NoLibrary | ProblemKind::NoSampler => NVML_ERROR_LIBRARY_NOT_FOUND,
-        ProblemKind::Hang | ProblemKind::Stuck => NVML_ERROR_TIMEOUT,
-        _ => NVML_ERROR_UNKNOWN,
-    }
-}
 
 pub fn main(library: Library) -> ! {
     let socket = detach::connection(library.relay_role());

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use gpu_sampler_client::internals::Census;
-use gpu_sampler_client::{Client, Error, GpuId, Sample, Settings, Status};
+use gpu_sampler_accounting::Census;
+use gpu_sampler_client::{Client, GpuId, Settings};
 
 use super::caller::Caller;
-use super::events::Event;
+use super::events::{Attempt, Event};
 use super::planner::Rearm;
 use super::threads::spawn;
 use crate::off_switch;
@@ -18,16 +18,6 @@ use crate::slurm::NODE;
 
 /// The client takes at most a second to end its sampler.
 const FINISH_WAIT: Duration = Duration::from_secs(2);
-
-pub struct Attempt {
-    pub ended: Instant,
-    pub outcome: Result<Sample, Error>,
-    /// Of the latest sample.
-    pub census: Arc<Census>,
-    pub status: Status,
-    /// Whether any of the node's drivers is disabled.
-    pub has_given_up: bool,
-}
 
 enum Work {
     Sample { leader: Arc<Caller>, meters: bool, rearm: Option<Rearm> },

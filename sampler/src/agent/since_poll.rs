@@ -11,8 +11,8 @@ use gpu_sampler_nvml_abi::NVML_ERROR_UNKNOWN;
 use gpu_sampler_protocol::Vendor;
 use gpu_sampler_protocol::agent::{Library, PolledGpu, PolledProcess, Reply, Snapshot};
 
-use super::caller::Id;
 use super::figures::{Figures, Held};
+use super::id::Id;
 
 type Uuid = Option<String>;
 
@@ -163,7 +163,7 @@ impl SincePoll {
 
 #[cfg(test)]
 mod tests {
-    use gpu_sampler_client::internals::Census;
+    use gpu_sampler_accounting::Census;
     use gpu_sampler_client::{Gpu, Process, Sample};
 
     use super::*;

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
+use gpu_sampler_accounting::Step;
 use gpu_sampler_client::Status;
-use gpu_sampler_client::internals::Step;
 use gpu_sampler_protocol::text;
 use serde_json::json;
 

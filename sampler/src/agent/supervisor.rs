@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
-use gpu_sampler_node::run_dir::RunDir;
-use gpu_sampler_node::settings_file::{self, Variables};
+use gpu_sampler_os::run_dir::RunDir;
+use gpu_sampler_os::settings_file::{self, Variables};
 
 use super::claim;
 use crate::os;

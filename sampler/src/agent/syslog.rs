@@ -29,7 +29,7 @@ impl Log for Syslog {
         };
         if self.has_begun.swap(true, Ordering::Relaxed) || severity != libc::LOG_INFO {
             let line = text::printable(record.args().to_string().as_bytes(), limits::TEXT_BYTES);
-            gpu_sampler_node::syslog::send(severity, &line);
+            gpu_sampler_os::syslog::send(severity, &line);
         }
     }
 

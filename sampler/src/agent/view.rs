@@ -10,7 +10,7 @@ use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};
 
-use super::relay::Answer;
+use super::return_code::Answer;
 use crate::backend::rocm_smi::pci_id_text;
 
 pub struct View {

@@ -10,10 +10,10 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
-use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_os::settings_file::Variables;
 use jiff::Timestamp;
 
-use super::report::{Grouping, when};
+use super::when;
 
 const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
@@ -168,6 +168,15 @@ pub struct JobOptions {
     /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
     #[arg(long, value_name = "DIR", value_parser = trimmed())]
     pub report_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Grouping {
+    Job,
+    User,
+    Account,
+    Partition,
+    Node,
 }
 
 #[derive(Args)]

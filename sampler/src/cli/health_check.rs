@@ -10,7 +10,7 @@ use std::time::Duration;
 use gpu_sampler_client::{
     Client, Error, FaultKind, Gpu, GpuStatus, Problem, ProblemKind, Sample, Settings, State,
 };
-use gpu_sampler_node::syslog;
+use gpu_sampler_os::syslog;
 
 use super::args::HealthCheck;
 use super::{complain, inventory};

@@ -21,6 +21,7 @@ pub mod switch;
 mod table;
 mod units;
 mod watch;
+mod when;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -29,7 +30,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use gpu_sampler_client::{Problem, ProblemKind, Settings, Source, Status};
-use gpu_sampler_node::settings_file;
+use gpu_sampler_os::settings_file;
 use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_simulator::Scenario;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use gpu_sampler_node::procfs::{self, ProcessStatus};
+use gpu_sampler_os::procfs::{self, ProcessStatus};
 use gpu_sampler_protocol::text;
 
 use crate::deadline;

@@ -1,6 +1,6 @@
 //! Whose a process is.
 
-use gpu_sampler_node::procfs::{self, ProcessStatus};
+use gpu_sampler_os::procfs::{self, ProcessStatus};
 use gpu_sampler_protocol::text;
 use std::os::unix::ffi::OsStrExt;
 use uzers::{Users, UsersCache};

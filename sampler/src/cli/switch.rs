@@ -16,8 +16,7 @@ use super::outcome::Exit;
 use super::run::inherited;
 use super::{complain, table, usage};
 use crate::off_switch::holds::{self, Hold, Holder};
-use crate::os::{self, Side};
-use crate::{agent, off_switch};
+use crate::{agent, detach, off_switch};
 
 /// `gpu-sampler watch-hold RUN_DIR PID` ends the hold of that command when the command has ended.
 pub const WATCHER: &str = "watch-hold";
@@ -103,10 +102,8 @@ pub fn watch_command() -> ExitCode {
     let run_dir = env::args_os().nth(2);
     let holder = env::args_os().nth(3).and_then(|pid| Holder::of(pid.to_str()?.parse().ok()?));
     let (Some(run_dir), Some(holder)) = (run_dir, holder) else { return ExitCode::FAILURE };
-    os::reset_signals();
-    os::close_inherited_descriptors();
-    let _ = rustix::process::setsid();
-    let Ok(Side::Child) = os::fork() else { return ExitCode::SUCCESS };
+    detach::forget_host();
+    detach::fork();
     while !holder.has_ended() {
         thread::sleep(GLANCE);
     }

@@ -10,33 +10,27 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
 
-use gpu_sampler_node::run_dir::RunDir;
-use gpu_sampler_node::{settings_file, syslog};
-use rustix::fs::{FlockOperation, Mode, flock};
+use gpu_sampler_os::run_dir::RunDir;
+use gpu_sampler_os::{settings_file, syslog};
+use rustix::fs::{FlockOperation, flock};
 
 use super::outbox::{self, Contents, DAMAGED, MOST_WAITING, WaitingRecord};
 use super::{Record, State, folder};
-use crate::os::{self, Side};
+use crate::detach;
 use crate::slurm::cgroups;
 
-pub const ROLE: &str = "deliver";
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub fn main() -> ExitCode {
     let folders: Vec<PathBuf> = env::args_os().skip(2).map(PathBuf::from).collect();
     let [run_dir, state_dir] = &folders[..] else { return ExitCode::FAILURE };
-    os::reset_signals();
-    os::close_inherited_descriptors();
+    detach::forget_host();
     // The health check starts it in slurmd's cgroup.
     let _ = cgroups::leave_slurmd();
-    if let Ok(Side::Parent(_)) = os::fork() {
-        return ExitCode::SUCCESS;
-    }
-    let _ = rustix::process::setsid();
+    detach::fork();
     let _ = rustix::process::chdir("/");
     let _ = rustix::thread::set_name(c"gpu-sampler");
-    rustix::process::umask(Mode::from_raw_mode(0o022));
 
     let keep = Stage { from: run_dir, lock: "keep.lock", run_dir };
     let send = Stage { from: state_dir, lock: "send.lock", run_dir };

@@ -9,16 +9,18 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, io};
 
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_os::run_dir::RunDir;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Record, State, courier, folder};
+use super::{Record, State, folder};
 use crate::deadline;
 
 /// The number is the format's.
 const NAME: &str = "outbox1";
+/// The word with which the program is started as the courier.
+pub const COURIER: &str = "deliver";
 /// In each of the two folders.
 pub const MOST_WAITING: usize = 10_000;
 /// A file that cannot be read is kept under its name with this before it, for an admin to look at.
@@ -76,7 +78,7 @@ impl Outbox {
     /// Starts the delivery of whatever waits. The courier forks and exits at once.
     pub fn dispatch(&self) {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpu-sampler").arg(courier::ROLE).args([&self.run_dir, &self.state_dir]);
+        command.arg0("gpu-sampler").arg(COURIER).args([&self.run_dir, &self.state_dir]);
         command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let _ = command.status();
     }

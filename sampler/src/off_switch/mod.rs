@@ -7,8 +7,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use gpu_sampler_node::procfs;
-use gpu_sampler_node::run_dir::{self, OFF, RunDir};
+use gpu_sampler_os::procfs;
+use gpu_sampler_os::run_dir::{self, OFF, RunDir};
 use rustix::fs::{FlockOperation, flock};
 
 use holds::{Hold, Holder};

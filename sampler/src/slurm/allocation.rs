@@ -2,22 +2,9 @@
 
 use serde_json::Value;
 
-use super::gpu_list::{self, Device, GpuList};
+use super::gpu_list::{Device, devices};
 use super::hostlist;
 use super::job::Job;
-
-/// From a Prolog's `SLURM_JOB_GPUS`. Without slurmd's list, its `CUDA_VISIBLE_DEVICES` may have
-/// UUIDs as `names`.
-pub fn devices(places: &[usize], list: Option<&GpuList>, names: &str) -> Vec<Device> {
-    let names: Vec<&str> = names.split(',').collect();
-    if let Some(list) = list {
-        places.iter().flat_map(|place| list.at(*place)).collect()
-    } else if names.len() == places.len() && names.iter().all(|name| gpu_list::is_uuid(name)) {
-        names.into_iter().map(|name| Device::Uuid(name.into())).collect()
-    } else {
-        places.iter().copied().map(Device::Place).collect()
-    }
-}
 
 /// Asks the controller for all of a job's devices.
 pub fn all_devices(job: &Job) -> Result<Vec<Device>, String> {

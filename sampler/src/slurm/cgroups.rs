@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use gpu_sampler_node::procfs;
+use gpu_sampler_os::procfs;
 
 /// A process's place in one hierarchy.
 #[derive(Debug, PartialEq)]

@@ -7,9 +7,9 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use gpu_sampler_node::daemon::Daemon;
-use gpu_sampler_node::procfs::{self, ProcessStatus};
-use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_os::daemon::Daemon;
+use gpu_sampler_os::procfs::{self, ProcessStatus};
+use gpu_sampler_os::settings_file::Variables;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
 

@@ -78,6 +78,19 @@ impl GpuList {
     }
 }
 
+/// From a Prolog's `SLURM_JOB_GPUS`. Without slurmd's list, its `CUDA_VISIBLE_DEVICES` may have
+/// UUIDs as `names`.
+pub fn devices(places: &[usize], list: Option<&GpuList>, names: &str) -> Vec<Device> {
+    let names: Vec<&str> = names.split(',').collect();
+    if let Some(list) = list {
+        places.iter().flat_map(|place| list.at(*place)).collect()
+    } else if names.len() == places.len() && names.iter().all(|name| is_uuid(name)) {
+        names.into_iter().map(|name| Device::Uuid(name.into())).collect()
+    } else {
+        places.iter().copied().map(Device::Place).collect()
+    }
+}
+
 /// Whether it is in one of NVIDIA's forms, which are the same in Slurm and in a sample.
 pub fn is_uuid(name: &str) -> bool {
     name.starts_with("GPU-") || name.starts_with("MIG-")

@@ -5,15 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
-use gpu_sampler_node::daemon::Daemon;
-use gpu_sampler_node::procfs;
-use gpu_sampler_node::settings_file::Variables;
+use gpu_sampler_os::daemon::Daemon;
+use gpu_sampler_os::procfs;
+use gpu_sampler_os::settings_file::Variables;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
 
-use super::allocation;
 use super::commands::{self, Installation};
-use super::gpu_list::{Device, GpuList};
+use super::gpu_list::{self, Device, GpuList};
 use super::hostlist;
 
 /// All of it comes from slurmd, and none from the job's owner.
@@ -71,7 +70,7 @@ impl Job {
         let list = gpu_list.as_ref().and_then(|list| list.as_ref().ok());
         Some(Self {
             id: id_in_environment()?,
-            devices: allocation::devices(&places, list, &names),
+            devices: gpu_list::devices(&places, list, &names),
             places,
             gpu_list,
             sluid: variable("SLURM_JOB_SLUID"),

@@ -8,14 +8,15 @@ pub mod gpu_list;
 mod gres_message;
 pub mod hostlist;
 pub mod job;
+pub mod namespaces;
 pub mod privacy;
 mod slurmd_memory;
 
 use std::fs;
 use std::path::PathBuf;
 
-use gpu_sampler_client::internals::Linux;
-use gpu_sampler_node::daemon::Daemon;
+use gpu_sampler_accounting::Linux;
+use gpu_sampler_os::daemon::Daemon;
 use gpu_sampler_protocol::{limits, text};
 use serde::{Deserialize, Serialize};
 

@@ -31,8 +31,7 @@ SITES = {
     },
 }
 # It waits until the test has looked at the node, and then needs Slurm's sockets for a step.
-SCRIPT = """\
-#!/bin/sh
+SCRIPT = """#!/bin/sh
 echo "it has GPU $SLURM_JOB_GPUS"
 until [ -e /tmp/looked ]; do sleep 0.2; done
 srun --quiet echo a step runs

@@ -7,9 +7,10 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{Account, Census, Host, Schedule};
+use gpu_sampler_accounting::{Account, Census, Host};
+use gpu_sampler_client::internals::Schedule;
 use gpu_sampler_client::{Gpu, GpuStatus, Members, Problem, ProblemKind, Process, Sample, Totals};
-use gpu_sampler_node::procfs::Stat;
+use gpu_sampler_os::procfs::Stat;
 use gpu_sampler_serve::backend::attribution::{Attribution, Doubt, Usage};
 use gpu_sampler_simulator::history::{self, Work};
 use gpu_sampler_tests::truth::uuid;

@@ -9,10 +9,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
-use gpu_sampler_node::budget::Budget;
-use gpu_sampler_node::locate::REMEDY;
-use gpu_sampler_node::os::{above_stdio, spawn_parent_thread};
-use gpu_sampler_node::run_dir::RunDir;
+use gpu_sampler_os::budget::Budget;
+use gpu_sampler_os::locate::REMEDY;
+use gpu_sampler_os::run_dir::RunDir;
+use gpu_sampler_os::sys::{above_stdio, spawn_parent_thread};
 use rustix::fs::{FlockOperation, flock};
 
 use crate::complain;

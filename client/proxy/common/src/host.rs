@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use gpu_sampler_node::daemon::{Daemon, SLURM_CONF};
-use gpu_sampler_node::os::own_library;
-use gpu_sampler_node::settings_file::{self, Variables};
-use gpu_sampler_node::{locate, procfs, run_dir};
+use gpu_sampler_os::daemon::{Daemon, SLURM_CONF};
+use gpu_sampler_os::settings_file::{self, Variables};
+use gpu_sampler_os::sys::own_library;
+use gpu_sampler_os::{locate, procfs, run_dir};
 
 use crate::complain;
 

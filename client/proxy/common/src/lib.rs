@@ -21,9 +21,9 @@ pub mod relay;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpu_sampler_node::fork::PerProcess;
-use gpu_sampler_node::syslog;
 use gpu_sampler_nvml_abi::nvmlReturn_t;
+use gpu_sampler_os::fork::PerProcess;
+use gpu_sampler_os::syslog;
 use gpu_sampler_protocol::{limits, text};
 
 /// Whatever the library, a failure of ours has one of NVML's codes.

@@ -4,8 +4,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use gpu_sampler_node::budget::Budget;
-use gpu_sampler_node::device_files;
+use gpu_sampler_os::budget::Budget;
+use gpu_sampler_os::device_files;
 use gpu_sampler_protocol::agent::{Reply, Request, Version};
 use gpu_sampler_protocol::frame;
 use rustix::buffer::spare_capacity;

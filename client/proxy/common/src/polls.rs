@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use gpu_sampler_node::budget::Budget;
 use gpu_sampler_nvml_abi::{NVML_ERROR_UNKNOWN, nvmlReturn_t};
+use gpu_sampler_os::budget::Budget;
 use gpu_sampler_protocol::agent::{Library, Reply, Request, Snapshot};
 
 use crate::host::Host;

@@ -1,8 +1,8 @@
 //! Calls that are relayed one by one, through a private agent that lives only while they keep
 //! coming. It starts in the caller's cgroups, so it finds just the GPUs that the caller would.
 
-use gpu_sampler_node::budget::Budget;
 use gpu_sampler_nvml_abi::{NVML_ERROR_LIBRARY_NOT_FOUND, NVML_ERROR_TIMEOUT, NVML_ERROR_UNKNOWN};
+use gpu_sampler_os::budget::Budget;
 use gpu_sampler_protocol::agent::{Library, Reply, Request};
 use gpu_sampler_protocol::relay::{Call, Returned};
 

@@ -10,8 +10,8 @@ use std::env;
 use std::ffi::{CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
-use gpu_sampler_node::daemon::{self, Daemon, PRELOADER, PROXY};
-use gpu_sampler_node::{loader, os};
+use gpu_sampler_os::daemon::{self, Daemon, PRELOADER, PROXY};
+use gpu_sampler_os::{loader, sys};
 
 // glibc passes a constructor the arguments of `main`.
 #[used]
@@ -32,7 +32,7 @@ extern "C" fn on_load(_: c_int, arguments: *const *const c_char) {
 /// Returns only if it fails: the daemon then runs without the proxy.
 fn execute_with_proxy(arguments: *const *const c_char) -> Option<()> {
     let inherited = env::var_os("LD_PRELOAD")?;
-    let preload = daemon::swap(&inherited, os::own_library()?.parent()?, &PRELOADER, &PROXY)?;
+    let preload = daemon::swap(&inherited, sys::own_library()?.parent()?, &PRELOADER, &PROXY)?;
     let mut environment = Vec::new();
     for (name, value) in env::vars_os() {
         let value = if name == "LD_PRELOAD" { &preload } else { &value };

@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use gpu_sampler_node::fork::PerProcess;
 use gpu_sampler_nvml_abi::NVML_ERROR_INVALID_ARGUMENT;
+use gpu_sampler_os::fork::PerProcess;
 use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_protocol::relay::{Argument, Call, Device, Returned};
 use gpu_sampler_protocol::{GpuId, limits, text};

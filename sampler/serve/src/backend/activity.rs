@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use gpu_sampler_node::procfs::since_boot;
+use gpu_sampler_os::procfs::since_boot;
 use gpu_sampler_protocol::message::Report;
 use gpu_sampler_protocol::{GpuId, Source, Validate, limits, text};
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_client::internals::{self, Census, Claim, Timeline};
-use gpu_sampler_client::shares::{Hold, Share};
+use gpu_sampler_accounting::shares::{BoardHold, BoardPart, Hold, Share};
+use gpu_sampler_accounting::{self as accounting, Census, Claim, Timeline};
 use gpu_sampler_client::{GpuTotals, Members, Problem, ProblemKind, Sample, Source};
-use gpu_sampler_node::procfs;
+use gpu_sampler_os::procfs;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ const PACE: Duration = Duration::from_secs(2);
 pub struct Account {
     pub job: Job,
     pub progress: Progress,
-    totals: internals::Account,
+    totals: accounting::Account,
     began: Instant,
     ended: Option<Instant>,
 }
@@ -49,20 +49,6 @@ pub struct Progress {
     pub notice: Option<Job>,
 }
 
-/// A job's hold on a GPU or slice since the sample before. Both are named by their UUIDs.
-pub struct UnitHold {
-    pub board: String,
-    pub uuid: String,
-    pub hold: Hold,
-}
-
-/// Its part of what the board drew in that time.
-pub struct UnitPart {
-    pub uuid: String,
-    pub part: f64,
-    pub has_other_holder: bool,
-}
-
 #[derive(Default, Serialize, Deserialize)]
 struct Unit {
     timeline: Timeline,
@@ -84,7 +70,7 @@ struct Visit {
 impl Account {
     pub fn open(job: Job, saved: Option<Progress>) -> io::Result<Self> {
         let began = instant_of(job.began);
-        let totals = internals::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
+        let totals = accounting::Account::open(Members::Pids(Vec::new()), began, &NODE)?;
         let mut progress = saved.unwrap_or_else(|| Progress {
             devices: job.devices.clone(),
             is_identified: !job.may_hold_more(),
@@ -142,7 +128,7 @@ impl Account {
         claim: &Claim,
         (sample, census, labels): (&Sample, &Census, &BTreeMap<String, Label>),
         now: Instant,
-    ) -> Vec<UnitHold> {
+    ) -> Vec<BoardHold> {
         if now < self.began || self.is_sealed() {
             return Vec::new();
         }
@@ -198,7 +184,7 @@ impl Account {
             let size =
                 label.parent_uuid.as_ref().and(label.memory_total_bytes).unwrap_or(1).max(1) as f64;
             let board = label.parent_uuid.unwrap_or(uuid.clone());
-            holds.push(UnitHold {
+            holds.push(BoardHold {
                 board,
                 uuid,
                 hold: Hold { time: time.clone(), size, sm_percent },
@@ -207,9 +193,9 @@ impl Account {
         holds
     }
 
-    pub fn take_parts(&mut self, parts: &[UnitPart], now: Instant) {
+    pub fn take_parts(&mut self, parts: &[BoardPart], now: Instant) {
         let totals = self.totals.totals(now);
-        for UnitPart { uuid, part, has_other_holder } in parts {
+        for BoardPart { uuid, part, has_other_holder } in parts {
             let unit = self.progress.units.entry(uuid.clone()).or_default();
             let drawn = totals
                 .gpus

@@ -8,7 +8,6 @@ mod life;
 mod look;
 mod open_job;
 mod owners;
-mod split;
 mod units;
 
 use std::collections::BTreeMap;
@@ -18,12 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
+use gpu_sampler_accounting::shares;
 use gpu_sampler_client::{Problem, ProblemKind};
-use gpu_sampler_node::procfs::{self, since_boot};
+use gpu_sampler_os::procfs::{self, since_boot};
 
 use super::caller::Caller;
-use super::events::Event;
-use super::sampling::Attempt;
+use super::events::{Attempt, Event};
 use super::supervisor::{BEAT, Heartbeat};
 use super::threads::{spawn, spawn_named};
 use crate::job_files::{Files, Key};
@@ -191,6 +190,7 @@ impl Thread {
         let census = (*attempt.census).clone().for_gpus(&sample.gpus);
 
         let mut holders = Vec::new();
+        let mut holds = Vec::new();
         for OpenJob { account, life, .. } in &mut jobs {
             let claim = self.owners.claim(&account.job);
             if !claim.own.is_empty() {
@@ -201,11 +201,13 @@ impl Thread {
                     "the job had no step, and squeue could not say whether it was still running";
                 account.miss(now, Problem::new(ProblemKind::Gap, why));
             } else {
-                let holds = account.charge(&claim, (&sample, &census, &labels), now);
-                holders.push((account, holds));
+                holds.push(account.charge(&claim, (&sample, &census, &labels), now));
+                holders.push(account);
             }
         }
-        split::energy(holders, now);
+        for (account, parts) in holders.into_iter().zip(shares::split(&holds)) {
+            account.take_parts(&parts, now);
+        }
     }
 
     fn do_tasks(&mut self) {

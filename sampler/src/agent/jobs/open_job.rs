@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_client::{Problem, ProblemKind};
-use gpu_sampler_node::daemon::SLURM_CONF;
-use gpu_sampler_node::procfs::since_boot;
+use gpu_sampler_os::daemon::SLURM_CONF;
+use gpu_sampler_os::procfs::since_boot;
 
 use super::account::{Account, Progress};
 use super::life::{Ending, Fact, Life};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gpu_sampler_client::internals::{Census, Claim, Fate};
-use gpu_sampler_node::procfs::ProcessStatus;
+use gpu_sampler_accounting::{Census, Claim, Fate};
+use gpu_sampler_os::procfs::ProcessStatus;
 
 use crate::slurm::job::{self, Job};
 

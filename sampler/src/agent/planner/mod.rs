@@ -8,7 +8,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::caller::Id;
+use super::id::Id;
 
 /// A sample this young answers a poll at once.
 const FRESH: Duration = Duration::from_millis(500);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpu_sampler_client::{Gpu, Settings};
-use gpu_sampler_node::{run_dir, settings_file};
+use gpu_sampler_os::{run_dir, settings_file};
 use wildmatch::WildMatch;
 
 use super::finding::{Finding, Level};

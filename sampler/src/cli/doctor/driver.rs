@@ -1,7 +1,7 @@
 //! Findings on the library, the GPUs and the run folder.
 
 use gpu_sampler_client::{Gpu, GpuStatus, Problem, ProblemKind, Settings, Vendor};
-use gpu_sampler_node::run_dir::is_unsafe;
+use gpu_sampler_os::run_dir::is_unsafe;
 
 use super::examination::Examination;
 use super::finding::{Finding, Level};

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use gpu_sampler_client::Settings;
-use gpu_sampler_node::daemon::Daemon as Role;
+use gpu_sampler_os::daemon::Daemon as Role;
 use gpu_sampler_protocol::{limits, text};
 
 use super::finding::{Finding, Level};
 use crate::agent;
-use crate::agent::namespaces::PidNamespace;
 use crate::cli::node::{self, Process};
+use crate::slurm::namespaces::PidNamespace;
 
 const SET_UP: &str = "Link share/gpu-sampler/zz-gpu-sampler.conf into /etc/systemd/system/slurmd.service.d/, \
                       reload systemd and restart slurmd. Steps that are running keep what they have loaded.";

@@ -1,7 +1,6 @@
 //! `report`: who held GPUs and left them idle.
 
 mod rows;
-pub mod when;
 
 use std::process::ExitCode;
 
@@ -9,9 +8,7 @@ use gpu_sampler_client::Problem;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use rows::Grouping;
-
-use super::args::{Format, ReportOptions};
+use super::args::{Format, Grouping, ReportOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::table::{self, WARNING};

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use clap::ValueEnum;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
+use crate::cli::args::Grouping;
 use crate::cli::complain;
 use crate::job_record::stored::{self, Stored};
 use crate::job_record::{State, folder};
@@ -16,15 +16,6 @@ use crate::job_record::{State, folder};
 const MOST_NAMED: usize = 20;
 /// How far the clocks of a node and of the file server may differ.
 const SKEW: SignedDuration = SignedDuration::from_hours(24);
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Grouping {
-    Job,
-    User,
-    Account,
-    Partition,
-    Node,
-}
 
 /// The part of a record that a report needs.
 #[derive(Deserialize)]

@@ -1,7 +1,7 @@
 //! `status --json`. Keys are only ever added; `docs/json.md` lists them.
 
+use gpu_sampler_accounting::Step;
 use gpu_sampler_client::Fault;
-use gpu_sampler_client::internals::Step;
 use serde_json::{Value, json};
 
 use super::{Client, Overview};

@@ -7,9 +7,10 @@ mod table;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_client::internals::{Entry, Listed, Step, read_all};
+use gpu_sampler_accounting::Step;
+use gpu_sampler_client::internals::{Entry, Listed, read_all};
 use gpu_sampler_client::{Problem, Settings, State};
-use gpu_sampler_node::run_dir::is_unsafe;
+use gpu_sampler_os::run_dir::is_unsafe;
 
 use super::args::{Format, StatusOptions};
 use super::outcome::Exit;

@@ -124,7 +124,7 @@ pub fn adopt(habit: &str, number: i32) -> Value {
             }
             "is-my-living-child" => {
                 // A signal shows as pending at once, and kills a little later.
-                let status = gpu_sampler_node::procfs::ProcessStatus::of(number as u32);
+                let status = gpu_sampler_os::procfs::ProcessStatus::of(number as u32);
                 let is_spared = status.is_some_and(|status| !status.has_signal("ShdPnd", SIGKILL));
                 return json!(is_spared && waitpid(number, ptr::null_mut(), WNOHANG) == 0);
             }

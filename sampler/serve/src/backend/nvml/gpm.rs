@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use gpu_sampler_nvml_abi::*;
 
+use super::answer::{Answer, answer};
 use super::calls::{Calls, Counters, Device};
 use super::failure::Queried;
-use super::health::{Answer, answer};
 use super::query::{Query, at_most};
 
 /// Two readings must be more than 100 ms apart.

@@ -1,7 +1,7 @@
 //! One GPU: what never changes about it, and how its figures are read.
 
-use gpu_sampler_node::procfs;
 use gpu_sampler_nvml_abi::NVML_ERROR_NO_PERMISSION;
+use gpu_sampler_os::procfs;
 use gpu_sampler_protocol::{Gpu, limits};
 
 use super::calls::{Calls, Device, terminated};

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::{Gpu, ThrottleReasons, figures};
 
+use super::answer::{Answer, answer, bounded};
 use super::calls::{Calls, Device, EventSet};
-use super::failure::{Failure, Queried};
+use super::failure::Queried;
 use super::gpm::GpuCounters;
 use super::query::Query;
 
@@ -24,9 +25,6 @@ const REASON_BITS: [u32; 5] = [
     nvmlClocksThrottleReasonHwSlowdown,
     nvmlClocksThrottleReasonHwPowerBrakeSlowdown,
 ];
-
-/// A figure's key, and what the driver said of it. `None` is no failure, and no value either.
-pub type Answer = (&'static str, Queried<Option<u64>>);
 
 #[derive(Default)]
 pub struct Health {
@@ -199,15 +197,6 @@ fn throttle_reasons(calls: &mut Calls, device: Device) -> Answer {
         "throttle_reasons",
         calls.get(if newer.pointer.is_some() { newer } else { older }, device, ours),
     )
-}
-
-pub fn answer(key: &'static str, call: &'static str, outcome: Queried<impl Into<u64>>) -> Answer {
-    (key, outcome.and_then(|value| bounded(key, call, value.into())).map(Some))
-}
-
-fn bounded(key: &str, call: &'static str, value: u64) -> Queried<u64> {
-    let is_plausible = figures::named(key).is_some_and(|figure| value <= figure.most);
-    if is_plausible { Ok(value) } else { Err(Failure::nonsense(call, "an impossible value")) }
 }
 
 fn accept(query: &mut Query, key: &str, answer: Queried<Option<u64>>) -> Queried<Option<u64>> {

@@ -1,5 +1,6 @@
 //! The NVML binding. NVML's types stay in here; what leaves is the protocol's model.
 
+mod answer;
 mod calls;
 mod failure;
 mod gpm;

@@ -6,8 +6,8 @@ use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use crate::os::own_library;
 use crate::settings_file;
+use crate::sys::own_library;
 
 const ROCM_SMI: &CStr = c"librocm_smi64.so";
 

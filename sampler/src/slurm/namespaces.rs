@@ -4,12 +4,12 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 
-use gpu_sampler_node::daemon::Daemon;
-use gpu_sampler_node::procfs::{self, ProcessStatus};
+use gpu_sampler_os::daemon::Daemon;
+use gpu_sampler_os::procfs::{self, ProcessStatus};
 use gpu_sampler_protocol::agent::Snapshot;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::slurm::{commands, job};
+use super::{commands, job};
 
 /// Moves this process, which must have one thread, out of the mounts of the step that started it.
 /// False if it is in a PID or user namespace of the job's, which no process can leave.

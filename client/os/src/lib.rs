@@ -1,4 +1,4 @@
-//! What the parts of gpu-sampler agree on besides their messages: where the program, the run
+//! What the parts of gpu-sampler need of the operating system: where the program, the run
 //! folder and the settings are, and how to wait and start a thread inside another's process.
 //!
 //! It has no stable API: programs use `gpu-sampler-client`.
@@ -13,8 +13,8 @@ pub mod device_files;
 pub mod fork;
 pub mod loader;
 pub mod locate;
-pub mod os;
 pub mod procfs;
 pub mod run_dir;
 pub mod settings_file;
+pub mod sys;
 pub mod syslog;

@@ -1,6 +1,5 @@
 //! One job's roster and ledger, as the thread that samples and the job's owner share them.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use super::holding::Holding;
 use super::host::Host;
 use super::ledger::Ledger;
 use super::members::{Claim, Members, Roster};
-use super::shares::{self, Hold};
+use super::shares;
 use super::{Step, Totals};
 use crate::fork::Guarded;
 use crate::{Problem, ProblemKind, Sample, Source, procfs};
@@ -44,7 +43,7 @@ pub struct Account {
     pub(super) first_roster: Roster,
     pub(super) ledger: Guarded<Ledger>,
     /// That of a checkpoint, if it must not be forgotten.
-    pub(crate) earlier_source: Option<Source>,
+    pub(super) earlier_source: Option<Source>,
 }
 
 impl Account {
@@ -111,20 +110,12 @@ impl Account {
 
     /// Splits what each board has drawn since the sample before among those of `jobs` that hold it.
     pub fn split_energy<'a>(jobs: impl Iterator<Item = &'a Self>, now: Instant) {
-        let mut boards = BTreeMap::<String, (Vec<(&Self, String)>, Vec<Hold>)>::new();
-        for job in jobs.filter(|job| now >= job.attached) {
-            let holds = job.ledger.lock().map(|mut ledger| ledger.holds(job.age(now)));
-            for (board, uuid, hold) in holds.into_iter().flatten() {
-                let (holders, holds) = boards.entry(board).or_default();
-                holders.push((job, uuid));
-                holds.push(hold);
-            }
-        }
-        for (holders, holds) in boards.into_values() {
-            for ((job, uuid), part) in holders.into_iter().zip(shares::parts(&holds)) {
-                if let Some(mut ledger) = job.ledger.lock() {
-                    ledger.take_part(&uuid, part);
-                }
+        let jobs: Vec<&Self> = jobs.filter(|job| now >= job.attached).collect();
+        let holds_of = |job: &&Self| job.ledger.lock().map(|mut it| it.holds(job.age(now)));
+        let holds: Vec<_> = jobs.iter().map(|job| holds_of(job).unwrap_or_default()).collect();
+        for (job, parts) in jobs.iter().zip(shares::split(&holds)) {
+            if let Some(mut ledger) = job.ledger.lock() {
+                parts.iter().for_each(|it| ledger.take_part(&it.uuid, it.part));
             }
         }
     }

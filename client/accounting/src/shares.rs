@@ -1,8 +1,9 @@
 //! Splits a GPU's energy among the jobs that hold it: half by how much of it each holds, and half by
 //! how much work each does. If none works, or the work of one is unknown, all goes by holding.
 //!
-//! A [`Monitor`](crate::Monitor) does this for its own jobs. [`parts`] and [`Share`] are for a caller with other ones.
+//! A `Monitor` does this for its own jobs. [`parts`] and [`Share`] are for a caller with other ones.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,55 @@ pub fn parts(holds: &[Hold]) -> Vec<f64> {
         }
     }
     parts
+}
+
+/// A [`Hold`], with what it is on. Both are named by their UUIDs.
+#[derive(Debug, Clone)]
+pub struct BoardHold {
+    /// The GPU that has the meters.
+    pub board: String,
+    /// The GPU or slice that is held.
+    pub uuid: String,
+    /// How much of it, and when.
+    pub hold: Hold,
+}
+
+/// What a [`BoardHold`] comes to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct BoardPart {
+    /// The GPU or slice that is held.
+    pub uuid: String,
+    /// From 0 to 1: the hold's part of what the board drew during it.
+    pub part: f64,
+    /// Whether another job held the board at the same time.
+    pub has_other_holder: bool,
+}
+
+/// Takes each job's holds on all boards, and gives each job's parts.
+pub fn split(jobs: &[Vec<BoardHold>]) -> Vec<Vec<BoardPart>> {
+    let mut boards = BTreeMap::<&str, Vec<(usize, &BoardHold)>>::new();
+    for (job, holds) in jobs.iter().enumerate() {
+        for held in holds {
+            boards.entry(&held.board).or_default().push((job, held));
+        }
+    }
+    let mut parts_of_jobs = vec![Vec::new(); jobs.len()];
+    for holders in boards.values() {
+        let holds: Vec<Hold> = holders.iter().map(|(_, held)| held.hold.clone()).collect();
+        for ((job, held), part) in holders.iter().zip(parts(&holds)) {
+            let has_other_holder = holders
+                .iter()
+                .any(|(other_job, other)| other_job != job && overlap(&other.hold, &held.hold));
+            if let Some(of_job) = parts_of_jobs.get_mut(*job) {
+                of_job.push(BoardPart { uuid: held.uuid.clone(), part, has_other_holder });
+            }
+        }
+    }
+    parts_of_jobs
+}
+
+fn overlap(one: &Hold, other: &Hold) -> bool {
+    one.time.start < other.time.end && other.time.start < one.time.end
 }
 
 /// One job's share of one board's energy so far.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{GpuLedger, JITTER, Ledger};
-use crate::job::energy::Metered;
-use crate::job::notes;
-use crate::job::shares::Hold;
+use crate::energy::Metered;
+use crate::notes;
+use crate::shares::{BoardHold, Hold};
 use crate::{GpuId, GpuTotals, SmMethod, Totals, Usage};
 
 impl Ledger {
@@ -81,9 +81,9 @@ impl Ledger {
         measured.map(|usage| usage.sm_measured_seconds).reduce(f64::min)
     }
 
-    /// The job's hold on each of its GPUs since the last call, with the UUIDs of the board and the GPU. Times
+    /// The job's hold on each of its GPUs since the last call. Times
     /// count back from `now`, so that all jobs agree on them.
-    pub fn holds(&mut self, now: Duration) -> Vec<(String, String, Hold)> {
+    pub fn holds(&mut self, now: Duration) -> Vec<BoardHold> {
         let until = self.ended.map_or(now, |end| end.min(now));
         let since = std::mem::replace(&mut self.split, until).min(until);
         let time = -(now - since).as_secs_f64()..-(now - until).as_secs_f64();
@@ -92,11 +92,8 @@ impl Ledger {
             if gpu.tally.used || self.given.contains(uuid) {
                 let sm_percent = gpu.tally.last.and_then(|(holding, _)| holding.sm_percent);
                 let board = gpu.board.as_ref().unwrap_or(uuid).clone();
-                holds.push((
-                    board,
-                    uuid.clone(),
-                    Hold { time: time.clone(), size: 1.0, sm_percent },
-                ));
+                let hold = Hold { time: time.clone(), size: 1.0, sm_percent };
+                holds.push(BoardHold { board, uuid: uuid.clone(), hold });
             } else {
                 gpu.share.add(0.0, gpu.energy.so_far());
             }

@@ -1,18 +1,17 @@
-//! How a process that a proxy has started cuts its ties to the host. All of it assumes one thread.
+//! How a process of ours cuts its ties to the one that has started it. All of it assumes one thread.
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use gpu_sampler_node::syslog;
+use gpu_sampler_os::syslog;
 use rustix::fs::{FlockOperation, Mode, flock};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::namespaces;
 use crate::os::{self, Side};
-use crate::slurm::cgroups;
+use crate::slurm::{cgroups, namespaces};
 
 const MOST_DESCRIPTORS: u64 = 16384;
 

@@ -117,10 +117,10 @@ impl RunDir {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
         net::connect(&socket, &SocketAddrUnix::new(self.path(SOCKET))?)?;
-        if crate::os::peer_user(&socket)? != geteuid().as_raw() {
+        if crate::sys::peer_user(&socket)? != geteuid().as_raw() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        crate::os::above_stdio(socket)
+        crate::sys::above_stdio(socket)
     }
 
     /// Replaces `to` at once.

@@ -42,7 +42,7 @@ pub type Variables = BTreeMap<String, OsString>;
 pub fn environment() -> Variables {
     let full_names = names().map(|name| format!("{PREFIX}{name}"));
     let mut variables = Variables::new();
-    for name in full_names.chain(["LD_LIBRARY_PATH".into()]).filter(|_| !crate::os::is_setuid()) {
+    for name in full_names.chain(["LD_LIBRARY_PATH".into()]).filter(|_| !crate::sys::is_setuid()) {
         if let Some(value) = std::env::var_os(&name)
             && !value.as_bytes().trim_ascii().is_empty()
         {
@@ -88,7 +88,8 @@ fn is_reloaded(name: &str) -> bool {
     name.strip_prefix(PREFIX).is_some_and(|name| RELOADED.contains(&name))
 }
 
-fn names() -> impl Iterator<Item = &'static str> {
+/// Every setting, without its prefix.
+pub fn names() -> impl Iterator<Item = &'static str> {
     RELOADED.iter().chain(FIXED).copied()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::os;
+use crate::sys;
 
 const NAME: &str = "gpu-sampler";
 /// Under the prefix. It has the same name so that its processes do.
@@ -14,7 +14,7 @@ pub const REMEDY: &str = "Install gpu-sampler, or set GPU_SAMPLER_BINARY to its 
 
 /// Its path, or where it was looked for.
 pub fn binary() -> Result<PathBuf, String> {
-    let holders = [os::own_library(), std::env::current_exe().ok()];
+    let holders = [sys::own_library(), std::env::current_exe().ok()];
     let holders = holders.into_iter().flatten().filter(|path| path.is_absolute());
     let near = holders.flat_map(|holder| folders_near(&holder.canonicalize().unwrap_or(holder)));
     let mut folders: Vec<PathBuf> =

@@ -35,7 +35,8 @@ impl Validate for Checkpoint<Ledger> {
 }
 
 impl Account {
-    pub(crate) fn to_checkpoint(&self, source: Source) -> io::Result<Vec<u8>> {
+    /// The job as bytes that every later version can read. Its figures came from `source`.
+    pub fn to_checkpoint(&self, source: Source) -> io::Result<Vec<u8>> {
         let (boot, roster) = (procfs::boot_id(), self.first_roster.clone());
         let (taken, age) = (procfs::since_boot(), self.age(Instant::now()));
         let ledger = self.ledger.lock().ok_or_else(|| io::Error::other(FORKED_IN_MID_SAMPLE))?;
@@ -44,7 +45,13 @@ impl Account {
         Ok([MAGIC, &[VERSION], &checksum(&body), &body].concat())
     }
 
-    pub(crate) fn from_checkpoint(bytes: &[u8]) -> io::Result<Self> {
+    /// The source of a resumed job's figures, where that counts and not the present one.
+    pub fn earlier_source(&self) -> Option<Source> {
+        self.earlier_source
+    }
+
+    /// Goes on from [`Self::to_checkpoint`]. Fails with `InvalidData` if the bytes are damaged or newer.
+    pub fn from_checkpoint(bytes: &[u8]) -> io::Result<Self> {
         let refused =
             |why: &str| io::Error::new(ErrorKind::InvalidData, format!("the checkpoint {why}"));
         let damaged =
