@@ -12,8 +12,8 @@ from node import RECORDS
 from .jobs import TWO_TYPES, start
 
 ONE_JOB = "REQUEST_JOB_INFO_SINGLE"
-# The lists of all jobs, steps, nodes and partitions, and the whole configuration.
-LISTS = "REQUEST_((JOB|JOB_USER|JOB_STEP|NODE|PARTITION|BUILD)_INFO|JOB_STATE)"
+# The lists of all jobs, steps and nodes, and the whole configuration.
+LISTS = "REQUEST_((JOB|JOB_USER|JOB_STEP|NODE|BUILD)_INFO|JOB_STATE)"
 ALLOCATIONS, SHORT_JOBS = 24, 20
 
 
@@ -28,6 +28,8 @@ def questions_since(before):
     print(new)
     require(new, "sdiag counts nothing")
     same([name for name in new if re.fullmatch(LISTS, name)], [], "a whole list is fetched")
+    # squeue gets the partitions with each answer. scontrol would get every node instead.
+    require(new["REQUEST_PARTITION_INFO"] <= new[ONE_JOB], "partitions are fetched for no question")
     return new[ONE_JOB]
 
 
