@@ -53,9 +53,13 @@ impl Files {
         }
     }
 
-    /// Writes the notices of a job that has begun, and may have `ended`.
+    /// Writes the notices of a job that has begun, and may have `ended`, unless they are there.
     pub fn restore(&self, job: &Job, ended: Option<Duration>) -> io::Result<()> {
         let key = key_of(job);
+        // Its Epilog may be writing just now.
+        if self.run_dir.join(name(key, BEGAN)).exists() {
+            return Ok(());
+        }
         // The folder may be full by the time of the Epilog, so the room for its notice is taken now.
         RunDir::open(&self.run_dir)?.replace(&room_for_end(key), 0o600, &[b' '; ENDED_BYTES])?;
         let written = ended.map_or(Ok(()), |at| self.write_end(key, at));
