@@ -77,8 +77,9 @@ def stuck_thread(node):
 @case(stock=None, hooks=True)
 def settings_reload(node):
     start(node)
-    job = Job([node], "sbatch", gpus=(0, 0))
-    job.await_usage(2 << 30, 60)
+    # Slurm 23.11 books only the last GPU.
+    job = Job([node], "sbatch", gpus=(1, 1))
+    job.await_usage(4 << 30, 30)
     measured(job, 1)
     other = Path("/opt/other/libnvidia-ml.so.1")
     other.parent.mkdir()
@@ -93,7 +94,7 @@ def settings_reload(node):
 
     until(lambda: libraries() == {other}, "the setting never applies")
     measured(job, 2)
-    job.await_usage(2 << 30, 60)
+    job.await_usage(4 << 30, 30)
     same(len(ours("agent") + ours("private-agent")), 1, "the node has two agents")
     job.finish(memory=None)
     Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_REPORT_DIR={RECORDS}\n")
