@@ -1,9 +1,12 @@
-//! How a process of ours cuts its ties to the one that has started it. All of it assumes one thread.
+//! How a process of ours cuts its ties to the one that has started it. All but [`start`] assumes one thread.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use gpu_sampler_os::syslog;
 use rustix::fs::{FlockOperation, Mode, flock};
@@ -14,6 +17,13 @@ use crate::os::{self, Side};
 use crate::slurm::{cgroups, namespaces};
 
 const MOST_DESCRIPTORS: u64 = 16384;
+
+/// Starts this program in a `role` that calls [`fork`] at once, so the caller keeps no child.
+pub fn start(role: &str, arguments: &[&OsStr]) -> io::Result<()> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpu-sampler").arg(role).args(arguments).env_clear().current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().map(drop)
+}
 
 /// A proxy hands over no terminal.
 pub fn is_launched() -> bool {

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{self, Command, ExitCode, Stdio};
+use std::process::{self, Command, ExitCode};
 use std::time::{Duration, Instant};
 use std::{env, iter, thread};
 
@@ -76,7 +75,7 @@ fn run_while_off(
     arguments: &[OsString],
 ) -> Result<ExitCode, Problem> {
     let holder = Holder::of(process::id()).ok_or_else(|| usage("cannot read /proc"))?;
-    start_watcher(&settings.run_dir)
+    detach::start(WATCHER, &[settings.run_dir.as_ref(), holder.pid.to_string().as_ref()])
         .map_err(|error| usage(format!("cannot start the process that ends the hold: {error}")))?;
     change(settings, |holds| holds.push(Hold::WhileRunning(holder)))?;
     if !is_free_within(timeout) {
@@ -88,14 +87,6 @@ fn run_while_off(
     let error = command.exec();
     complain(format!("cannot run {program:?}: {error}"));
     Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
-}
-
-/// It forks and exits at once, so the command has no child that it does not know of.
-fn start_watcher(run_dir: &Path) -> io::Result<()> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("gpu-sampler").arg(WATCHER).arg(run_dir).arg(process::id().to_string());
-    command.env_clear().current_dir("/");
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().map(drop)
 }
 
 pub fn watch_command() -> ExitCode {

@@ -29,7 +29,6 @@ pub fn main() -> ExitCode {
     // The health check starts it in slurmd's cgroup.
     let _ = cgroups::leave_slurmd();
     detach::fork();
-    let _ = rustix::process::chdir("/");
     let _ = rustix::thread::set_name(c"gpu-sampler");
 
     let keep = Stage { from: run_dir, lock: "keep.lock", run_dir };

@@ -3,9 +3,7 @@
 //! The outbox is in the state folder, so that it survives a reboot. The agent hands a record over in
 //! the run folder, which is in memory, because a thread at a hung disk would keep it from ever exiting.
 
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -15,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Record, State, folder};
-use crate::deadline;
+use crate::{deadline, detach};
 
 /// The number is the format's.
 const NAME: &str = "outbox1";
@@ -77,10 +75,7 @@ impl Outbox {
 
     /// Starts the delivery of whatever waits. The courier forks and exits at once.
     pub fn dispatch(&self) {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpu-sampler").arg(COURIER).args([&self.run_dir, &self.state_dir]);
-        command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let _ = command.status();
+        let _ = detach::start(COURIER, &[self.run_dir.as_ref(), self.state_dir.as_ref()]);
     }
 
     /// `None` if the state folder does not answer.
