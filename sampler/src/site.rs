@@ -49,11 +49,10 @@ impl Site {
         }
     }
 
-    /// Lets the default stand in for each folder that is no absolute path, and says so.
+    /// Drops a report folder that is no absolute path. Returns a complaint about each such folder.
     pub fn drop_relative_folders(&mut self) -> Vec<String> {
         let report_dir = self.report_dir.take_if(|folder| folder.is_relative());
-        let state_dir = (self.state_dir.is_relative())
-            .then(|| std::mem::replace(&mut self.state_dir, DEFAULT_STATE_DIR.into()));
+        let state_dir = Some(self.state_dir.clone()).filter(|folder| folder.is_relative());
         let complaint = |(name, folder): (&str, Option<PathBuf>)| {
             Some(format!("GPU_SAMPLER_{name}: {:?} is not an absolute path", folder?))
         };
@@ -63,7 +62,22 @@ impl Site {
             .collect()
     }
 
+    /// The default stands in for a state folder that is no absolute path.
     pub fn outbox(&self, run_dir: &Path) -> Outbox {
-        Outbox { run_dir: run_dir.into(), state_dir: self.state_dir.clone() }
+        let chosen = Some(self.state_dir.clone()).filter(|folder| folder.is_absolute());
+        Outbox { run_dir: run_dir.into(), state_dir: chosen.unwrap_or(DEFAULT_STATE_DIR.into()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_state_folder_is_named_and_never_used() {
+        let mut site = Site::of(&Variables::from([("GPU_SAMPLER_STATE_DIR".into(), "a".into())]));
+        assert_eq!(site.outbox("/run".as_ref()).state_dir, Path::new(DEFAULT_STATE_DIR));
+        let complaint = r#"GPU_SAMPLER_STATE_DIR: "a" is not an absolute path"#;
+        assert_eq!(site.drop_relative_folders(), [complaint]);
     }
 }

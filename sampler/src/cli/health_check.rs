@@ -38,14 +38,14 @@ enum Verdict {
     Unknown(Problem),
 }
 
-pub fn main(settings: Settings, mut site: Site, options: &HealthCheck) -> ExitCode {
+pub fn main(settings: Settings, site: Site, options: &HealthCheck) -> ExitCode {
     for word in site.drain_on.iter().filter(|word| !CAUSES.contains(&word.as_str())) {
         report(format!(
             "GPU_SAMPLER_DRAIN_ON: {word:?} is ignored. Write any of {}",
             CAUSES.join(",")
         ));
     }
-    resume_accounting(&settings, &mut site);
+    resume_accounting(&settings, &site);
     let what = match examine_in_time(settings, site) {
         Verdict::Fit | Verdict::Answers(_) => return ExitCode::SUCCESS,
         Verdict::Unknown(problem) => {
@@ -72,8 +72,7 @@ pub fn main(settings: Settings, mut site: Site, options: &HealthCheck) -> ExitCo
 
 /// Without this, records that have waited through a reboot, and jobs whose agent and guard have both
 /// been killed, would wait for the node's next job.
-fn resume_accounting(settings: &Settings, site: &mut Site) {
-    site.drop_relative_folders();
+fn resume_accounting(settings: &Settings, site: &Site) {
     site.outbox(&settings.run_dir).dispatch();
     if Files::new(&settings.run_dir).unattended() > 0 {
         let _ = hook::wake_agent(settings);
