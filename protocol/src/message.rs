@@ -57,8 +57,8 @@ pub enum Command {
     },
     /// As [`Self::Enter`], among the samplers of AMD's GPUs, which have their own cap.
     EnterAmd(#[serde(deserialize_with = "capped::list::<_, _, { limits::TEXT_BYTES }>")] Vec<u8>),
-    /// The same as [`Self::ListExcept`].
-    GlanceExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
+    /// Like [`Self::SampleExcept`], asking the driver only for what enters a job's totals.
+    AccountExcept(#[serde(deserialize_with = "capped::list::<_, _, { limits::GPUS }>")] Vec<GpuId>),
 }
 
 /// Which driver to load. Paths are bytes, as Linux has them.

@@ -40,7 +40,7 @@ impl Validate for Request {
         match &self.command {
             Command::SampleExcept(gpus)
             | Command::ListExcept(gpus)
-            | Command::GlanceExcept(gpus) => gpus.iter().try_for_each(GpuId::validate),
+            | Command::AccountExcept(gpus) => gpus.iter().try_for_each(GpuId::validate),
             Command::SampleOne(index) => GpuId { index: *index, uuid: None }.validate(),
             Command::Probe { function, gpu } => {
                 line(Some(function), NAME_BYTES)?;

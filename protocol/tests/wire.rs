@@ -82,7 +82,7 @@ fn requests_keep_their_bytes() {
     pin(request(Command::Probe { function: "f".into(), gpu: 3 }), "06000000 ac02 07 0166 03");
     pin(request(Command::Timings), "03000000 ac02 08");
     pin(request(Command::EnterAmd(b"/r".into())), "06000000 ac02 0b 022f72");
-    pin(request(Command::GlanceExcept(vec![])), "04000000 ac02 0c 00");
+    pin(request(Command::AccountExcept(vec![])), "04000000 ac02 0c 00");
     let device = relay::Device { gpu: id(), slice: Some(GpuId { index: 5, uuid: None }) };
     let buffer = relay::Argument::Buffer { bytes: 8, first_word: 9 };
     let arguments = vec![relay::Argument::Device(device), relay::Argument::Number(7), buffer];

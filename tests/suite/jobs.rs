@@ -396,3 +396,21 @@ fn metrics_list_an_idle_gpu_and_keep_names_as_text() {
         (!node.run("status --prometheus").stdout.contains("job_id")).then_some(())
     });
 }
+
+#[test]
+fn a_sample_of_eight_busy_gpus_takes_fewer_than_80_driver_calls() {
+    let node = Node::new("");
+    let uuids: Vec<_> = (0..8).map(|index| format!("GPU-{index}")).collect();
+    let job = Job::new(&node, 1, &uuids.iter().map(String::as_str).collect::<Vec<_>>());
+    let step = job.step();
+    node.rewrite(&uuids.iter().map(|uuid| gpu(uuid, &[(&step, 1, 50)])).collect::<String>());
+    let job = job.begin();
+    job.measure(2.0);
+    job.end();
+    let calls = node.calls();
+    let mut sizes: Vec<_> =
+        calls.split(|it| it.name.contains("GetCount")).map(<[_]>::len).collect();
+    sizes.sort_unstable();
+    // Each tenth second has four more for each GPU.
+    assert!(sizes[sizes.len() / 2] + 1 + 4 * 8 / 10 < 80, "{sizes:?}");
+}

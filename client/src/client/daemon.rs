@@ -17,7 +17,12 @@ impl Client {
         self.sample_with((Command::SampleExcept, Patience::WhileItWorks))
     }
 
-    /// The same for processes alone, which takes fewer driver calls.
+    /// The same for what enters a job's totals, which takes fewer driver calls.
+    pub fn sample_for_totals(&mut self) -> Result<Sample, Error> {
+        self.sample_with((Command::AccountExcept, Patience::WhileItWorks))
+    }
+
+    /// The same for processes alone, which takes the fewest.
     pub fn list_processes(&mut self) -> Result<Sample, Error> {
         self.sample_with((Command::ListExcept, Patience::WhileItWorks))
     }

@@ -104,7 +104,7 @@ fn answers(command: &Command, answer: &Answer) -> bool {
         (
             Command::SampleExcept(avoid)
             | Command::ListExcept(avoid)
-            | Command::GlanceExcept(avoid),
+            | Command::AccountExcept(avoid),
             Answer::Sample { sample, .. },
         ) => {
             let left_out = sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Quarantined);

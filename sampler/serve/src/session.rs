@@ -37,7 +37,7 @@ pub fn serve(
         return Ok(());
     }
     let mut session = Session {
-        detail: Detail::Everything,
+        detail: Detail::EVERYTHING,
         activity,
         confine,
         driver: None,
@@ -96,7 +96,7 @@ impl Session {
             Command::Enter(run_dir) => Ok(self.enter(&run_dir, "samplers.lock")),
             Command::EnterAmd(run_dir) => Ok(self.enter(&run_dir, "amd-samplers.lock")),
             Command::LeaveOutHealth => {
-                self.detail = Detail::Meters;
+                self.detail.health = false;
                 Ok(Answer::Noted)
             }
             Command::Inspect(choice) => {
@@ -143,8 +143,11 @@ impl Session {
             (Command::SampleExcept(avoid), driver) => {
                 driver.walk()?.sample_except(&avoid, self.detail)
             }
-            (Command::ListExcept(avoid) | Command::GlanceExcept(avoid), driver) => {
-                driver.walk()?.sample_except(&avoid, Detail::Processes)
+            (Command::AccountExcept(avoid), driver) => {
+                driver.walk()?.sample_except(&avoid, Detail { gauges: false, ..self.detail })
+            }
+            (Command::ListExcept(avoid), driver) => {
+                driver.walk()?.sample_except(&avoid, Detail::PROCESSES)
             }
             (Command::SampleOne(index), driver) => driver.walk()?.sample_one(index, self.detail),
             _ => return None,

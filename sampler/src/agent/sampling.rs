@@ -94,7 +94,7 @@ impl Thread {
             Some(Rearm::Everything) => client.rearm(),
             None => {}
         }
-        let outcome = if meters { client.sample_patiently() } else { client.list_processes() };
+        let outcome = if meters { client.sample_for_totals() } else { client.list_processes() };
         let (ended, status, has_given_up) =
             (Instant::now(), client.status(), client.has_given_up());
         if let Ok(sample) = &outcome {

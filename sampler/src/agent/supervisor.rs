@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
+use gpu_sampler_os::locate;
 use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_os::settings_file::{self, Variables};
 
@@ -53,8 +54,8 @@ type FileId = (u64, u64);
 pub struct Supervisor {
     run_dir: PathBuf,
     lock: FileId,
-    /// The file from which a guard starts successors, and what it was at the start.
-    program: Option<(PathBuf, Option<FileId>)>,
+    /// The sampler, and the program from which a guard starts successors, as each was at the start.
+    programs: Vec<(PathBuf, Option<FileId>)>,
     settings: Variables,
     threads: Vec<Watched>,
     without_folder: Duration,
@@ -63,10 +64,11 @@ pub struct Supervisor {
 impl Supervisor {
     /// Must come before anything reads the settings file, or a change could go unseen.
     pub fn new(run_dir: PathBuf, lock: &File, program: Option<PathBuf>) -> io::Result<Self> {
+        let programs = program.into_iter().flat_map(|path| [locate::sampler_of(&path), path]);
         Ok(Self {
             run_dir,
             lock: id_of(lock.metadata()?),
-            program: program.map(|path| (path.clone(), fs::metadata(path).ok().map(id_of))),
+            programs: programs.map(|it| (it.clone(), fs::metadata(it).ok().map(id_of))).collect(),
             settings: settings_file::read_reloaded(),
             threads: Vec::new(),
             without_folder: Duration::ZERO,
@@ -95,12 +97,12 @@ impl Supervisor {
     }
 
     fn is_outdated(&mut self) -> bool {
-        if let Some((path, running)) = &self.program {
-            // Without the program there can be no successor, so this agent goes on.
-            let Ok(installed) = fs::metadata(path).map(id_of) else { return false };
-            if Some(installed) != *running {
-                return true;
-            }
+        // Without the program there can be no successor, so this agent goes on.
+        if self.programs.last().is_some_and(|(program, _)| !program.exists()) {
+            return false;
+        }
+        if self.programs.iter().any(|(path, first)| fs::metadata(path).ok().map(id_of) != *first) {
+            return true;
         }
         if let Ok(false) = self.run_dir.try_exists() {
             self.without_folder += PAUSE;

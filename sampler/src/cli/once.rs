@@ -77,12 +77,12 @@ fn unprotected(settings: &Settings) -> (Outcome, Option<Started>) {
     let mut driver = Started::new(&choice, activity);
     let sample = driver.as_mut().map_err(|problem| problem.clone()).and_then(|driver| {
         let walk = driver.walk().expect("a survey names only drivers that have figures");
-        let first = walk.sample_except(&[], Detail::Everything)?;
+        let first = walk.sample_except(&[], Detail::EVERYTHING)?;
         if !lacks_slice_utilization(&first) {
             return Ok(first);
         }
         thread::sleep(SECOND_READING);
-        walk.sample_except(&[], Detail::Everything)
+        walk.sample_except(&[], Detail::EVERYTHING)
     });
     let mut status = Status::default();
     status.source = activity.source();

@@ -171,7 +171,7 @@ fn assert_asked_gpus(sample: &Sample, command: &Command, count: u32) {
     assert!(sample.gpus.iter().map(|gpu| gpu.index).eq((0..count).filter(wanted)), "{sample:?}");
     if let Command::SampleExcept(avoid)
     | Command::ListExcept(avoid)
-    | Command::GlanceExcept(avoid) = command
+    | Command::AccountExcept(avoid) = command
     {
         for gpu in sample.gpus.iter().filter(|gpu| gpu.status == GpuStatus::Ok) {
             assert!(avoid.iter().all(|avoided| avoided.uuid != gpu.uuid), "{gpu:?} was asked");

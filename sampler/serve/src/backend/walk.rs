@@ -7,14 +7,20 @@ use gpu_sampler_protocol::{
 
 use super::activity::Activity;
 
-/// How much of a GPU to ask for.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Detail {
-    Processes,
-    /// Also memory, utilisation, power and energy.
-    Meters,
-    /// Also health.
-    Everything,
+/// What to ask of a GPU, besides its processes and their use.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// Power, energy and the use of each slice.
+    pub meters: bool,
+    /// Errors and throttling.
+    pub health: bool,
+    /// What only a sample shows, and no total: memory in use, temperature, clocks and activity.
+    pub gauges: bool,
+}
+
+impl Detail {
+    pub const PROCESSES: Self = Self { meters: false, health: false, gauges: false };
+    pub const EVERYTHING: Self = Self { meters: true, health: true, gauges: true };
 }
 
 /// One vendor's driver. A GPU's `place` counts from 0 among that driver's. A problem from `identify` or

@@ -186,12 +186,12 @@ impl Backend for Amdgpu {
             // That of a partitioned GPU is not this partition's.
             gpu.utilization_percent =
                 if is_partition { None } else { board::utilization(query, &node) };
-            if detail >= Detail::Meters {
+            if detail.meters {
                 board::read_meters(query, &node, &mut gpu);
                 known.has_meters |=
                     gpu.power_milliwatts.is_some() || gpu.energy_millijoules.is_some();
             }
-            if detail == Detail::Everything {
+            if detail.health {
                 let read = || board::read_health(query, &node, &mut known.slow, &mut gpu);
                 self.files.activity.about_health(read);
             }

@@ -11,7 +11,6 @@ use super::health::Health;
 use super::query::{self, Query, at_most, percent};
 use super::{mig, processes, utilization};
 use crate::backend::attribution::Attribution;
-use crate::backend::walk::Detail;
 
 /// A draw is checked against the board's limit only once it is twice this.
 const LOW_LIMIT_MILLIWATTS: u32 = 150_000;
@@ -27,7 +26,7 @@ pub struct Known {
     labelled: bool,
     had_mig: Option<bool>,
     memory_total_bytes: Option<u64>,
-    has_sampled: bool,
+    has_asked_memory: bool,
     power_limit_milliwatts: u32,
     older_rows_work: bool,
     attribution: Attribution,
@@ -46,7 +45,7 @@ impl Known {
             labelled: false,
             had_mig: None,
             memory_total_bytes: None,
-            has_sampled: false,
+            has_asked_memory: false,
             power_limit_milliwatts: LOW_LIMIT_MILLIWATTS,
             older_rows_work: false,
             attribution: Attribution::default(),
@@ -69,14 +68,14 @@ impl Known {
         let mut gpu = self.labels.clone();
 
         // Its size is asked for once in any case, to check its processes' memory against.
-        if !std::mem::replace(&mut self.has_sampled, true) || query.detail >= Detail::Meters {
-            self.read_meters(query, mig == Some(true), &mut gpu)?;
-            self.memory_total_bytes = gpu.memory_total_bytes;
-        } else {
-            gpu.memory_total_bytes = self.memory_total_bytes;
+        gpu.memory_total_bytes = self.memory_total_bytes;
+        if query.detail.gauges || !self.has_asked_memory {
+            self.read_memory(query, mig == Some(true), &mut gpu)?;
         }
-
-        if query.detail == Detail::Everything {
+        if query.detail.meters {
+            self.read_meters(query, &mut gpu)?;
+        }
+        if query.detail.health {
             let activity = query.calls.activity;
             activity
                 .about_health(|| self.health.read(query, device, mig == Some(true), &mut gpu))?;
@@ -101,7 +100,7 @@ impl Known {
         // Even with an empty list: rows outlive their processes.
         let usage = utilization::fetch(query.calls, device, window, &mut self.older_rows_work);
         let usage = query.field("SM use", usage)?;
-        if query.detail >= Detail::Meters || usage.as_ref().is_some_and(|it| !it.has_work()) {
+        if query.detail.gauges || usage.as_ref().is_none_or(|it| !it.has_work()) {
             let function = query.calls.table.nvmlDeviceGetUtilizationRates;
             let rates = query
                 .calls
@@ -118,13 +117,20 @@ impl Known {
         Ok(())
     }
 
-    fn read_meters(&mut self, query: &mut Query, has_mig: bool, gpu: &mut Gpu) -> Queried<()> {
-        let (table, device) = (query.calls.table, self.device);
-        (gpu.memory_total_bytes, gpu.memory_used_bytes) = match query::memory(query.calls, device) {
+    fn read_memory(&mut self, query: &mut Query, has_mig: bool, gpu: &mut Gpu) -> Queried<()> {
+        let (memory, problems) = (query::memory(query.calls, self.device), query.problems.len());
+        (gpu.memory_total_bytes, gpu.memory_used_bytes) = match memory {
             // The whole GPU's memory takes a privilege under MIG.
             Err(failure) if has_mig && failure.is(NVML_ERROR_NO_PERMISSION) => (None, None),
             outcome => query.field("memory", outcome)?.unzip(),
         };
+        self.memory_total_bytes = gpu.memory_total_bytes;
+        self.has_asked_memory = query.problems.len() == problems;
+        Ok(())
+    }
+
+    fn read_meters(&mut self, query: &mut Query, gpu: &mut Gpu) -> Queried<()> {
+        let (table, device) = (query.calls.table, self.device);
         let power = self.power(query.calls);
         gpu.power_milliwatts = query.field("power draw", power)?;
         let counter = table.nvmlDeviceGetTotalEnergyConsumption;

@@ -63,8 +63,11 @@ impl Health {
         }
         self.slow.iter().for_each(|(key, value)| set(gpu, key, *value));
 
-        let mut answers = Vec::from(quick_figures(query.calls, device));
-        if !has_mig {
+        let mut answers = vec![throttle_reasons(query.calls, device)];
+        if query.detail.gauges {
+            answers.extend(gauges(query.calls, device));
+        }
+        if query.detail.gauges && !has_mig {
             answers.extend(self.counters.activity(query.calls, device));
         }
         for (key, answer) in answers {
@@ -129,7 +132,7 @@ impl Xids {
     }
 }
 
-fn quick_figures(calls: &mut Calls, device: Device) -> [Answer; 4] {
+fn gauges(calls: &mut Calls, device: Device) -> [Answer; 3] {
     let table = calls.table;
     let mut clock = |key, kind| {
         let mhz = calls.select(table.nvmlDeviceGetClockInfo, device, kind);
@@ -137,7 +140,7 @@ fn quick_figures(calls: &mut Calls, device: Device) -> [Answer; 4] {
     };
     let [sm, memory] =
         [clock("sm_clock_mhz", NVML_CLOCK_SM), clock("memory_clock_mhz", NVML_CLOCK_MEM)];
-    [temperature(calls, device), sm, memory, throttle_reasons(calls, device)]
+    [temperature(calls, device), sm, memory]
 }
 
 fn slow_figures(calls: &mut Calls, device: Device) -> Vec<Answer> {

@@ -9,13 +9,12 @@ use super::failure::{Failure, Queried};
 use super::gpm::Gpm;
 use super::processes;
 use super::query::{self, Query, at_most};
-use crate::backend::walk::Detail;
 
 /// Fills in `gpu.mig` and `gpu.processes`. Only a slice's own handle is sure to be allowed.
 pub fn sample(query: &mut Query, device: Device, gpm: &mut Gpm, gpu: &mut Gpu) -> Queried<()> {
     let found = enumerate(query.calls, device, &mut gpu.has_hidden_slices);
     let Some(found) = query.field("MIG layout", found)? else { return Ok(()) };
-    let everything = query.detail >= Detail::Meters;
+    let everything = query.detail.meters;
     let busy =
         if everything { gpm.busy_percent(query, device, &found)? } else { vec![None; found.len()] };
 
