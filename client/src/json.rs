@@ -4,16 +4,14 @@
 
 use std::time::SystemTime;
 
+pub use gpu_sampler_accounting::json::{SCHEMA, incidents, joined, problem, rounded, usage};
 use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
 
 use crate::{
-    EnergyMethod, Error, Gpu, GpuTotals, Incidents, Problem, ProblemKind, Process, Reading, Sample,
-    Slice, SmMethod, Status, Totals, Usage,
+    EnergyMethod, Error, Gpu, GpuTotals, Problem, ProblemKind, Process, Reading, Sample, Slice,
+    SmMethod, Status, Totals,
 };
-
-/// The value of the key `schema`.
-pub const SCHEMA: u32 = 1;
 
 /// A monitor's latest attempt. If that has failed, `gpus` is null and `problems` says why.
 pub fn reading(reading: &Reading) -> Value {
@@ -83,17 +81,6 @@ fn list<T>(items: Option<&Vec<T>>, each: fn(&T) -> Value) -> Value {
     items.map_or(Value::Null, |items| items.iter().map(each).collect())
 }
 
-/// One object with the keys of all these.
-pub fn joined<const N: usize>(objects: [Value; N]) -> Value {
-    let members = |object| if let Value::Object(members) = object { Some(members) } else { None };
-    Value::Object(objects.into_iter().filter_map(members).flatten().collect())
-}
-
-/// To three decimals, as every real number is written.
-pub fn rounded(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0
-}
-
 /// One GPU of a sample.
 pub fn gpu(gpu: &Gpu) -> Value {
     let head = json!({
@@ -153,17 +140,6 @@ fn process(process: &Process) -> Value {
     })
 }
 
-/// One entry of `problems`.
-pub fn problem(problem: &Problem) -> Value {
-    json!({
-        "kind": problem.kind.name(),
-        "gpu": problem.gpu.as_ref().and_then(|gpu| gpu.uuid.as_ref()),
-        "gpu_index": problem.gpu.as_ref().map(|gpu| gpu.index),
-        "call": problem.call,
-        "message": problem.message,
-    })
-}
-
 /// The key `sampler`.
 pub fn sampler(status: &Status) -> Value {
     json!({
@@ -172,21 +148,6 @@ pub fn sampler(status: &Status) -> Value {
         "strikes": status.strikes,
         "stuck": status.stuck,
         "confined": status.confined,
-    })
-}
-
-/// The figures that a job and each of its GPUs have alike.
-pub fn usage(usage: &Usage) -> Value {
-    json!({
-        "coverage": rounded(usage.coverage),
-        "memory_peak_bytes": usage.memory_peak_bytes,
-        "memory_mean_bytes": usage.memory_mean_bytes,
-        "sm_mean_percent": usage.sm_mean_percent.map(rounded),
-        "sm_seconds": usage.sm_seconds.map(rounded),
-        "sm_measured_seconds": rounded(usage.sm_measured_seconds),
-        "idle_seconds": usage.idle_seconds.map(rounded),
-        "energy_joules": usage.energy_joules.map(rounded),
-        "energy_share_joules": usage.energy_share_joules.map(rounded),
     })
 }
 
@@ -204,16 +165,4 @@ fn gpu_totals(gpu: &GpuTotals) -> Value {
         tail,
         incidents(&gpu.incidents),
     ])
-}
-
-/// What happened to a GPU during a job.
-pub fn incidents(incidents: &Incidents) -> Value {
-    let by_reason = incidents.throttle_seconds_by_reason.iter();
-    let by_reason = by_reason.map(|(name, seconds)| (name.clone(), rounded(*seconds).into()));
-    json!({
-        "throttled_seconds": incidents.throttled_seconds.map(rounded),
-        "throttle_seconds_by_reason": incidents.throttled_seconds.map(|_| Value::Object(by_reason.collect())),
-        "xids": incidents.xids,
-        "ecc_uncorrected_errors": incidents.ecc_uncorrected_errors,
-    })
 }

@@ -35,11 +35,11 @@ mod fault;
 pub mod json;
 mod logbook;
 mod monitor;
-mod policy;
+pub mod policy;
 mod sampler;
 mod settings;
 mod status;
-mod status_file;
+pub mod status_file;
 
 use gpu_sampler_os::{fork, procfs, run_dir, sys};
 
@@ -56,13 +56,3 @@ pub use gpu_sampler_protocol::{
 pub use monitor::{Job, Monitor, Reading};
 pub use settings::{Builder, Fallback, SettingError, Settings, parse_duration};
 pub use status::{State, Status};
-
-/// For this project's agent, its commands and its fuzz targets. Not part of the API.
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::monitor::Schedule;
-    pub use crate::policy::Policy;
-    pub use crate::sampler::{Broken, Conversation, Transport};
-    pub use crate::settings::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
-    pub use crate::status_file::{Entry, Listed, StatusFile, read_all};
-}

@@ -1,10 +1,8 @@
 //! The figures that follow a sample's fixed fields. Each carries its number, so that a reader can skip
 //! one that it does not know, and a new one needs no new version.
 
-use serde::{Deserialize, Serialize};
-
 use crate::figures::FIGURES;
-use crate::message::Answer;
+use crate::message::{Answer, Extra};
 use crate::{Error, Gpu, GpuStatus, Process, limits};
 
 /// The GPU's unlisted processes are known. It comes before any of them.
@@ -19,19 +17,6 @@ const HAS_ONLY_DEVICE_USE: u16 = 6;
 const OCCUPANCY: u16 = 7;
 /// The figures that a GPU which has not answered may have.
 const OUTLIVE_A_GPU: [&str; 3] = ["vendor", "last_xid", "xid_errors"];
-
-/// One figure of a GPU or a process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Extra {
-    /// The GPU's index.
-    pub gpu: u32,
-    /// 0 for a figure of the GPU itself.
-    pub pid: u32,
-    /// Which figure.
-    pub figure: u16,
-    /// Its value.
-    pub value: u64,
-}
 
 impl Answer {
     /// As it is sent.

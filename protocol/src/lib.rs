@@ -7,6 +7,7 @@
 
 pub mod agent;
 mod capped;
+pub mod conversation;
 pub mod extras;
 pub mod figures;
 pub mod frame;

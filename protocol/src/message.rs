@@ -4,7 +4,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::extras::Extra;
 use crate::probe::{Library, Listing, Timing};
 use crate::relay::{Call, Returned};
 use crate::{GpuId, Problem, Sample, Source, capped, limits};
@@ -159,6 +158,19 @@ pub enum Answer {
     Drivers(
         #[serde(deserialize_with = "capped::list::<_, _, { limits::DRIVERS }>")] Vec<DriverChoice>,
     ),
+}
+
+/// One of the [extra figures](crate::extras) of a GPU or a process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extra {
+    /// The GPU's index.
+    pub gpu: u32,
+    /// 0 for a figure of the GPU itself.
+    pub pid: u32,
+    /// Which figure.
+    pub figure: u16,
+    /// Its value.
+    pub value: u64,
 }
 
 /// This frame follows a [`Report`] whose call was about a GPU's health.

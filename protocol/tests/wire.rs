@@ -138,7 +138,7 @@ fn extras_keep_their_bytes_and_an_unknown_one_is_skipped() {
     let joined_with = |gpu, pid, figure, value| {
         let mut answer: Answer = postcard::from_bytes(&bytes[4..]).unwrap();
         let Answer::SampleWithExtras { extras, .. } = &mut answer else { panic!() };
-        extras.push(extras::Extra { gpu, pid, figure, value });
+        extras.push(message::Extra { gpu, pid, figure, value });
         answer.with_extras_joined()
     };
     assert_eq!(joined_with(7, 7, 777, u64::MAX), Ok(reply(rich).answer));

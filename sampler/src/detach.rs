@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use gpu_sampler_os::procfs::ProcessStatus;
 use gpu_sampler_os::syslog;
 use rustix::fs::{FlockOperation, Mode, flock};
 use rustix::process::{self, Resource, Rlimit};
@@ -80,7 +81,12 @@ pub fn leave_job() {
 pub fn fork() {
     // Before the fork, so that the host never finds the child in its session.
     let _ = process::setsid();
-    match os::fork() {
+    assert!(
+        ProcessStatus::of(std::process::id()).is_none_or(|it| it.field("Threads") == Some("1"))
+    );
+    #[allow(unsafe_code)]
+    // SAFETY: this is the only thread.
+    match unsafe { os::fork() } {
         Ok(Side::Child) => {}
         Ok(Side::Parent(_)) => os::leave(0),
         Err(_) => os::leave(1),

@@ -5,10 +5,10 @@ mod agent;
 mod cli;
 mod deadline;
 mod detach;
-mod draft;
-mod job_files;
-mod job_record;
 mod off_switch;
+mod outbox;
+mod process_id;
+mod running;
 mod site;
 mod slurm;
 
@@ -17,10 +17,9 @@ use gpu_sampler_client::json;
 use gpu_sampler_protocol::agent::Library;
 use gpu_sampler_serve::{backend, os};
 
-#[doc(hidden)]
 pub use {agent::wire, cli::definition};
 
-#[doc(hidden)]
+/// Runs the command, or the role that its name or first word gives.
 pub fn main() -> std::process::ExitCode {
     // Before anything of the command line's is touched, so that these do not carry its weight.
     let mut words = std::env::args_os();
@@ -37,7 +36,7 @@ pub fn main() -> std::process::ExitCode {
         (Some("private-agent"), 1) => agent::run_private(),
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),
         (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
-        (Some(job_record::outbox::COURIER), 3) => job_record::courier::main(),
+        (Some(outbox::COURIER), 3) => outbox::courier::main(),
         (Some(cli::job::reader::ROLE), 3) => cli::job::reader::main(),
         (Some(cli::switch::WATCHER), 3) => cli::switch::watch_command(),
         _ => cli::main(),

@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gpu_sampler_os::settings_file::Variables;
+use gpu_sampler_os::settings_table;
 
-use crate::job_record::outbox::Outbox;
+use crate::outbox::Outbox;
 
-const DEFAULT_STATE_DIR: &str = "/var/lib/gpu-sampler";
+const STATE_DIR: &str = "GPU_SAMPLER_STATE_DIR";
 
 pub struct Site {
     pub report_dir: Option<PathBuf>,
@@ -33,12 +34,12 @@ impl Site {
         // A value that cannot be read must neither open the records to everyone nor drop them.
         let switch = |name: &str| {
             let word = text(name);
-            (!word.is_empty()).then(|| !["0", "false", "no", "off"].contains(&word.as_str()))
+            (!word.is_empty()).then(|| settings_table::switch(&word).unwrap_or(true))
         };
         let causes = text("GPU_SAMPLER_DRAIN_ON");
         Self {
             report_dir: folder("GPU_SAMPLER_REPORT_DIR"),
-            state_dir: folder("GPU_SAMPLER_STATE_DIR").unwrap_or(DEFAULT_STATE_DIR.into()),
+            state_dir: folder(STATE_DIR).unwrap_or(settings_table::default(STATE_DIR).into()),
             private_records: switch("GPU_SAMPLER_PRIVATE_RECORDS"),
             step_records: switch("GPU_SAMPLER_STEP_RECORDS"),
             drain_on: causes
@@ -65,7 +66,10 @@ impl Site {
     /// The default stands in for a state folder that is no absolute path.
     pub fn outbox(&self, run_dir: &Path) -> Outbox {
         let chosen = Some(self.state_dir.clone()).filter(|folder| folder.is_absolute());
-        Outbox { run_dir: run_dir.into(), state_dir: chosen.unwrap_or(DEFAULT_STATE_DIR.into()) }
+        Outbox {
+            run_dir: run_dir.into(),
+            state_dir: chosen.unwrap_or(settings_table::default(STATE_DIR).into()),
+        }
     }
 }
 
@@ -76,7 +80,7 @@ mod tests {
     #[test]
     fn a_relative_state_folder_is_named_and_never_used() {
         let mut site = Site::of(&Variables::from([("GPU_SAMPLER_STATE_DIR".into(), "a".into())]));
-        assert_eq!(site.outbox("/run".as_ref()).state_dir, Path::new(DEFAULT_STATE_DIR));
+        assert_eq!(site.outbox("/run".as_ref()).state_dir, Path::new("/var/lib/gpu-sampler"));
         let complaint = r#"GPU_SAMPLER_STATE_DIR: "a" is not an absolute path"#;
         assert_eq!(site.drop_relative_folders(), [complaint]);
     }

@@ -146,17 +146,10 @@ fn without_an_agent_every_reader_says_so_and_the_health_check_starts_one() {
     job.measure(1.0);
     assert_eq!(node.run("status --json").json()["unattended_jobs"], 0);
     kill_agent(&node);
-    // As if that were a minute ago.
-    let files = fs::read_dir(node.path("")).unwrap().flatten().map(|file| file.path());
-    for path in files.filter(|path| path.to_string_lossy().contains("/job1-")) {
-        let file = fs::File::open(path).unwrap();
-        let modified = file.metadata().unwrap().modified().unwrap();
-        file.set_modified(modified - std::time::Duration::from_secs(60)).unwrap();
-    }
 
-    let record = job.until("a record", |_| true);
-    assert!(says(&record, "no agent") && number(&record["coverage"]) < 0.5, "{record}");
-    assert!(number(&record["gpu_seconds"]) > 60.0 && record["energy_joules"].is_null(), "{record}");
+    let record = job.until("the remark", |record| says(record, "no agent"));
+    assert!(number(&record["gpu_seconds"]) > 10.0 && number(&record["coverage"]) < 0.5, "{record}");
+    assert!(record["energy_joules"].is_null(), "{record}");
     assert!(node.run("status").stdout.contains("no agent accounts for: 1"));
     let metrics = node.run("status --prometheus").stdout;
     assert!(metrics.contains("gpu_sampler_node_unattended_jobs 1\n"), "{metrics}");
@@ -170,7 +163,7 @@ fn without_an_agent_every_reader_says_so_and_the_health_check_starts_one() {
 
 #[test]
 fn one_damaged_file_of_a_job_costs_only_the_figures_that_it_held() {
-    for kind in [".began", ".progress", ".json"] {
+    for kind in [".began", ".state"] {
         let node = Node::new(&gpu("GPU-a", &[]));
         let job = Job::new(&node, 1, &["GPU-a"]).begin();
         job.measure(2.0);
@@ -180,7 +173,7 @@ fn one_damaged_file_of_a_job_costs_only_the_figures_that_it_held() {
         let other = Job::new(&node, 2, &["GPU-b"]).with("SLURM_JOB_GPUS", 1).begin();
         other.until("its record", |record| number(&record["elapsed_seconds"]) > 1.0);
         let record = job.end();
-        if kind == ".progress" {
+        if kind == ".state" {
             assert!(says(&record, "damaged") && record["energy_joules"].is_null(), "{record}");
         } else {
             assert_drew(&record["energy_joules"], 250.0, number(&record["elapsed_seconds"]));

@@ -342,7 +342,7 @@ fn private_records_are_closed_to_others() {
     let ours: Vec<_> =
         files.filter(|file| file.file_name().to_string_lossy().starts_with("job1-")).collect();
     assert!(
-        ours.len() == 3 && ours.iter().all(|file| file.metadata().unwrap().mode() & 0o007 == 0)
+        ours.len() == 2 && ours.iter().all(|file| file.metadata().unwrap().mode() & 0o007 == 0)
     );
     job.end();
     let record = node.path("records/jobs/0/1.n1.1790000000.0.json");

@@ -59,7 +59,7 @@ fn a_checkpoint_that_is_damaged_anywhere_or_too_new_is_refused() {
         }
     }
     assert!(
-        monitor.resume(b"gpu-sampler checkpoint 2").unwrap_err().to_string().contains("Upgrade")
+        monitor.resume(b"gpu-sampler checkpoint 3").unwrap_err().to_string().contains("Upgrade")
     );
 }
 

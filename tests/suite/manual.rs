@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use gpu_sampler_os::settings_table::{SETTINGS, Setting};
 use gpu_sampler_tests::manual::{blocks, pages, root};
 use gpu_sampler_tests::{Node, Ran, built};
 
@@ -112,13 +113,15 @@ fn every_link_leads_somewhere() {
 }
 
 #[test]
-fn the_table_of_settings_has_those_that_the_file_takes() {
+fn the_table_of_settings_follows_the_programs_own() {
     let page = include_str!("../../docs/command-line.md");
-    let table = page.lines().skip_while(|row| !row.contains("| `GPU_SAMPLER_…` |")).skip(2);
-    let cells = table.map_while(|row| row.split('|').nth(3));
-    let mut listed: Vec<_> = cells.filter_map(|cell| cell.split('`').nth(1)).collect();
-    let mut taken: Vec<_> = gpu_sampler_os::settings_file::names().collect();
-    listed.sort_unstable();
-    taken.sort_unstable();
-    assert_eq!(listed, taken);
+    let table = page.lines().skip_while(|row| !row.starts_with("| `GPU_SAMPLER_…` |")).skip(2);
+    let rows: Vec<_> = table.take_while(|row| !row.is_empty()).collect();
+    let help = Node::new("").run("--help").stdout;
+    assert_eq!(rows.len(), SETTINGS.len());
+    for (row, Setting { name, default, meaning, is_reloaded }) in rows.iter().zip(SETTINGS) {
+        let reloaded = if *is_reloaded { "yes" } else { "no" };
+        let start = format!("| `{name}` | {meaning} | {default} | {reloaded} |");
+        assert!(row.starts_with(&start) && help.contains(name), "{start}");
+    }
 }

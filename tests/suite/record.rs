@@ -209,7 +209,7 @@ fn a_successor_goes_on_with_the_totals_and_needs_no_poll_for_that() {
         let checkpoint = fs::read_dir(step.node.path("")).unwrap().flatten();
         let checkpoint = checkpoint
             .map(|file| file.path())
-            .find(|path| path.to_string_lossy().contains("/step1-"));
+            .find(|path| path.to_string_lossy().contains("/caller1-"));
         let saved = || fs::read(checkpoint.as_ref().unwrap()).unwrap();
         for _ in 0..2 {
             let before = saved();
@@ -318,7 +318,7 @@ fn a_damaged_checkpoint_is_named_and_leaves_the_energy_unknown() {
     let mut step = Step::recorded();
     step.await_figures();
     kill_agent(&step.node);
-    cut_short(&step.node.path(""), "step1-", "");
+    cut_short(&step.node.path(""), "caller1-", "");
     step.change(8192, "");
     step.await_client(|client| client["usage"]["memory_bytes"] == 8192);
     let record = step.end().pop().unwrap().1;

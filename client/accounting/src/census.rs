@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpu_sampler_protocol::limits;
 
 use super::host::Host;
 use crate::procfs::Stat;
+use crate::unit::Unit;
 use crate::{Gpu, Process, Sample, Source};
 
 /// A bound on a walk that a job can make as long as it likes.
@@ -53,7 +54,7 @@ pub struct Lineage {
 struct Seen {
     fate: Fate,
     lineage: Arc<Lineage>,
-    when: Instant,
+    when: Duration,
 }
 
 /// What one GPU's processes mean for any job on it.
@@ -68,22 +69,22 @@ pub struct Crowd {
 }
 
 /// The pids of one sample, and of those shortly before it.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Census {
-    taken: Option<Instant>,
+    taken: Option<Duration>,
     seen: BTreeMap<u32, Seen>,
     descendants: HashMap<ProcessId, Vec<u32>>,
     /// Sorted: a pid may be an orphan of any tree whose root started no later than this.
     strays: Vec<(u64, u32)>,
     /// Those that have exited, each with its parent's pid.
     pub(super) departed: Vec<(ProcessId, u32)>,
-    /// By the GPU's index.
-    crowds: BTreeMap<u32, Crowd>,
+    /// By the UUID of each GPU and slice.
+    crowds: BTreeMap<String, Crowd>,
 }
 
 impl Census {
     /// The census of the next sample. Take it as soon as that is complete.
-    pub fn next(&self, sample: &Sample, now: Instant, host: &impl Host) -> Self {
+    pub fn next(&self, sample: &Sample, now: Duration, host: &impl Host) -> Self {
         let pids_of = |list: fn(&Gpu) -> &Option<Vec<Process>>| -> BTreeSet<u32> {
             sample.gpus.iter().flat_map(list).flatten().map(|process| process.pid).collect()
         };
@@ -100,7 +101,7 @@ impl Census {
         let mut lookups = Lookups { host, ticks: host.ticks(), stats: HashMap::new(), if_absent };
 
         let mut next = Self { taken: Some(now), seen: self.seen.clone(), ..Self::default() };
-        next.seen.retain(|_, seen| now.saturating_duration_since(seen.when) <= MEMORY);
+        next.seen.retain(|_, seen| now.saturating_sub(seen.when) <= MEMORY);
         for &pid in listed.union(&unlisted) {
             let earlier = next.seen.remove(&pid);
             let is_unbroken = earlier.as_ref().is_some_and(|seen| Some(seen.when) == self.taken);
@@ -120,21 +121,20 @@ impl Census {
             {
                 next.departed.push((*id, parent.0));
             }
-            // Above a break in its line, any older root may be.
+            // If its line of ancestors is broken, any root that is older than the break may be one.
             let broken_at = lineage.ids.last().filter(|_| !lineage.is_whole).map(|id| id.1);
             let adopted_at = lineage.adoptee.as_ref().map(|(started, _)| *started);
             next.strays.extend(adopted_at.max(broken_at).map(|started| (started, pid)));
             next.seen.insert(pid, Seen { fate, lineage, when: now });
         }
         next.strays.sort_unstable();
-        next.for_gpus(&sample.gpus)
-    }
-
-    /// The same pids, as they are spread over these GPUs.
-    #[must_use]
-    pub fn for_gpus(self, gpus: &[Gpu]) -> Self {
-        let crowds = gpus.iter().map(|gpu| (gpu.index, self.count(gpu))).collect();
-        Self { crowds, ..self }
+        for gpu in &sample.gpus {
+            for unit in Unit::slices_of(gpu).chain([Unit::whole(gpu)]) {
+                let crowd = next.count(unit);
+                next.crowds.extend(unit.uuid().map(|uuid| (uuid.clone(), crowd)));
+            }
+        }
+        next
     }
 
     /// The pids of this sample.
@@ -163,13 +163,13 @@ impl Census {
         self.strays.iter().rev().take_while(move |stray| stray.0 >= started).map(|stray| stray.1)
     }
 
-    pub(super) fn crowd(&self, gpu: &Gpu) -> Crowd {
-        self.crowds.get(&gpu.index).copied().unwrap_or_default()
+    pub(super) fn crowd(&self, unit: Unit) -> Crowd {
+        unit.uuid().and_then(|uuid| self.crowds.get(uuid)).copied().unwrap_or_default()
     }
 
-    fn count(&self, gpu: &Gpu) -> Crowd {
+    fn count(&self, unit: Unit) -> Crowd {
         let mut crowd = Crowd::default();
-        for process in [&gpu.processes, &gpu.unlisted_processes].into_iter().flatten().flatten() {
+        for process in unit.processes() {
             let is_listed = process.kinds.names().next().is_some();
             match self.find(process.pid).map(|(fate, _)| fate) {
                 // Its figures are those of all its clients, so they are nobody's.

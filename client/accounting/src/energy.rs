@@ -23,7 +23,7 @@ pub struct Metered {
     pub missing_seconds: f64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Energy {
     /// It never falls, even where the counter corrects an estimate.
     joules: Option<f64>,
@@ -43,7 +43,7 @@ pub struct Energy {
     has_estimated: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Stretch {
     /// The counter in millijoules, and when it was read. `None` before its first reading.
     start: Option<(u64, f64)>,

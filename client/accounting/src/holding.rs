@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::census::{Crowd, Fate};
 use super::members::Claim;
-use crate::{Gpu, Process};
+use crate::unit::Unit;
 
 /// Below this, a GPU without processes may only be driving a screen.
 const BUSY_PERCENT: u8 = 10;
@@ -48,28 +48,24 @@ impl Finding {
     /// `was_present` tells whether the job was on it at the sample before, and `has_stray_use`
     /// whether the sampler has found use that it cannot explain.
     pub fn of(
-        gpu: &Gpu,
+        unit: Unit,
         crowd: Crowd,
         claim: &Claim,
         was_present: bool,
         has_stray_use: bool,
     ) -> Self {
         let unknown = |doubt| Self { holding: None, has_strangers: false, doubt: Some(doubt) };
-        let Some(listed) = gpu.processes.as_deref() else {
+        let gpu = unit.gpu;
+        if gpu.processes.is_none() {
             return unknown("does not list its processes");
-        };
-        let unlisted = gpu.unlisted_processes.as_deref().unwrap_or_default();
-        if crowd.has_unknown || (claim.is_blind && listed.len() + unlisted.len() > 0) {
+        }
+        if crowd.has_unknown || (claim.is_blind && unit.processes().next().is_some()) {
             return unknown(
                 "lists a process that cannot be looked up, so the job's use of it is unknown. In a \
                  container, share the host's PID namespace",
             );
         }
-        if claim
-            .doubtful
-            .iter()
-            .any(|pid| with_pid(listed, *pid).chain(with_pid(unlisted, *pid)).count() > 0)
-        {
+        if claim.doubtful.iter().any(|pid| unit.with_pid(*pid).next().is_some()) {
             return unknown(
                 "has a process that may be an orphan of the job. Make the job's root a subreaper, or \
                  attach its cgroup",
@@ -78,15 +74,14 @@ impl Finding {
 
         let (mut holding, mut living) = (Holding::NOTHING, 0);
         for (&pid, &fate) in &claim.own {
-            let in_list = with_pid(listed, pid).map(|process| (process, true));
-            for (process, is_listed) in in_list.chain(with_pid(unlisted, pid).map(|it| (it, false)))
-            {
+            for process in unit.with_pid(pid) {
+                let is_listed = process.kinds.names().next().is_some();
                 living += usize::from(is_listed && fate == Fate::Living);
                 let memory = match (fate, is_listed) {
                     (Fate::Living, _) | (Fate::JustExited, true) => process.memory_bytes,
                     _ => Some(0),
                 };
-                let has_left = fate == Fate::Exited && process.sm_percent <= Some(0);
+                let has_left = fate == Fate::Exited && process.sm_percent.unwrap_or(0) == 0;
                 if !has_left {
                     holding = holding.plus(Holding {
                         present: true,
@@ -97,9 +92,10 @@ impl Finding {
                 }
             }
         }
-        let has_strangers = crowd.living > living || gpu.has_hidden_slices;
-        if gpu.has_only_device_use {
-            return Self::by_device(gpu, holding, has_strangers, was_present);
+        let has_strangers =
+            crowd.living > living || (gpu.has_hidden_slices && unit.slice.is_none());
+        if unit.has_only_device_use() {
+            return Self::by_device(unit, holding, has_strangers, was_present);
         }
         let may_have_left_work =
             was_present && !holding.present && gpu.unlisted_processes.is_none();
@@ -120,16 +116,18 @@ impl Finding {
 
     /// The GPU's own utilisation is the job's while nobody else is on it. It lags, so it may still be
     /// high just after the job has left.
-    fn by_device(gpu: &Gpu, mut holding: Holding, has_strangers: bool, was_present: bool) -> Self {
+    fn by_device(unit: Unit, mut holding: Holding, has_strangers: bool, was_present: bool) -> Self {
         let mut doubt = None;
         if holding.present {
-            holding.sm_percent = gpu.utilization_percent.filter(|_| !has_strangers).map(u32::from);
+            holding.sm_percent =
+                unit.utilization_percent().filter(|_| !has_strangers).map(u32::from);
             if holding.sm_percent.is_none() {
                 doubt = Some(
                     "is shared or partitioned, and its driver does not tell whose work it does",
                 );
             }
-        } else if !has_strangers && !was_present && gpu.utilization_percent >= Some(BUSY_PERCENT) {
+        } else if !has_strangers && !was_present && unit.utilization_percent() >= Some(BUSY_PERCENT)
+        {
             holding.sm_percent = None;
             doubt = Some("may have been used by a process of the job that it does not list");
         }
@@ -138,10 +136,4 @@ impl Finding {
         }
         Self { holding: Some(holding), has_strangers, doubt }
     }
-}
-
-/// An MPS server's figures are those of all its clients, so they are nobody's.
-fn with_pid(sorted: &[Process], pid: u32) -> impl Iterator<Item = &Process> {
-    let rest = sorted.iter().skip(sorted.partition_point(|process| process.pid < pid));
-    rest.take_while(move |process| process.pid == pid).filter(|process| !process.kinds.mps_server)
 }

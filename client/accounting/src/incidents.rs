@@ -21,7 +21,7 @@ pub struct Incidents {
 }
 
 /// Folds samples into [`Incidents`].
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct IncidentLog {
     pub incidents: Incidents,
     /// The counters at the sample before. What they showed at the first is from before the job.

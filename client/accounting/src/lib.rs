@@ -4,11 +4,13 @@
 //! takes the samples itself does so after each of them:
 //!
 //! 1. [`Census::next`] looks the sample's pids up, once for all jobs.
-//! 2. [`Account::charge`] books the sample for one job, and [`Account::miss`] a failed attempt.
-//! 3. [`Account::split_energy`] divides each GPU's energy among the jobs that hold it.
+//! 2. [`Roster::claim`] picks one job's processes from that.
+//! 3. [`Ledger::add`] books the sample for the job, and [`Ledger::miss`] a failed attempt.
+//! 4. [`split_energy`] divides each GPU's energy among the jobs that hold it.
 //!
-//! [`Account::totals`] then gives a job's figures. Processes are read only through a [`Host`], so a
-//! simulated machine can stand in for [`Linux`].
+//! [`Ledger::totals`] then gives a job's figures, and a [`Checkpoint`] keeps them across a restart.
+//! Every time is the caller's, and processes are read only through a [`Host`], so a simulated machine
+//! can stand in for [`Linux`].
 #![cfg_attr(
     not(test),
     deny(
@@ -23,7 +25,6 @@
     )
 )]
 
-mod account;
 mod census;
 mod checkpoint;
 mod energy;
@@ -31,27 +32,27 @@ mod holding;
 mod host;
 mod idle;
 mod incidents;
+pub mod json;
 mod ledger;
 mod members;
 mod notes;
+pub mod schedule;
 pub mod shares;
-mod step;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod totals;
+mod unit;
 
-use gpu_sampler_os::{fork, procfs};
-use gpu_sampler_protocol::{
-    Gpu, GpuId, GpuStatus, Problem, ProblemKind, Process, Sample, Source, ThrottleReasons,
-};
+use gpu_sampler_os::procfs;
+use gpu_sampler_protocol::{Gpu, GpuId, GpuStatus, Process, Sample, Slice, ThrottleReasons};
+pub use gpu_sampler_protocol::{Problem, ProblemKind, Source};
 
-pub use account::Account;
 pub use census::{Census, Fate, Lineage, ProcessId};
+pub use checkpoint::{Checkpoint, ledger_of_first_format};
 pub use host::{Host, Linux};
 pub use incidents::Incidents;
-pub use members::{Claim, Members, check_cgroup};
-pub use step::Step;
-pub use timeline::Timeline;
+pub use ledger::{Evidence, Ledger, split_energy};
+pub use members::{Claim, Members, Roster, check_cgroup};
 pub use totals::{EnergyMethod, GpuTotals, SmMethod, Totals, Usage};

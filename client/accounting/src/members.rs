@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Fate, ProcessId};
 use super::host::{Host, Linux};
+use super::unit::Unit;
 
 /// Which processes make up a job.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,12 +30,52 @@ pub struct Claim {
     pub own: BTreeMap<u32, Fate>,
     /// These may be its own too.
     pub doubtful: Vec<u32>,
-    /// So may any other.
+    /// Whether its processes could not be listed, so that any may be its own.
     pub is_blind: bool,
+    /// Whether it was over before this sample, which is the first that its roster has seen.
+    pub is_too_late: bool,
+}
+
+impl Claim {
+    pub(super) fn is_on(&self, unit: Unit) -> bool {
+        self.own.keys().any(|pid| unit.with_pid(*pid).next().is_some())
+    }
+}
+
+/// Follows a job's [`Members`] from sample to sample.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Roster {
+    rule: Rule,
+    #[serde(skip)]
+    has_seen_job: bool,
+}
+
+impl Roster {
+    /// Fails if one of the processes does not exist.
+    pub fn new(members: Members, host: &impl Host) -> io::Result<Self> {
+        Ok(Self { rule: Rule::new(members, host)?, has_seen_job: false })
+    }
+
+    /// Costs as much as the job has processes, whatever else the node runs.
+    pub fn claim(&mut self, census: &Census, host: &impl Host) -> Claim {
+        let mut claim = self.rule.claim(census, host);
+        claim.is_too_late = !self.has_seen_job && claim.own.is_empty() && self.rule.is_over(host);
+        self.has_seen_job = !claim.is_too_late;
+        claim
+    }
+
+    /// Whether its processes have ended, or its cgroup has been removed.
+    pub(super) fn has_vanished(&self) -> bool {
+        match &self.rule {
+            Rule::Cgroup { folder, .. } => std::fs::exists(folder).is_ok_and(|exists| !exists),
+            rule => rule.is_over(&Linux::PLAIN),
+        }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Roster {
+enum Rule {
     Pids(BTreeSet<ProcessId>),
     Tree {
         root: ProcessId,
@@ -48,8 +89,8 @@ pub enum Roster {
     },
 }
 
-impl Roster {
-    pub fn new(members: Members, host: &impl Host) -> io::Result<Self> {
+impl Rule {
+    fn new(members: Members, host: &impl Host) -> io::Result<Self> {
         let identify = |pid| match host.stat(pid)? {
             Some(stat) => Ok((pid, stat.started)),
             None => Err(io::Error::new(ErrorKind::NotFound, format!("there is no process {pid}"))),
@@ -71,8 +112,7 @@ impl Roster {
         })
     }
 
-    /// Costs as much as the job has processes, whatever else the node runs.
-    pub fn claim(&mut self, census: &Census, host: &impl Host) -> Claim {
+    fn claim(&mut self, census: &Census, host: &impl Host) -> Claim {
         let mut claim = Claim::default();
         let mut own = |id: ProcessId| {
             let found = census.find(id.0).filter(|(_, lineage)| lineage.ids.first() == Some(&id));
@@ -132,7 +172,7 @@ impl Roster {
     }
 
     /// Whether all the processes that define the job are known to have ended.
-    pub fn is_over(&self, host: &impl Host) -> bool {
+    fn is_over(&self, host: &impl Host) -> bool {
         let has_ended = |&(pid, started): &ProcessId| {
             host.stat(pid)
                 .is_ok_and(|it| it.is_none_or(|it| it.started != started || it.has_exited))
@@ -141,14 +181,6 @@ impl Roster {
             Self::Pids(ids) => !ids.is_empty() && ids.iter().all(has_ended),
             Self::Tree { root, .. } => has_ended(root),
             Self::Cgroup { .. } => false,
-        }
-    }
-
-    /// Whether its processes have ended, or its cgroup has been removed.
-    pub fn has_vanished(&self) -> bool {
-        match self {
-            Self::Cgroup { folder, .. } => std::fs::exists(folder).is_ok_and(|exists| !exists),
-            _ => self.is_over(&Linux::PLAIN),
         }
     }
 }

@@ -11,7 +11,7 @@ const MOST_REPORTED: usize = 32;
 /// Most may concern GPUs that never become the job's.
 const MOST_KEPT: usize = 128;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Notes {
     problems: Vec<Problem>,
     /// The indexes of the GPUs that the job may have used unseen.

@@ -3,7 +3,6 @@
 //!
 //! A `Monitor` does this for its own jobs. [`parts`] and [`Share`] are for a caller with other ones.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -40,63 +39,17 @@ pub fn parts(holds: &[Hold]) -> Vec<f64> {
     parts
 }
 
-/// A [`Hold`], with what it is on. Both are named by their UUIDs.
-#[derive(Debug, Clone)]
-pub struct BoardHold {
-    /// The GPU that has the meters.
-    pub board: String,
-    /// The GPU or slice that is held.
-    pub uuid: String,
-    /// How much of it, and when.
-    pub hold: Hold,
-}
-
-/// What a [`BoardHold`] comes to.
-#[derive(Debug, Clone, PartialEq)]
-pub struct BoardPart {
-    /// The GPU or slice that is held.
-    pub uuid: String,
-    /// From 0 to 1: the hold's part of what the board drew during it.
-    pub part: f64,
-    /// Whether another job held the board at the same time.
-    pub has_other_holder: bool,
-}
-
-/// Takes each job's holds on all boards, and gives each job's parts.
-pub fn split(jobs: &[Vec<BoardHold>]) -> Vec<Vec<BoardPart>> {
-    let mut boards = BTreeMap::<&str, Vec<(usize, &BoardHold)>>::new();
-    for (job, holds) in jobs.iter().enumerate() {
-        for held in holds {
-            boards.entry(&held.board).or_default().push((job, held));
-        }
-    }
-    let mut parts_of_jobs = vec![Vec::new(); jobs.len()];
-    for holders in boards.values() {
-        let holds: Vec<Hold> = holders.iter().map(|(_, held)| held.hold.clone()).collect();
-        for ((job, held), part) in holders.iter().zip(parts(&holds)) {
-            let has_other_holder = holders
-                .iter()
-                .any(|(other_job, other)| other_job != job && overlap(&other.hold, &held.hold));
-            if let Some(of_job) = parts_of_jobs.get_mut(*job) {
-                of_job.push(BoardPart { uuid: held.uuid.clone(), part, has_other_holder });
-            }
-        }
-    }
-    parts_of_jobs
-}
-
-fn overlap(one: &Hold, other: &Hold) -> bool {
-    one.time.start < other.time.end && other.time.start < one.time.end
-}
-
 /// One job's share of one board's energy so far.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Share {
     /// The energy that has been split, and the job's share of that.
     split_joules: f64,
     joules: f64,
     /// Its part of the latest energy, which also goes for any that has not been split yet.
     part: Option<f64>,
+    /// What the board drew while the job had any part.
+    pub(super) held_joules: f64,
     /// Whether the next energy is that of a gap, which goes by the part from before it.
     #[serde(skip)]
     pub(super) is_across_gap: bool,
@@ -110,7 +63,9 @@ impl Share {
         }
         let before_gap = if std::mem::take(&mut self.is_across_gap) { self.part } else { None };
         self.joules += before_gap.unwrap_or(part) * (drawn - self.split_joules);
-        (self.split_joules, self.part) = (drawn, Some(part));
+        self.held_joules += if part > 0.0 { drawn - self.split_joules } else { 0.0 };
+        self.split_joules = drawn;
+        self.part = Some(part);
     }
 
     /// How much of the board's energy has been split so far.

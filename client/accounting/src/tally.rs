@@ -30,7 +30,7 @@ impl Integral {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub used: bool,
     /// The time in which the job's processes could be listed.
@@ -73,6 +73,11 @@ impl Tally {
         } else if holding.present {
             self.obscure_seconds += seconds;
         }
+    }
+
+    /// At the last sample.
+    pub fn sm_percent(&self) -> Option<u32> {
+        self.last?.0.sm_percent
     }
 
     /// Lets the last sample stand for `seconds` more.
@@ -121,8 +126,10 @@ impl Tally {
             sm_seconds: sm_mean_percent.map(|_| self.sm.sum / 100.0),
             sm_measured_seconds: sm_mean_percent.map_or(0.0, |_| self.sm.seconds),
             idle_seconds: sm_mean_percent.map(|_| self.idle.seconds),
-            energy_joules: energy.map(|energy| energy.joules),
-            energy_share_joules: None,
+            energy_joules: energy
+                .filter(|it| it.missing_seconds <= 0.01 * elapsed + 0.3)
+                .map(|it| it.joules),
+            ..Usage::default()
         }
     }
 }

@@ -3,8 +3,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::ledger::Ledger;
-use super::members::Claim;
 use std::time::Duration;
 
 use super::*;
@@ -17,6 +15,7 @@ fn gpu(index: u32, processes: &[(u32, Option<u64>, Option<u8>)]) -> Gpu {
     let process = |&(pid, memory_bytes, sm_percent): &(u32, _, _)| {
         let mut process = Process::default();
         (process.pid, process.memory_bytes, process.sm_percent) = (pid, memory_bytes, sm_percent);
+        process.kinds.compute = true;
         process
     };
     let mut gpu = Gpu::default();
@@ -72,7 +71,8 @@ impl Run {
         let claim = Claim { own, ..Claim::default() };
         let mut sample = Sample::default();
         (sample.gpus, self.now) = (gpus, self.now + after);
-        self.ledger.add(self.now, &sample, (&Census::default(), &claim), SECOND);
+        let evidence = Evidence { sample: &sample, census: &Census::default(), claim: &claim };
+        self.ledger.add(self.now, evidence, SECOND);
     }
 
     fn crash(&mut self, after: Duration) {
@@ -344,6 +344,6 @@ fn a_real_drivers_pid_that_is_not_in_proc_is_not_taken_for_a_strangers() {
     const ABSENT: u32 = 1 << 22;
     let mut sample = Sample::default();
     (sample.source, sample.gpus) = (crate::Source::Amdgpu, vec![gpu(0, &[(ABSENT, None, None)])]);
-    let census = Census::default().next(&sample, std::time::Instant::now(), &Linux::PLAIN);
+    let census = Census::default().next(&sample, Duration::ZERO, &Linux::PLAIN);
     assert!(matches!(census.find(ABSENT), Some((Fate::Missed | Fate::Unknown, _))));
 }

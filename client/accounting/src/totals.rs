@@ -26,10 +26,19 @@ pub struct Totals {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GpuTotals {
-    /// Which GPU. Slices count towards their parent.
+    /// Which GPU. Slices count towards their parent, unless a scheduler has allotted them.
     pub uuid: String,
-    /// Its product name. Serde leaves this out.
-    #[serde(skip)]
+    /// Where it was last seen.
+    pub index: Option<u32>,
+    /// For a slice, partition or die: the UUID of the GPU that has its board's meters.
+    pub parent_uuid: Option<String>,
+    /// How much memory it has.
+    pub memory_total_bytes: Option<u64>,
+    /// Whether the job was given it.
+    pub held: Option<bool>,
+    /// The job's SM use of it, as [`Totals::sm_timeline`].
+    pub sm_timeline: Vec<Option<f64>>,
+    /// Its product name.
     pub name: Option<String>,
     /// What the job used of it.
     pub usage: Usage,
@@ -39,11 +48,9 @@ pub struct GpuTotals {
     pub used: bool,
     /// Whether other processes were seen on it too, so that the energy is not the job's alone.
     pub shared: bool,
-    /// What happened to it. Serde leaves this out, so that stored totals keep their format.
-    #[serde(skip)]
+    /// What happened to it.
     pub incidents: Incidents,
-    /// How its SM use was measured. Serde leaves this out too.
-    #[serde(skip)]
+    /// How its SM use was measured.
     pub sm_method: Option<SmMethod>,
 }
 
@@ -67,9 +74,12 @@ pub struct Usage {
     pub idle_seconds: Option<f64>,
     /// The energy of the whole device or devices.
     pub energy_joules: Option<f64>,
-    /// The job's [share](crate::shares) of that, among the jobs of its monitor. Serde leaves this out.
-    #[serde(skip)]
+    /// The job's [share](crate::shares) of that, among the jobs of its monitor.
     pub energy_share_joules: Option<f64>,
+    /// The memory that a running job holds, until the next sample is overdue.
+    pub memory_bytes: Option<u64>,
+    /// Its SM use at that sample.
+    pub sm_percent: Option<u32>,
 }
 
 /// Where an energy figure comes from.

@@ -16,5 +16,7 @@ pub mod locate;
 pub mod procfs;
 pub mod run_dir;
 pub mod settings_file;
+pub mod settings_table;
 pub mod sys;
 pub mod syslog;
+pub mod whole_file;

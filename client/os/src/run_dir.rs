@@ -2,7 +2,7 @@
 //! it is written to only by its owner, and only if nobody else can.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
+
+use crate::whole_file::{Draft, Readers};
 
 /// While a file of this name is in the run folder, sampling is off.
 pub const OFF: &str = "off";
@@ -93,10 +95,9 @@ impl RunDir {
     }
 
     /// Replaces the file `name`, so that it is whole at all times.
-    pub fn replace(&self, name: &str, mode: u32, contents: &[u8]) -> io::Result<()> {
-        let draft = format!(".{name}");
-        let written = self.file(&draft, mode).and_then(|mut file| file.write_all(contents));
-        written.and_then(|()| self.rename(&draft, name)).inspect_err(|_| _ = self.remove(&draft))
+    pub fn replace(&self, name: &str, readers: Readers, contents: &[u8]) -> io::Result<()> {
+        let path = self.path(name);
+        Draft::new(&path, readers, contents)?.replace(&path)
     }
 
     /// Makes a folder in it that only its owner can open, unless that is there.

@@ -7,40 +7,18 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 
+use crate::settings_table::{self, PREFIX, SETTINGS};
+
 /// Where it is.
 pub const PATH: &str = "/etc/gpu-sampler.conf";
 const MOST_BYTES: u64 = 64 << 10;
-const PREFIX: &str = "GPU_SAMPLER_";
-/// How to sample. The agent reads these itself, and follows the file when it changes.
-const RELOADED: &[&str] = &[
-    "DISABLE",
-    "FALLBACK",
-    "INTERVAL",
-    "LIBRARY",
-    "SIMULATE",
-    "START_TIMEOUT",
-    "SYSFS",
-    "TIMEOUT",
-];
-/// A job or step keeps those that it began with, so that an edit cannot cost it its record.
-const FIXED: &[&str] = &[
-    "BINARY",
-    "DRAIN_ON",
-    "FREQUENCIES_BYTES",
-    "PRIVATE_RECORDS",
-    "RECORD_BYTES",
-    "REPORT_DIR",
-    "RUN_DIR",
-    "STATE_DIR",
-    "STEP_RECORDS",
-];
 
 /// Settings by their full names, and `LD_LIBRARY_PATH`.
 pub type Variables = BTreeMap<String, OsString>;
 
 /// Those in this process's environment. A setuid process has none, and an empty one is unset.
 pub fn environment() -> Variables {
-    let full_names = names().map(|name| format!("{PREFIX}{name}"));
+    let full_names = SETTINGS.iter().map(|setting| format!("{PREFIX}{}", setting.name));
     let mut variables = Variables::new();
     for name in full_names.chain(["LD_LIBRARY_PATH".into()]).filter(|_| !crate::sys::is_setuid()) {
         if let Some(value) = std::env::var_os(&name)
@@ -85,12 +63,7 @@ pub fn read_reloaded() -> Variables {
 }
 
 fn is_reloaded(name: &str) -> bool {
-    name.strip_prefix(PREFIX).is_some_and(|name| RELOADED.contains(&name))
-}
-
-/// Every setting, without its prefix.
-pub fn names() -> impl Iterator<Item = &'static str> {
-    RELOADED.iter().chain(FIXED).copied()
+    settings_table::find(name).is_some_and(|setting| setting.is_reloaded)
 }
 
 fn trusted_text() -> io::Result<String> {
@@ -121,7 +94,7 @@ fn parse(text: &str) -> (Variables, Option<String>) {
     }
     let complaint = bad_lines.first().map(|first| {
         let more = if bad_lines.len() > 1 { ", with others like it" } else { "" };
-        let names = names().collect::<Vec<_>>().join(", ");
+        let names = SETTINGS.iter().map(|setting| setting.name).collect::<Vec<_>>().join(", ");
         format!(
             "{PATH}: line {first} is ignored{more}. Write {PREFIX}NAME=value in UTF-8, with one of {names}"
         )
@@ -138,7 +111,7 @@ fn setting(line: &str) -> Option<(&str, &str)> {
     };
     let is_whole = rest.is_empty() || rest.trim_start().starts_with('#');
     let is_utf8 = !value.contains(char::REPLACEMENT_CHARACTER);
-    let is_known = names().any(|known| name.strip_prefix(PREFIX) == Some(known));
+    let is_known = settings_table::find(name).is_some();
     (is_whole && is_utf8 && is_known).then_some((name, value))
 }
 

@@ -8,8 +8,8 @@ use std::{fmt, mem};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice};
 
 mod collect;
+mod commands;
 mod daemon;
-mod internal;
 mod pair;
 mod probe;
 mod setback;

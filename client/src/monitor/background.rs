@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use crossbeam_channel::{Receiver, Sender};
+use gpu_sampler_accounting::schedule::Schedule;
+use gpu_sampler_accounting::{Census, Evidence, Linux, split_energy};
 
 use super::Reading;
+use super::attached::Attached;
 use super::blend::Blend;
-use super::schedule::Schedule;
 use crate::fork::Guarded;
-use crate::{Client, Error, Sample, sys};
-use gpu_sampler_accounting::{Account, Census, Linux};
+use crate::{Client, Error, Sample, procfs, sys};
 
 pub struct Shared {
     pub board: Guarded<Board>,
@@ -25,7 +26,7 @@ pub struct Shared {
 #[derive(Default)]
 pub struct Board {
     pub latest: Arc<Reading>,
-    pub jobs: Vec<Weak<Account>>,
+    pub jobs: Vec<Weak<Attached>>,
     /// The client, while no thread has it.
     pub parked: Option<Client>,
     pub running: bool,
@@ -94,7 +95,7 @@ impl Shared {
             }
             let is_final = client.settings.disable || matches!(outcome, Err(Error::Disabled(_)));
             let now = Instant::now();
-            self.charge_jobs(&outcome, now, schedule.pace, &mut census);
+            self.charge_jobs(&outcome, schedule.pace, &mut census);
             if let Ok(sample) = &mut outcome {
                 blend.add(sample, now);
             }
@@ -136,7 +137,7 @@ impl Shared {
     }
 
     /// Those that still take samples.
-    fn jobs(&self) -> Vec<Arc<Account>> {
+    fn jobs(&self) -> Vec<Arc<Attached>> {
         let jobs = self.board.lock().map(|mut board| {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.clone()
@@ -144,25 +145,26 @@ impl Shared {
         jobs.iter().flatten().filter_map(Weak::upgrade).filter(|job| !job.is_sealed()).collect()
     }
 
-    fn charge_jobs(
-        &self,
-        outcome: &Result<Sample, Error>,
-        now: Instant,
-        pace: Duration,
-        census: &mut Census,
-    ) {
-        let jobs = self.jobs();
-        match outcome {
-            Ok(_) if jobs.is_empty() => *census = Census::default(),
-            Ok(sample) => {
-                *census = census.next(sample, now, &Linux::PLAIN);
+    fn charge_jobs(&self, outcome: &Result<Sample, Error>, pace: Duration, census: &mut Census) {
+        let (jobs, now) = (self.jobs(), procfs::since_boot());
+        let sample = match outcome {
+            Ok(_) if jobs.is_empty() => return *census = Census::default(),
+            Ok(sample) => sample,
+            Err(error) => {
                 for job in &jobs {
-                    job.charge((sample, census), now, pace, &Linux::PLAIN);
+                    job.with_ledger(|ledger| ledger.miss(now, error.problem()));
                 }
-                Account::split_energy(jobs.iter().map(Arc::as_ref), now);
+                return;
             }
-            Err(error) => jobs.iter().for_each(|job| job.miss(now, error.problem())),
+        };
+        *census = census.next(sample, now, &Linux::PLAIN);
+        for job in &jobs {
+            let Some(mut roster) = job.roster.lock() else { continue };
+            let claim = &roster.claim(census, &Linux::PLAIN);
+            job.with_ledger(|ledger| ledger.add(now, Evidence { sample, census, claim }, pace));
         }
+        let mut locked: Vec<_> = jobs.iter().filter_map(|job| job.ledger.lock()).collect();
+        split_energy(&mut locked.iter_mut().map(|ledger| &mut **ledger).collect::<Vec<_>>(), now);
     }
 
     fn publish(&self, outcome: Result<Sample, Error>, client: &Client) {

@@ -1,35 +1,46 @@
 //! The handle of a job that is attached to a monitor.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
-use super::background::Shared;
-use crate::{Error, Status, Totals};
-use gpu_sampler_accounting::Account;
+use gpu_sampler_accounting::{Checkpoint, Ledger};
 
+use super::attached::Attached;
+use super::background::Shared;
+use crate::procfs::{self, since_boot};
+use crate::{Error, Problem, ProblemKind, Status, Totals};
+
+const FORKED_IN_MID_SAMPLE: &str =
+    "this process was forked while a sample was being booked. Use the job in the parent";
+/// With a sample this young, a job ends without a last reading of the energy counters.
+const FRESH: Duration = Duration::from_millis(250);
 /// How long a finished job waits for a last reading of the energy counters.
 const LAST_READING_WAIT: Duration = Duration::from_millis(200);
 
 /// A job that a [`Monitor`](crate::Monitor) accounts for. Dropping it detaches the job.
 pub struct Job {
-    account: Arc<Account>,
+    attached: Arc<Attached>,
     monitor: Arc<Shared>,
 }
 
 impl Job {
-    pub(super) fn attach(monitor: Arc<Shared>, account: Account, standing: Option<&Error>) -> Self {
-        let account = Arc::new(account);
+    pub(super) fn attach(
+        monitor: Arc<Shared>,
+        attached: Attached,
+        standing: Option<&Error>,
+    ) -> Self {
+        let attached = Arc::new(attached);
         // A disabled monitor will not come by to say so.
         if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing {
-            account.miss(Instant::now(), error.problem());
+            attached.with_ledger(|ledger| ledger.miss(since_boot(), error.problem()));
         }
         monitor.tell(|board| {
             board.jobs.retain(|job| job.strong_count() > 0);
-            board.jobs.push(Arc::downgrade(&account));
+            board.jobs.push(Arc::downgrade(&attached));
             board.hurry = true;
         });
-        Self { account, monitor }
+        Self { attached, monitor }
     }
 
     /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
@@ -44,17 +55,20 @@ impl Job {
     }
 
     fn give(&self, uuids: Vec<String>, is_all: bool) {
-        if !self.account.is_sealed() {
-            self.account.give(uuids, is_all);
+        if !self.attached.is_sealed() {
+            self.attached.with_ledger(|ledger| ledger.give(uuids, is_all));
         }
     }
 
     /// The totals so far. Returns at once.
     pub fn totals(&self) -> Totals {
-        let source = self.monitor.board.lock().map(|board| board.latest.status().source);
-        let source = self.account.earlier_source().or(source);
-        let mut totals = self.account.totals(Instant::now());
-        totals.source = source.unwrap_or_default();
+        let totals = self.attached.with_ledger(|ledger| ledger.totals(since_boot()));
+        let mut totals = totals.unwrap_or_else(|| {
+            let mut unknown = Totals::default();
+            unknown.problems.push(Problem::new(ProblemKind::Gap, FORKED_IN_MID_SAMPLE));
+            unknown
+        });
+        totals.source = self.attached.earlier_source.unwrap_or_else(|| self.status().source);
         totals
     }
 
@@ -68,28 +82,40 @@ impl Job {
     /// process. Returns at once. Every later version of this crate can read it. It can fail in a forked
     /// copy of the host.
     pub fn checkpoint(&self) -> io::Result<Vec<u8>> {
-        self.account.to_checkpoint(self.totals().source)
+        let ledger = self.attached.with_ledger(|ledger| ledger.clone());
+        let checkpoint = Checkpoint {
+            boot: procfs::boot_id(),
+            taken: since_boot(),
+            source: self.totals().source,
+            roster: self.attached.first_roster.clone(),
+            ledger: ledger.ok_or_else(|| io::Error::other(FORKED_IN_MID_SAMPLE))?,
+        };
+        checkpoint.to_bytes()
     }
 
     /// Ends the job now, and returns its final totals. Waits at most 200 ms for a last reading
     /// of the energy counters, unless there has just been one. Later calls return the same totals.
     pub fn finish(&self) -> Totals {
-        self.conclude(self.account.end(Instant::now()))
+        let now = since_boot();
+        let end = |ledger: &mut Ledger| {
+            ledger.end(now) && ledger.sampled_at().is_none_or(|then| now > then + FRESH)
+        };
+        self.conclude(self.attached.with_ledger(end).unwrap_or(false))
     }
 
     /// As [`finish`](Self::finish), but always with a last reading, which may name the error that
     /// ended the job.
     pub fn finish_with_last_reading(&self) -> Totals {
-        self.account.end(Instant::now());
+        self.attached.with_ledger(|ledger| ledger.end(since_boot()));
         self.conclude(true)
     }
 
     fn conclude(&self, wants_last_reading: bool) -> Totals {
         if wants_last_reading {
             self.monitor.tell(|board| board.hurry = true);
-            self.monitor.wait(LAST_READING_WAIT, |_| self.account.is_sealed());
+            self.monitor.wait(LAST_READING_WAIT, |_| self.attached.is_sealed());
         }
-        self.account.seal();
+        self.attached.with_ledger(Ledger::seal);
         self.totals()
     }
 }

@@ -1,24 +1,24 @@
 //! Sampling in the background, for hosts that must never wait for the driver.
 
+mod attached;
 mod background;
 mod blend;
 mod job;
 mod reading;
-mod schedule;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use attached::Attached;
 use background::Shared;
 pub use job::Job;
 pub use reading::Reading;
-pub use schedule::Schedule;
 
 use crate::settings::Settings;
 use crate::{Client, Members};
-use gpu_sampler_accounting::{Account, Linux, check_cgroup};
+use gpu_sampler_accounting::check_cgroup;
 
 /// A wait is cut short within 50 ms, and ending a sampler takes at most 0.9 s.
 const STOP_WAIT: Duration = Duration::from_secs(1);
@@ -67,8 +67,7 @@ impl Monitor {
         if let Members::Cgroup(folder) = &members {
             check_cgroup(folder)?;
         }
-        let account = Account::open(members, Instant::now(), &Linux::PLAIN)?;
-        Ok(Job::attach(self.shared.clone(), account, self.latest().error()))
+        Ok(Job::attach(self.shared.clone(), Attached::new(members)?, self.latest().error()))
     }
 
     /// Goes on with the job of a [`Job::checkpoint`]. The time since then is a gap, except in the energy
@@ -77,8 +76,7 @@ impl Monitor {
     /// Fails with [`InvalidData`](io::ErrorKind::InvalidData) if the checkpoint is damaged, or is of a
     /// newer version.
     pub fn resume(&self, checkpoint: &[u8]) -> io::Result<Job> {
-        let account = Account::from_checkpoint(checkpoint)?;
-        Ok(Job::attach(self.shared.clone(), account, self.latest().error()))
+        Ok(Job::attach(self.shared.clone(), Attached::resumed(checkpoint)?, self.latest().error()))
     }
 
     /// If the latest attempt has failed: a reading with the sample of [`Client::fall_back`]. It waits as

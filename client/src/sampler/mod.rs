@@ -2,7 +2,7 @@
 
 mod channels;
 mod child;
-mod conversation;
+
 mod launch;
 
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use gpu_sampler_protocol::message::{Answer, Command, Ending, Report};
 use rustix::process::Signal;
 
-pub use conversation::{Broken, Conversation, Transport};
 pub use gpu_sampler_os::budget::Budget;
+pub use gpu_sampler_protocol::conversation::{Broken, Conversation, Transport};
 pub use launch::{launch, no_resources};
 
 use crate::sys;

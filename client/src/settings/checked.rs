@@ -15,7 +15,6 @@ use crate::{Error, run_dir};
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Settings {
-    #[doc(hidden)]
     pub driver: DriverChoice,
     /// With `None`, the client does not look for AMD's GPUs.
     pub sysfs: Option<PathBuf>,
@@ -37,7 +36,6 @@ impl Settings {
     }
 
     /// The settings of a client that has just this `driver`.
-    #[doc(hidden)]
     pub fn for_only(&self, driver: DriverChoice) -> Self {
         Self { driver, sysfs: None, ..self.clone() }
     }

@@ -1,12 +1,13 @@
 //! The variables that fill in for options.
 
 use std::env;
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use gpu_sampler_os::settings_file::Variables;
+use gpu_sampler_os::settings_table::{self, PREFIX};
 
 use super::{Fallback, LONGEST, SettingError, parse_duration, refuse};
 use crate::run_dir;
@@ -23,25 +24,26 @@ impl Environment<'_> {
         (!value.as_bytes().trim_ascii().is_empty()).then(|| value.clone())
     }
 
+    /// The value of the setting with this short `name`, or else its default.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
-        let value = self.raw(&format!("GPU_SAMPLER_{name}"))?;
-        Some(OsString::from_vec(value.as_bytes().trim_ascii().to_vec()).into())
+        let name = format!("{PREFIX}{name}");
+        let value = self.raw(&name).unwrap_or_else(|| settings_table::default(&name).into());
+        (!value.is_empty()).then(|| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
     }
 
-    fn text(&self, name: &str) -> Option<String> {
-        self.path(name).map(|value| value.to_string_lossy().into_owned())
+    fn text(&self, name: &str) -> String {
+        self.path(name).unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn duration(
         &self,
         option: Option<Duration>,
         name: &str,
-        default: Duration,
         shortest: Duration,
     ) -> Result<Duration, SettingError> {
-        let (label, value) = match (option, self.text(name)) {
-            (None, Some(text)) => (format!("GPU_SAMPLER_{name}"), parse_duration(&text)),
-            _ => (name.to_lowercase().replace('_', " "), Ok(option.unwrap_or(default))),
+        let (label, value) = match option {
+            None => (format!("{PREFIX}{name}"), parse_duration(&self.text(name))),
+            Some(option) => (name.to_lowercase().replace('_', " "), Ok(option)),
         };
         match value {
             Ok(value) if (shortest..=LONGEST).contains(&value) => Ok(value),
@@ -54,13 +56,9 @@ impl Environment<'_> {
     }
 
     pub fn switch(&self, name: &str) -> Result<bool, SettingError> {
-        match self.text(name).map(|text| text.to_lowercase()).as_deref() {
-            Some("1" | "true" | "yes" | "on") => Ok(true),
-            Some("0" | "false" | "no" | "off") | None => Ok(false),
-            Some(other) => {
-                refuse(&format!("GPU_SAMPLER_{name}"), format!("{other:?} is not 1 or 0"))
-            }
-        }
+        let text = self.text(name);
+        let refused = || refuse(&format!("{PREFIX}{name}"), format!("{text:?} is not 1 or 0"));
+        settings_table::switch(&text).map_or_else(refused, Ok)
     }
 
     pub fn run_dir(&self) -> Result<PathBuf, SettingError> {
@@ -69,12 +67,12 @@ impl Environment<'_> {
                 "GPU_SAMPLER_RUN_DIR",
                 format!("{path:?} is not an absolute path without quotes or a comment"),
             ),
-            path => Ok(path.unwrap_or_else(|| run_dir::DEFAULT.into())),
+            path => Ok(path.unwrap_or_default()),
         }
     }
 
     pub fn fallback(&self) -> Result<Fallback, SettingError> {
-        let Some(text) = self.text("FALLBACK") else { return Ok(Fallback::None) };
+        let text = self.text("FALLBACK");
         Fallback::named(&text).map_or_else(
             || refuse("GPU_SAMPLER_FALLBACK", format!("{text:?} is not procfs or none")),
             Ok,

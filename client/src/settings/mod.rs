@@ -8,8 +8,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, time::Duration};
 
+use gpu_sampler_accounting::schedule::SHORTEST_INTERVAL;
 use gpu_sampler_os::settings_file::{self, Variables};
-use gpu_sampler_protocol::limits;
 use gpu_sampler_protocol::message::DriverChoice;
 
 use crate::Client;
@@ -20,13 +20,6 @@ const OPTIONS: &str = "library, simulate, binary, run_dir, sysfs, timeout, start
                        fallback, disable or ignore_environment";
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
-/// Faster polling holds the driver's lock long enough to stall the job.
-pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// The longest time between samples: well inside the longest that one of them can speak for.
-pub const LONGEST_PERIOD: Duration =
-    Duration::from_millis(limits::WINDOW_MILLISECONDS as u64 * 2 / 3);
-/// While there is a job, samples are at most this far apart, whatever the interval.
-pub const ACCOUNTING_PERIOD: Duration = Duration::from_secs(1);
 
 /// A setting that cannot be used. The message names it, and says what would do.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -210,9 +203,6 @@ impl Builder {
     fn settings_without(self, refused: &[&str]) -> Result<Settings, SettingError> {
         let variables = self.variables.unwrap_or_else(settings_file::environment);
         let environment = Environment { variables, refused };
-        let duration = |option: Option<Duration>, name: &str, default, shortest| {
-            environment.duration(option, name, Duration::from_secs(default), shortest)
-        };
         let (library, simulate) = match (self.library, self.simulate) {
             (None, None) => match (environment.path("LIBRARY"), environment.path("SIMULATE")) {
                 (Some(_), Some(_)) => {
@@ -232,7 +222,7 @@ impl Builder {
             (Some(_), Some(_)) => return refuse("library and simulate", "both are set; keep one"),
         };
         let run_dir = self.run_dir.map_or_else(|| environment.run_dir(), Ok)?;
-        let sysfs = self.sysfs.or_else(|| environment.path("SYSFS")).unwrap_or("/sys".into());
+        let sysfs = self.sysfs.or_else(|| environment.path("SYSFS")).unwrap_or_default();
         Ok(Settings {
             driver,
             sysfs: Some(absolute("sysfs", &sysfs)?),
@@ -243,9 +233,13 @@ impl Builder {
                 .transpose()?,
             // Without a trailing slash, which would have a link followed.
             run_dir: absolute("run_dir", &run_dir)?.components().collect(),
-            timeout: duration(self.timeout, "TIMEOUT", 10, SHORTEST_TIMEOUT)?,
-            start_timeout: duration(self.start_timeout, "START_TIMEOUT", 60, SHORTEST_TIMEOUT)?,
-            interval: duration(self.interval, "INTERVAL", 1, SHORTEST_INTERVAL)?,
+            timeout: environment.duration(self.timeout, "TIMEOUT", SHORTEST_TIMEOUT)?,
+            start_timeout: environment.duration(
+                self.start_timeout,
+                "START_TIMEOUT",
+                SHORTEST_TIMEOUT,
+            )?,
+            interval: environment.duration(self.interval, "INTERVAL", SHORTEST_INTERVAL)?,
             disable: self.disable.map_or_else(|| environment.switch("DISABLE"), Ok)?,
             fallback: self.fallback.map_or_else(|| environment.fallback(), Ok)?,
             library_path: environment.library_path(),

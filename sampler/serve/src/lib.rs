@@ -5,18 +5,15 @@
 //!
 //! It is a crate of its own so that it also builds as a small program, with nothing of the agent or
 //! the commands. It has no stable API.
+#![allow(missing_docs)]
 
-#[doc(hidden)]
 pub mod backend;
 mod confine;
-#[doc(hidden)]
 pub mod gate;
 mod keeper;
 mod leaks;
-#[doc(hidden)]
 pub mod os;
 mod output;
-#[doc(hidden)]
 pub mod session;
 mod worker;
 
@@ -56,7 +53,9 @@ fn split(lifeline: &UnixStream) -> io::Result<()> {
     let (output, driver_output) = io::pipe()?;
     let (stop_signal, stop_switch) = io::pipe()?;
     let keeper = process::getpid();
-    match os::fork()? {
+    #[allow(unsafe_code)]
+    // SAFETY: `main` calls this before anything has started a thread.
+    match unsafe { os::fork() }? {
         Side::Child => {
             os::close_in_child(lifeline);
             drop((output, stop_switch));

@@ -80,8 +80,11 @@ pub enum Side {
     Child,
 }
 
-pub fn fork() -> io::Result<Side> {
-    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+/// # Safety
+///
+/// The process must have one thread, so that no lock is held by a thread that the child lacks.
+pub unsafe fn fork() -> io::Result<Side> {
+    // SAFETY: the caller has one thread.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         pid => Ok(Pid::from_raw(pid).map_or(Side::Child, Side::Parent)),

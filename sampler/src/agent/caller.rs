@@ -1,53 +1,31 @@
-//! Who is at the other end of a connection, as the kernel tells, and what its settings are.
+//! A caller of the agent, and its settings.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gpu_sampler_client::internals::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
+use gpu_sampler_accounting::schedule::{ACCOUNTING_PERIOD, LONGEST_PERIOD};
 use gpu_sampler_client::{Client, Settings};
-use gpu_sampler_os::daemon::{Daemon, SLURM_CONF};
+use gpu_sampler_os::daemon::SLURM_CONF;
 use gpu_sampler_os::device_files;
 use gpu_sampler_os::settings_file::{self, Variables};
+use gpu_sampler_os::whole_file::Readers;
 use gpu_sampler_protocol::agent::{self, Reply};
-use serde::{Deserialize, Serialize};
 
-use super::id::Id;
 use super::planner::Needs;
 use crate::deadline;
-use crate::job_record::outbox::Outbox;
+use crate::outbox::{Contents, WaitingRecord};
+use crate::process_id::ProcessId;
+use crate::running::Identity;
 use crate::site::Site;
-use crate::slurm::{Step, privacy};
+use crate::slurm::privacy;
 
 /// What ending a sampler and answering can add to the client's deadlines.
 const SLACK: Duration = Duration::from_secs(2);
 const FILE_WAIT: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Identity {
-    pub id: Id,
-    /// For a slurmstepd.
-    pub step: Option<Step>,
-}
-
-impl Identity {
-    /// `None` for another user than ours, and for a process that has gone.
-    pub fn of_peer(socket: &UnixStream) -> Option<Self> {
-        let peer = rustix::net::sockopt::socket_peercred(socket).ok()?;
-        if peer.uid != rustix::process::geteuid() {
-            return None;
-        }
-        Self::of(peer.pid.as_raw_pid() as u32)
-    }
-
-    pub fn of(pid: u32) -> Option<Self> {
-        let step = (Daemon::of(pid) == Some(Daemon::Slurmstepd)).then(|| Step::of(pid));
-        Some(Self { id: Id::of(pid)?, step })
-    }
-}
 
 pub struct Caller {
     pub identity: Identity,
@@ -90,7 +68,7 @@ impl Caller {
     }
 
     /// Whether other users must not see its records. The first call may read `slurm.conf`.
-    pub fn is_private(&self) -> bool {
+    fn is_private(&self) -> bool {
         let read = || {
             self.slurm_conf.clone().is_some_and(|file| {
                 deadline::within(FILE_WAIT, move || privacy::hides_jobs(&file)).unwrap_or(true)
@@ -103,7 +81,7 @@ impl Caller {
     pub fn for_jobs(variables: &Variables) -> Option<Self> {
         let pairs =
             variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into_vec()));
-        Self::new(Identity { id: Id::JOBS, step: None }, pairs.collect())
+        Self::new(Identity { id: ProcessId::JOBS, step: None }, pairs.collect())
     }
 
     /// Whether it is a step that leaves a record, unless the hooks account for its job.
@@ -113,14 +91,26 @@ impl Caller {
             && self.site.step_records != Some(false)
     }
 
-    pub fn outbox(&self) -> Outbox {
-        self.site.outbox(&self.settings.run_dir)
+    /// Who may read the figures of a job or step that has this `owner`.
+    pub fn readers(&self, owner: Option<u32>) -> Readers {
+        if self.is_private() { Readers::Only(owner.unwrap_or(0)) } else { Readers::Everyone }
+    }
+
+    /// Puts a record in the outbox, if there is a report folder.
+    pub fn post(&self, owner: Option<u32>, contents: Contents) -> io::Result<()> {
+        let Some(report_dir) = self.site.report_dir.clone() else { return Ok(()) };
+        let only_reader = self.is_private().then(|| owner.unwrap_or(0));
+        self.site.outbox(&self.settings.run_dir).post(&WaitingRecord {
+            report_dir,
+            only_reader,
+            contents,
+        })
     }
 
     /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs
     /// energy too.
     pub fn needs(&self) -> Needs {
-        let meters = self.may_be_recorded() || self.identity.id == Id::JOBS;
+        let meters = self.may_be_recorded() || self.identity.id == ProcessId::JOBS;
         let period = match self.identity.step {
             _ if meters => self.settings.interval.min(ACCOUNTING_PERIOD),
             Some(_) => self.settings.interval.clamp(ACCOUNTING_PERIOD, LONGEST_PERIOD),

@@ -7,13 +7,15 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
+use gpu_sampler_os::procfs;
 use gpu_sampler_protocol::agent::{Reply, Request};
 
-use super::caller::{Caller, Identity};
+use super::caller::Caller;
 use super::events::{Event, Order};
 use super::planner::Patience;
 use super::threads::spawn;
 use super::wire;
+use crate::running::Identity;
 use crate::slurm::namespaces::PidNamespace;
 
 const MOST_CONNECTIONS: usize = 4096;
@@ -81,7 +83,7 @@ fn answer_polls(
     socket.set_read_timeout(step.is_none().then_some(ABANDONED))?;
     while let Request::Poll { meters, library } = wire::read(socket)? {
         let patience = match step {
-            Some(_) if id.age() < YOUNG => Patience::None,
+            Some(_) if procfs::age(id.started) < YOUNG => Patience::None,
             Some(_) => Patience::Brief,
             None => Patience::Full,
         };

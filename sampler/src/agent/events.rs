@@ -1,7 +1,7 @@
 //! What the agent's threads tell its main thread, and each other.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use gpu_sampler_accounting::Census;
@@ -47,7 +47,8 @@ pub enum Order {
 
 /// One attempt to sample.
 pub struct Attempt {
-    pub ended: Instant,
+    /// Since boot.
+    pub ended: Duration,
     pub outcome: Result<Sample, Error>,
     /// Of the latest sample.
     pub census: Arc<Census>,

@@ -7,7 +7,7 @@ use gpu_sampler_accounting::{Census, Fate};
 use gpu_sampler_client::{Gpu, GpuStatus, Process, Sample};
 use gpu_sampler_protocol::agent::PolledProcess;
 
-use super::id::Id;
+use crate::process_id::ProcessId;
 
 /// For this long, a GPU's last good figures stand in for ones that cannot be had. That is only for
 /// steps, since Slurm cannot be told that a figure is unknown.
@@ -30,14 +30,14 @@ pub struct Held {
     /// The time that the last sample of it adds. It is 0 if it did not answer then.
     pub new_milliseconds: u64,
     /// The step and the task that each pid descends from.
-    owners: BTreeMap<u32, (Id, u32)>,
+    owners: BTreeMap<u32, (ProcessId, u32)>,
     /// As Slurm is to see them: each step's tasks, and under `None` the processes of no step.
-    by_step: BTreeMap<Option<Id>, Vec<PolledProcess>>,
+    by_step: BTreeMap<Option<ProcessId>, Vec<PolledProcess>>,
 }
 
 impl Figures {
     /// Takes a sample that was complete `now`.
-    pub fn add(&mut self, sample: &Sample, census: &Census, steps: &[Id], now: Duration) {
+    pub fn add(&mut self, sample: &Sample, census: &Census, steps: &[ProcessId], now: Duration) {
         let mut owners = BTreeMap::new();
         for &step in steps {
             for &pid in census.descendants((step.pid, step.started)) {
@@ -70,7 +70,7 @@ impl Held {
     fn new(
         mut gpu: Gpu,
         earlier: Option<Self>,
-        known_owners: &BTreeMap<u32, (Id, u32)>,
+        known_owners: &BTreeMap<u32, (ProcessId, u32)>,
         census: &Census,
         now: Duration,
     ) -> Self {
@@ -85,7 +85,7 @@ impl Held {
                 give_rows_to_old_list(&mut gpu);
             }
         }
-        let mut by_step = BTreeMap::<Option<Id>, BTreeMap<u32, PolledProcess>>::new();
+        let mut by_step = BTreeMap::<Option<ProcessId>, BTreeMap<u32, PolledProcess>>::new();
         for process in processes(&gpu) {
             owners.extend(known_owners.get(&process.pid).map(|owner| (process.pid, *owner)));
             let (step, task) = owners.get(&process.pid).copied().unzip();
@@ -126,11 +126,11 @@ impl Held {
     }
 
     /// What `step`, or any other caller, is to see, and whether each is one of the step's tasks.
-    pub fn seen_by(&self, step: Option<Id>) -> Vec<(PolledProcess, bool)> {
+    pub fn seen_by(&self, step: Option<ProcessId>) -> Vec<(PolledProcess, bool)> {
         if step.is_none() {
             return processes(&self.gpu).map(|process| (polled(process), false)).collect();
         }
-        let of = |owner: Option<Id>| {
+        let of = |owner: Option<ProcessId>| {
             self.by_step
                 .get(&owner)
                 .into_iter()

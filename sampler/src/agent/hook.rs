@@ -18,7 +18,7 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::caller::Caller;
 use super::claim;
-use crate::job_files::Files;
+use crate::running::Files;
 use crate::slurm::commands;
 use crate::slurm::job::{self, Job};
 use crate::{deadline, os};

@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_client::Error;
+use gpu_sampler_os::procfs::since_boot;
 use gpu_sampler_protocol::agent::Request;
 
 use super::accounts::Accounts;
-use super::caller::{Caller, Identity};
+use super::caller::Caller;
 use super::events::{Attempt, Event, Order};
 use super::figures::Figures;
-use super::id::Id;
-use super::jobs::Jobs;
 use super::planner::{Action, Outcome, Planner};
 use super::return_code::code_of;
 use super::sampling::Sampling;
 use super::since_poll::SincePoll;
+use crate::process_id::ProcessId;
+use crate::running::Identity;
 
 /// How an agent has ended.
 pub struct Departure {
@@ -47,37 +48,28 @@ pub struct Agent {
     lifetime: Lifetime,
     epoch: Instant,
     planner: Planner,
-    callers: BTreeMap<Id, Served>,
+    callers: BTreeMap<ProcessId, Served>,
     /// The latest to join since the driver was free. The sampler has its settings.
     leader: Option<Arc<Caller>>,
     figures: Figures,
     sampling: Sampling,
     accounts: Accounts,
-    /// A private agent has none.
-    jobs: Option<Jobs>,
     has_jobs: bool,
     /// The agent must not leave before it has heard what these have found.
     looks_for_jobs: usize,
 }
 
 impl Agent {
-    pub fn new(
-        lifetime: Lifetime,
-        epoch: Instant,
-        sampling: Sampling,
-        accounts: Accounts,
-        jobs: Option<Jobs>,
-    ) -> Self {
+    pub fn new(lifetime: Lifetime, sampling: Sampling, accounts: Accounts) -> Self {
         Self {
             lifetime,
-            epoch,
+            epoch: Instant::now(),
             planner: Planner::default(),
             callers: BTreeMap::new(),
             leader: None,
             figures: Figures::default(),
             sampling,
             accounts,
-            jobs,
             has_jobs: false,
             looks_for_jobs: 0,
         }
@@ -106,9 +98,6 @@ impl Agent {
             }
         }
         let leaves_work = !self.steps().is_empty() || self.has_jobs || self.looks_for_jobs > 0;
-        if let Some(jobs) = self.jobs {
-            jobs.finish();
-        }
         self.accounts.finish();
         self.sampling.finish();
         Departure { leaves_work, is_outdated }
@@ -122,8 +111,7 @@ impl Agent {
                 {
                     let figures =
                         if caller.settings.disable { &Figures::default() } else { &self.figures };
-                    let _ = answer
-                        .try_send(Order::Answer(since_poll.reply(figures, self.epoch.elapsed())));
+                    let _ = answer.try_send(Order::Answer(since_poll.reply(figures, since_boot())));
                 }
             }
             (Action::Sample { meters, rearm }, Some(leader)) => {
@@ -172,9 +160,6 @@ impl Agent {
                 if attempt.has_given_up && attempt.outcome.is_ok() {
                     self.planner.rearm_later(now);
                 }
-                if let Some(jobs) = &self.jobs {
-                    jobs.charge(attempt.clone());
-                }
                 self.accounts.charge(attempt);
             }
             Event::Released { is_clear } => {
@@ -203,19 +188,16 @@ impl Agent {
             self.leader = Some(caller.clone());
             let Identity { id, step } = &caller.identity;
             let earlier = self.callers.remove(id).map(|served| served.since_poll);
-            let mut since_poll = earlier.unwrap_or_else(|| {
-                SincePoll::new(step.as_ref().map(|_| *id), self.epoch.elapsed())
-            });
+            let mut since_poll =
+                earlier.unwrap_or_else(|| SincePoll::new(step.as_ref().map(|_| *id), since_boot()));
             since_poll.denied_minors = caller.denied_minors.clone();
             self.callers.insert(*id, Served { caller, answer, since_poll });
         }
     }
 
     fn look_for_jobs(&mut self) {
-        if let Some(jobs) = &self.jobs {
-            self.looks_for_jobs += 1;
-            jobs.look();
-        }
+        self.looks_for_jobs += 1;
+        self.accounts.look_for_jobs();
     }
 
     /// Jobs make do with any driver that is already in use.
@@ -223,7 +205,7 @@ impl Agent {
         let had_jobs = std::mem::replace(&mut self.has_jobs, caller.is_some());
         match caller {
             Some(caller) => {
-                self.planner.join(Id::JOBS, caller.needs());
+                self.planner.join(ProcessId::JOBS, caller.needs());
                 if self
                     .leader
                     .as_ref()
@@ -232,7 +214,7 @@ impl Agent {
                     self.leader = Some(caller);
                 }
             }
-            None if had_jobs => self.planner.leave(Id::JOBS, now),
+            None if had_jobs => self.planner.leave(ProcessId::JOBS, now),
             None => {}
         }
     }
@@ -240,7 +222,7 @@ impl Agent {
     fn take_figures(&mut self, attempt: &Attempt) {
         match &attempt.outcome {
             Ok(sample) => {
-                let now = attempt.ended - self.epoch;
+                let now = attempt.ended;
                 self.figures.add(sample, &attempt.census, &self.steps(), now);
                 for served in self.callers.values_mut() {
                     served.since_poll.add(&self.figures, now);
@@ -250,7 +232,7 @@ impl Agent {
         }
     }
 
-    fn steps(&self) -> Vec<Id> {
+    fn steps(&self) -> Vec<ProcessId> {
         let steps = self.callers.iter().filter(|(_, served)| served.caller.identity.step.is_some());
         steps.map(|(id, _)| *id).collect()
     }

@@ -14,10 +14,11 @@ use gpu_sampler_protocol::message::DriverChoice;
 use gpu_sampler_protocol::relay::{Call, Returned};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::caller::{Caller, Identity};
+use super::caller::Caller;
 use super::return_code::{Answer, code_of};
 use super::view::View;
 use super::wire;
+use crate::running::Identity;
 use crate::slurm::cgroups;
 use crate::{detach, os};
 

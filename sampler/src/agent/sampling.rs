@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use gpu_sampler_accounting::Census;
@@ -96,7 +96,7 @@ impl Thread {
         }
         let outcome = if meters { client.sample_for_totals() } else { client.list_processes() };
         let (ended, status, has_given_up) =
-            (Instant::now(), client.status(), client.has_given_up());
+            (gpu_sampler_os::procfs::since_boot(), client.status(), client.has_given_up());
         if let Ok(sample) = &outcome {
             self.census = self.census.next(sample, ended, &NODE).into();
         }

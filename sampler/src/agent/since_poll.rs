@@ -12,7 +12,7 @@ use gpu_sampler_protocol::Vendor;
 use gpu_sampler_protocol::agent::{Library, PolledGpu, PolledProcess, Reply, Snapshot};
 
 use super::figures::{Figures, Held};
-use super::id::Id;
+use crate::process_id::ProcessId;
 
 type Uuid = Option<String>;
 
@@ -21,7 +21,7 @@ pub struct SincePoll {
     pub library: Library,
     /// The GPUs that the real library would hide from its caller.
     pub denied_minors: Vec<u32>,
-    step: Option<Id>,
+    step: Option<ProcessId>,
     /// When the caller came. A window can begin earlier.
     joined: Duration,
     /// The time that samples of each GPU have covered.
@@ -44,7 +44,7 @@ struct Use {
 }
 
 impl SincePoll {
-    pub fn new(step: Option<Id>, joined: Duration) -> Self {
+    pub fn new(step: Option<ProcessId>, joined: Duration) -> Self {
         Self {
             library: Library::Nvml,
             denied_minors: Vec::new(),
@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn for_a_step_the_last_good_list_stands_in_for_a_short_time_and_the_meters_go_on() {
         let (mut figures, mut caller) =
-            (Figures::default(), SincePoll::new(Some(Id::JOBS), Duration::ZERO));
+            (Figures::default(), SincePoll::new(Some(ProcessId::JOBS), Duration::ZERO));
         add(&mut figures, Some(50), Duration::ZERO);
         for (seconds, has_list) in [(10, true), (20, false)] {
             add(&mut figures, None, seconds * SECOND);

@@ -34,8 +34,8 @@ impl Heartbeat {
     }
 }
 
+#[derive(Default)]
 struct Watched {
-    name: &'static str,
     heartbeat: Heartbeat,
     silent_looks: u32,
 }
@@ -57,7 +57,7 @@ pub struct Supervisor {
     /// The sampler, and the program from which a guard starts successors, as each was at the start.
     programs: Vec<(PathBuf, Option<FileId>)>,
     settings: Variables,
-    threads: Vec<Watched>,
+    accounts: Watched,
     without_folder: Duration,
 }
 
@@ -70,26 +70,23 @@ impl Supervisor {
             lock: id_of(lock.metadata()?),
             programs: programs.map(|it| (it.clone(), fs::metadata(it).ok().map(id_of))).collect(),
             settings: settings_file::read_reloaded(),
-            threads: Vec::new(),
+            accounts: Watched::default(),
             without_folder: Duration::ZERO,
         })
     }
 
-    pub fn watch(&mut self, name: &'static str) -> Heartbeat {
-        let heartbeat = Heartbeat::default();
-        self.threads.push(Watched { name, heartbeat: heartbeat.clone(), silent_looks: 0 });
-        heartbeat
+    /// For the thread that keeps the accounts.
+    pub fn heartbeat(&self) -> Heartbeat {
+        self.accounts.heartbeat.clone()
     }
 
     /// Returns when the agent is to hand over. If a thread is stuck, it ends the process instead.
     pub fn run(mut self) {
         while !self.is_outdated() {
             thread::sleep(PAUSE);
-            for thread in &mut self.threads {
-                if thread.is_stuck() {
-                    log::error!("the agent's thread for {} is stuck, so it exits", thread.name);
-                    os::leave(1);
-                }
+            if self.accounts.is_stuck() {
+                log::error!("the agent's thread for accounts is stuck, so it exits");
+                os::leave(1);
             }
         }
         // The folder may have been removed, and the successor needs what this agent knows.
@@ -126,7 +123,7 @@ mod tests {
 
     #[test]
     fn only_an_unbroken_silence_means_stuck() {
-        let mut thread = Watched { name: "", heartbeat: Heartbeat::default(), silent_looks: 0 };
+        let mut thread = Watched::default();
         assert!(!(0..MOST_SILENT_LOOKS).any(|_| thread.is_stuck()));
         thread.heartbeat.beat();
         assert!(!(0..=MOST_SILENT_LOOKS).any(|_| thread.is_stuck()));

@@ -4,7 +4,7 @@ use gpu_sampler_client::Gpu;
 
 use super::units;
 use crate::backend::nvml::PROGRAMS_XIDS;
-use crate::job_record::IncidentRecord;
+use gpu_sampler_records::IncidentRecord;
 
 pub struct Ailment {
     /// For programs.

@@ -10,7 +10,9 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
+use gpu_sampler_cluster::rows::Grouping;
 use gpu_sampler_os::settings_file::Variables;
+use gpu_sampler_os::settings_table::{SETTINGS, Setting};
 use jiff::Timestamp;
 
 use super::when;
@@ -21,12 +23,7 @@ Exit status (`run` exits as its command did):
   1  a partial sample; for `doctor`, a warning
   2  wrong usage
   3  no library, no driver, or switched off
-  4  the sampler crashed or hung
-
-Environment:
-  GPU_SAMPLER_TIMEOUT stands in for --timeout, and so on.
-  GPU_SAMPLER_DISABLE=1 switches sampling off.
-  /etc/gpu-sampler.conf fills in what is not set.";
+  4  the sampler crashed or hung";
 
 const VERDICTS: &str = "\
 Exit status:
@@ -41,9 +38,21 @@ Exit status:
   1  the driver is dead or hung
   2  it could not be checked";
 
+fn with_settings() -> String {
+    let mut text = format!(
+        "{AFTERWORD}\n\nSettings, each as GPU_SAMPLER_NAME in the environment or in /etc/gpu-sampler.conf:"
+    );
+    for Setting { name, default, meaning, .. } in SETTINGS {
+        let default =
+            if default.is_empty() { String::new() } else { format!(" [default: {default}]") };
+        text += &format!("\n  {name:18}{meaning}{default}");
+    }
+    text
+}
+
 /// Samples GPU use in a sacrificial process, so that a driver can never kill a job.
 #[derive(Parser)]
-#[command(name = "gpu-sampler", version, arg_required_else_help = true, after_help = AFTERWORD)]
+#[command(name = "gpu-sampler", version, arg_required_else_help = true, after_help = AFTERWORD, after_long_help = with_settings())]
 pub struct Cli {
     /// Take one sample
     #[arg(long)]
@@ -168,15 +177,6 @@ pub struct JobOptions {
     /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
     #[arg(long, value_name = "DIR", value_parser = trimmed())]
     pub report_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Grouping {
-    Job,
-    User,
-    Account,
-    Partition,
-    Node,
 }
 
 #[derive(Args)]

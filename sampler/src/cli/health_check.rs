@@ -15,7 +15,7 @@ use gpu_sampler_os::syslog;
 use super::args::HealthCheck;
 use super::{complain, inventory};
 use crate::agent::hook;
-use crate::job_files::Files;
+use crate::running::Files;
 use crate::site::Site;
 use crate::slurm::drain;
 

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use gpu_sampler_client::Problem;
 
-use crate::draft::draft;
+use gpu_sampler_os::whole_file::{Draft, Readers};
 
 pub struct Replaceable {
     path: PathBuf,
@@ -31,7 +31,8 @@ impl Replaceable {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
-            draft(file.folder(), "").map_err(|error| io::Error::from(error.kind()))?;
+            Draft::new(&file.path, Readers::AsUsual, b"")
+                .map_err(|error| io::Error::from(error.kind()))?;
             Ok(file)
         };
         checked().map_err(|error: io::Error| {
@@ -41,14 +42,6 @@ impl Replaceable {
     }
 
     pub fn replace(&self, text: &str) -> io::Result<()> {
-        let draft = draft(self.folder(), text)?;
-        if let Ok(existing) = fs::metadata(&self.path) {
-            draft.as_file().set_permissions(existing.permissions())?;
-        }
-        draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
-    }
-
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
+        Draft::new(&self.path, Readers::AsUsual, text.as_bytes())?.synced()?.replace(&self.path)
     }
 }

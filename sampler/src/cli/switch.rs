@@ -14,7 +14,8 @@ use super::node::{self, Process};
 use super::outcome::Exit;
 use super::run::inherited;
 use super::{complain, table, usage};
-use crate::off_switch::holds::{self, Hold, Holder};
+use crate::off_switch::holds::{self, Hold};
+use crate::process_id::ProcessId;
 use crate::{agent, detach, off_switch};
 
 /// `gpu-sampler watch-hold RUN_DIR PID` ends the hold of that command when the command has ended.
@@ -48,7 +49,7 @@ pub fn on(settings: &Settings, options: &On) -> Result<Exit, Problem> {
     let lineage = lineage();
     let left = change(settings, |holds| match options.force {
         true => holds.clear(),
-        false => holds::switch_on(holds, &lineage, Holder::has_ended),
+        false => holds::switch_on(holds, &lineage, ProcessId::has_ended),
     })?;
     if left.is_empty() {
         agent::rearm(&settings.run_dir);
@@ -74,7 +75,7 @@ fn run_while_off(
     program: &OsString,
     arguments: &[OsString],
 ) -> Result<ExitCode, Problem> {
-    let holder = Holder::of(process::id()).ok_or_else(|| usage("cannot read /proc"))?;
+    let holder = ProcessId::of(process::id()).ok_or_else(|| usage("cannot read /proc"))?;
     detach::start(WATCHER, &[settings.run_dir.as_ref(), holder.pid.to_string().as_ref()])
         .map_err(|error| usage(format!("cannot start the process that ends the hold: {error}")))?;
     change(settings, |holds| holds.push(Hold::WhileRunning(holder)))?;
@@ -91,7 +92,7 @@ fn run_while_off(
 
 pub fn watch_command() -> ExitCode {
     let run_dir = env::args_os().nth(2);
-    let holder = env::args_os().nth(3).and_then(|pid| Holder::of(pid.to_str()?.parse().ok()?));
+    let holder = env::args_os().nth(3).and_then(|pid| ProcessId::of(pid.to_str()?.parse().ok()?));
     let (Some(run_dir), Some(holder)) = (run_dir, holder) else { return ExitCode::FAILURE };
     detach::forget_host();
     detach::fork();
@@ -104,10 +105,10 @@ pub fn watch_command() -> ExitCode {
 }
 
 /// This process, and then those that it descends from. A wrapper only stands for its caller.
-fn lineage() -> Vec<Holder> {
+fn lineage() -> Vec<ProcessId> {
     let all = iter::successors(Process::of(process::id()), |child| Process::of(child.parent));
     let callers = all.filter(|process| !["sudo", "timeout"].contains(&process.name.as_str()));
-    callers.filter_map(|process| Holder::of(process.pid)).collect()
+    callers.filter_map(|process| ProcessId::of(process.pid)).collect()
 }
 
 /// Waits for every sampler to end, and names those that do not.

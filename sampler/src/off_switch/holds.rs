@@ -2,25 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A process, and never a later one with its pid.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
-    pub pid: u32,
-    /// In clock ticks after boot.
-    pub started: u64,
-}
+use crate::process_id::ProcessId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hold {
     /// Of `off -- COMMAND`. It ends when that process does.
-    WhileRunning(Holder),
+    WhileRunning(ProcessId),
     /// Of a plain `off`, with the shell or program that ran it. It lasts until an `on`.
-    UntilOn(Option<Holder>),
+    UntilOn(Option<ProcessId>),
 }
 
 impl Hold {
-    pub fn holder(self) -> Option<Holder> {
+    pub fn holder(self) -> Option<ProcessId> {
         match self {
             Self::WhileRunning(holder) => Some(holder),
             Self::UntilOn(holder) => holder,
@@ -29,13 +23,17 @@ impl Hold {
 }
 
 /// Drops the holds of commands that have ended.
-pub fn drop_ended(holds: &mut Vec<Hold>, has_ended: impl Fn(Holder) -> bool) {
+pub fn drop_ended(holds: &mut Vec<Hold>, has_ended: impl Fn(ProcessId) -> bool) {
     holds.retain(|hold| !matches!(hold, Hold::WhileRunning(holder) if has_ended(*holder)));
 }
 
 /// Ends the hold of the first in `lineage` that has one, and each hold whose holder is no longer
 /// there to end it. The `on` itself comes first, since a shell can become its last command.
-pub fn switch_on(holds: &mut Vec<Hold>, lineage: &[Holder], has_ended: impl Fn(Holder) -> bool) {
+pub fn switch_on(
+    holds: &mut Vec<Hold>,
+    lineage: &[ProcessId],
+    has_ended: impl Fn(ProcessId) -> bool,
+) {
     let mut of_lineage = lineage.iter().map(|holder| Hold::UntilOn(Some(*holder)));
     let own = of_lineage.find(|hold| holds.contains(hold));
     holds.retain(|hold| Some(*hold) != own && !hold.holder().is_none_or(&has_ended));
@@ -46,11 +44,11 @@ mod tests {
     use super::Hold::{UntilOn, WhileRunning};
     use super::*;
 
-    const fn holder(pid: u32) -> Holder {
-        Holder { pid, started: 7 }
+    const fn holder(pid: u32) -> ProcessId {
+        ProcessId { pid, started: 7 }
     }
 
-    fn has_ended(holder: Holder) -> bool {
+    fn has_ended(holder: ProcessId) -> bool {
         holder.pid == 9
     }
 

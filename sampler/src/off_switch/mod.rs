@@ -4,27 +4,17 @@
 pub mod holds;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use gpu_sampler_os::procfs;
 use gpu_sampler_os::run_dir::{self, OFF, RunDir};
+use gpu_sampler_os::whole_file::Readers;
 use rustix::fs::{FlockOperation, flock};
 
-use holds::{Hold, Holder};
+use crate::process_id::ProcessId;
+use holds::Hold;
 
 const LOCK: &str = "off.lock";
-const DRAFT: &str = ".off";
-
-impl Holder {
-    pub fn of(pid: u32) -> Option<Self> {
-        Some(Self { pid, started: procfs::stat(pid).ok()??.started })
-    }
-
-    pub fn has_ended(self) -> bool {
-        procfs::has_ended(self.pid, self.started)
-    }
-}
 
 /// Applies `edit` to the holds that have not ended, and returns those that are left.
 pub fn change(run_dir: &Path, edit: impl FnOnce(&mut Vec<Hold>)) -> io::Result<Vec<Hold>> {
@@ -32,7 +22,7 @@ pub fn change(run_dir: &Path, edit: impl FnOnce(&mut Vec<Hold>)) -> io::Result<V
     let lock = folder.file(LOCK, 0o600)?;
     flock(&lock, FlockOperation::LockExclusive)?;
     let mut holds = read(&folder.path(OFF));
-    holds::drop_ended(&mut holds, Holder::has_ended);
+    holds::drop_ended(&mut holds, ProcessId::has_ended);
     edit(&mut holds);
     if holds.is_empty() {
         folder.remove(OFF)?;
@@ -47,7 +37,7 @@ pub fn change(run_dir: &Path, edit: impl FnOnce(&mut Vec<Hold>)) -> io::Result<V
 pub fn drop_ended_holds(run_dir: &Path) {
     let mut holds = read(&run_dir.join(OFF));
     let before = holds.len();
-    holds::drop_ended(&mut holds, Holder::has_ended);
+    holds::drop_ended(&mut holds, ProcessId::has_ended);
     if holds.len() < before {
         let _ = change(run_dir, |_| {});
     }
@@ -68,6 +58,6 @@ fn read(file: &Path) -> Vec<Hold> {
 
 fn write(folder: &RunDir, holds: &[Hold]) -> io::Result<()> {
     // In a folder that is full, the file stays empty. It still switches sampling off, until an `on`.
-    let _ = folder.file(DRAFT, 0o644)?.write_all(&serde_json::to_vec(holds)?);
-    folder.rename(DRAFT, OFF)
+    let written = folder.replace(OFF, Readers::Everyone, &serde_json::to_vec(holds)?);
+    written.or_else(|_| folder.replace(OFF, Readers::Everyone, b""))
 }

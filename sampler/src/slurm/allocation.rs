@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::gpu_list::{Device, devices};
-use super::hostlist;
 use super::job::Job;
+use gpu_sampler_records::hostlist;
 
 /// Asks the controller for all of a job's devices.
 pub fn all_devices(job: &Job) -> Result<Vec<Device>, String> {

@@ -8,7 +8,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::gres_message::{self, Gres};
-use super::{hostlist, slurmd_memory};
+use super::slurmd_memory;
+use gpu_sampler_records::hostlist;
 
 const NVIDIA_MAJOR: u32 = 195;
 /// The minor numbers from here on are those of `nvidia-modeset` and `nvidiactl`.
@@ -23,6 +24,12 @@ pub enum Device {
     Minor(u32),
     /// Nothing is known of it but its place in the list.
     Place(usize),
+}
+
+impl Device {
+    pub fn uuid(&self) -> Option<String> {
+        if let Self::Uuid(uuid) = self { Some(uuid.clone()) } else { None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{self, Installation};
 use super::gpu_list::{self, Device, GpuList};
-use super::hostlist;
+use gpu_sampler_records::hostlist;
 
 /// All of it comes from slurmd, and none from the job's owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ pub mod commands;
 pub mod drain;
 pub mod gpu_list;
 mod gres_message;
-pub mod hostlist;
 pub mod job;
 pub mod namespaces;
 pub mod privacy;

@@ -1,6 +1,6 @@
 //! Whatever a sampler sends, the client takes only a plausible answer to the question it asked.
 
-use gpu_sampler_client::internals::{Broken, Conversation};
+use gpu_sampler_protocol::conversation::{Broken, Conversation};
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::{GpuId, GpuStatus, ProblemKind, frame, limits};

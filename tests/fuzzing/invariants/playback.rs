@@ -1,6 +1,6 @@
 //! A sampler that sends fixed bytes, whatever it is asked.
 
-use gpu_sampler_client::internals::{Broken, Transport};
+use gpu_sampler_protocol::conversation::{Broken, Transport};
 use gpu_sampler_protocol::limits::FRAME_BYTES;
 
 pub struct Playback<'a> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpu_sampler_client::internals::Policy;
+use gpu_sampler_client::policy::Policy;
 use gpu_sampler_client::{Error, GpuId, Problem, ProblemKind};
 
 const GPUS: usize = 8;

@@ -1,7 +1,7 @@
 //! Whatever a client sends, the sampler answers each request in turn, once and truthfully, in a
 //! way that the real client accepts, and stops at the first that is not.
 
-use gpu_sampler_client::internals::Conversation;
+use gpu_sampler_protocol::conversation::Conversation;
 use gpu_sampler_protocol::handshake::{self, Greeting};
 use gpu_sampler_protocol::message::{Answer, Command, DriverChoice, Reply, Request};
 use gpu_sampler_protocol::relay::Argument;

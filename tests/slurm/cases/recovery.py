@@ -60,7 +60,7 @@ def stuck_thread(node):
     measured(job, 1)
     (agent,) = ours("agent")
     threads = os.listdir(f"/proc/{agent}/task")
-    (thread,) = [int(it) for it in threads if read_proc(agent, f"task/{it}/comm") == "jobs\n"]
+    (thread,) = [int(it) for it in threads if read_proc(agent, f"task/{it}/comm") == "accounts\n"]
     ptrace = ctypes.CDLL(None).ptrace
     for request in PTRACE_SEIZE, PTRACE_INTERRUPT:
         same(ptrace(request, thread, None, None), 0, "the thread cannot be stopped")
@@ -68,7 +68,7 @@ def stuck_thread(node):
 
     # A thread that is traced has to be reaped before its process can be.
     until(lambda: os.waitpid(thread, WALL | os.WNOHANG)[0], "the agent goes on")
-    require(node.log("thread for jobs is stuck"), "syslog is not told")
+    require(node.log("thread for accounts is stuck"), "syslog is not told")
     measured(job, 2)
     job.finish(memory=None)
     require_slurms_time(job, ended(job.id))

@@ -7,8 +7,8 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use gpu_sampler_accounting::{Account, Census, Host};
-use gpu_sampler_client::internals::Schedule;
+use gpu_sampler_accounting::schedule::Schedule;
+use gpu_sampler_accounting::{Census, Evidence, Host, Ledger, Roster};
 use gpu_sampler_client::{Gpu, GpuStatus, Members, Problem, ProblemKind, Process, Sample, Totals};
 use gpu_sampler_os::procfs::Stat;
 use gpu_sampler_serve::backend::attribution::{Attribution, Doubt, Usage};
@@ -26,13 +26,15 @@ struct Machine<'a> {
 pub fn totals(world: &World) -> Totals {
     let (epoch, start) = (Instant::now(), world.job.start);
     let at = |time| epoch + Duration::from_millis(time);
+    let ms = Duration::from_millis;
     let work = (0..world.gpus.len()).map(|gpu| world.work_on(gpu)).collect();
     let machine = Machine { world, work, now: Cell::new(ROOT_STARTS) };
     let members =
         if world.rule == Rule::Tree { Members::Tree(ROOT) } else { Members::Cgroup("/job".into()) };
-    let account = Account::open(members, at(start), &machine).unwrap();
+    let mut roster = Roster::new(members, &machine).unwrap();
+    let mut ledger = Ledger::new(ms(start));
     if let Some(given) = &world.given {
-        account.give(given.iter().copied().map(uuid).collect(), true);
+        ledger.give(given.iter().copied().map(uuid).collect(), true);
     }
     let mut schedule = Schedule::new(Duration::from_millis(world.interval), 0.5);
     schedule.begin(at(start - 10 - start % 150));
@@ -41,7 +43,7 @@ pub fn totals(world: &World) -> Totals {
 
     let (mut samplers, mut census, mut now, mut has_ended) =
         (Vec::new(), Census::default(), start, false);
-    while !account.is_sealed() {
+    while !ledger.is_sealed() {
         now = now.max((schedule.due().unwrap() - epoch).as_millis() as u64 + 1);
         now = world
             .time_of(Fault::HostStopped)
@@ -49,7 +51,10 @@ pub fn totals(world: &World) -> Totals {
             .map_or(now, |it| it.end);
         if !has_ended && now + world.latency > world.job.end {
             has_ended = true;
-            if !account.end(at(world.job.end)) || world.has(Fault::HostStopped, world.job.end) {
+            ledger.end(ms(world.job.end));
+            let is_fresh =
+                ledger.sampled_at().is_some_and(|then| ms(world.job.end) <= then + ms(250));
+            if is_fresh || world.has(Fault::HostStopped, world.job.end) {
                 break;
             }
             schedule.hurry();
@@ -64,14 +69,19 @@ pub fn totals(world: &World) -> Totals {
         machine.now.set(now);
         if world.has(Fault::DriverDown, now) {
             samplers.clear();
-            account.miss(at(now), Problem::new(ProblemKind::Crash, "crash"));
+            ledger.miss(ms(now), Problem::new(ProblemKind::Crash, "crash"));
         } else {
-            census = census.next(&sample, at(now), &machine);
-            account.charge((&sample, &census), at(now), schedule.pace, &machine);
+            census = census.next(&sample, ms(now), &machine);
+            let claim = &roster.claim(&census, &machine);
+            ledger.add(
+                ms(now),
+                Evidence { sample: &sample, census: &census, claim },
+                schedule.pace,
+            );
         }
     }
-    account.seal();
-    account.totals(at(now))
+    ledger.seal();
+    ledger.totals(ms(now))
 }
 
 impl Machine<'_> {

@@ -8,7 +8,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::id::Id;
+use crate::process_id::ProcessId;
 
 /// A sample this young answers a poll at once.
 const FRESH: Duration = Duration::from_millis(500);
@@ -64,7 +64,7 @@ pub enum Rearm {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
     /// Answer this caller's poll with the figures as they are.
-    Answer(Id),
+    Answer(ProcessId),
     /// Begin an attempt, and report it to [`Planner::attempted`].
     Sample { meters: bool, rearm: Option<Rearm> },
     /// End the attempt and the sampler, and report that to [`Planner::released`].
@@ -99,9 +99,9 @@ enum Sampler {
 
 #[derive(Debug, Default)]
 pub struct Planner {
-    callers: BTreeMap<Id, Needs>,
+    callers: BTreeMap<ProcessId, Needs>,
     /// The polls that have no answer yet, and when each gets one at the latest.
-    waiting: BTreeMap<Id, Duration>,
+    waiting: BTreeMap<ProcessId, Duration>,
     sampler: Sampler,
     last: Option<Ended>,
     /// Somebody wants a sample sooner than the period would give one.
@@ -113,18 +113,18 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn join(&mut self, id: Id, needs: Needs) {
+    pub fn join(&mut self, id: ProcessId, needs: Needs) {
         self.callers.insert(id, needs);
         self.is_hurried = true;
     }
 
-    pub fn leave(&mut self, id: Id, now: Duration) {
+    pub fn leave(&mut self, id: ProcessId, now: Duration) {
         self.callers.remove(&id);
         self.waiting.remove(&id);
         self.idle_since = now;
     }
 
-    pub fn poll(&mut self, id: Id, meters: bool, patience: Patience, now: Duration) {
+    pub fn poll(&mut self, id: ProcessId, meters: bool, patience: Patience, now: Duration) {
         let Some(needs) = self.callers.get_mut(&id) else { return };
         needs.meters |= meters;
         let is_off = needs.period.is_none();

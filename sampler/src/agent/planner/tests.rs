@@ -10,8 +10,8 @@ fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-fn id(pid: u32) -> Id {
-    Id { pid, started: 1 }
+fn id(pid: u32) -> ProcessId {
+    ProcessId { pid, started: 1 }
 }
 
 /// A planner, and a driver whose attempts take `takes` and end in `outcome`.

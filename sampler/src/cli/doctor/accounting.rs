@@ -1,20 +1,20 @@
 //! Whether whole jobs are accounted for: the hooks, the settings file and the report folder.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use gpu_sampler_client::{Gpu, Settings};
+use gpu_sampler_os::whole_file::{Draft, Readers};
 use gpu_sampler_os::{run_dir, settings_file};
 use wildmatch::WildMatch;
 
 use super::finding::{Finding, Level};
 use super::gpu_list;
 use crate::deadline;
-use crate::job_files::Files;
-use crate::job_record::folder;
-use crate::job_record::outbox::Outbox;
+use crate::outbox::Outbox;
+use crate::running::Files;
 use crate::site::Site;
 use crate::slurm::commands::{self, Installation};
 use crate::slurm::privacy;
@@ -82,7 +82,7 @@ fn state_folder(state_dir: &Path) -> Option<Finding> {
         }
         Some(parent) if path.is_absolute() && !path.exists() => {
             let is_root = rustix::process::geteuid().is_root();
-            let error = crate::draft::draft(parent, "").err().filter(|_| is_root)?;
+            let error = try_writing(parent).err().filter(|_| is_root)?;
             Some(format!("cannot be made: {}", error.kind()))
         }
         _ => fault_of(&path),
@@ -174,7 +174,9 @@ fn privacy(site: &Site, slurm_hides_jobs: bool) -> Option<Finding> {
     }
     // The report folder has a finding of its own if nothing can be written there.
     let report_dir = site.report_dir.clone()?;
-    let has_acls = deadline::within(FOLDER_WAIT, move || folder::has_acls(&report_dir))?.ok()?;
+    let has_acls =
+        deadline::within(FOLDER_WAIT, move || try_writing(&report_dir).map(|it| it.has_acls()))?
+            .ok()?;
     Some(match has_acls {
         true => finding(Level::Ok, "Records are private, and each job's owner can read its own."),
         false => finding(
@@ -217,8 +219,10 @@ fn fault_of(folder: &Path) -> Option<String> {
         }
         // Only root's attempt says what the agent can do.
         Ok(_) if !rustix::process::geteuid().is_root() => None,
-        Ok(_) => crate::draft::draft(folder, "\n")
-            .err()
-            .map(|error| format!("cannot be written to: {error}")),
+        Ok(_) => try_writing(folder).err().map(|error| format!("cannot be written to: {error}")),
     }
+}
+
+fn try_writing(folder: &Path) -> io::Result<Draft> {
+    Draft::new(&folder.join("doctor"), Readers::Only(0), b"\n")?.synced()
 }

@@ -1,24 +1,23 @@
 //! `job`: what one Slurm job held, used and drew, on all its nodes.
 
-mod merge;
 pub mod reader;
 mod screen;
-mod steps;
 
 use std::env;
 use std::process::ExitCode;
 
 use gpu_sampler_client::{Problem, Settings};
+use gpu_sampler_cluster::merge;
 
 use super::args::{Format, JobOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{complain, report_dir, unreadable, usage};
-use crate::job_files::Files;
-use crate::job_record::Record;
+use crate::running::Files;
 use crate::site::Site;
 use crate::slurm::commands::Installation;
 use crate::slurm::job::id_in_environment;
+use gpu_sampler_records::Record;
 
 pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<ExitCode, Problem> {
     if let Some(id) = &options.id {
@@ -39,7 +38,7 @@ fn show(
     options: &JobOptions,
 ) -> Result<ExitCode, Problem> {
     // This node's own record of a running job is fresher than the one in the folder.
-    let mut records = Files::new(&settings.run_dir).records();
+    let mut records = Files::new(&settings.run_dir).records(false);
     records.retain(|record| record.job_id == id.to_string());
     let mut of_steps = None;
     let mut place = String::new();

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use crate::cli::ailments;
 use crate::cli::table::{self, WARNING};
 use crate::cli::units::{self, or_unknown, plain};
-use crate::job_record::{GpuRecord, Record, State};
+use gpu_sampler_records::{GpuRecord, Record, State};
 
 /// With more GPUs than this, only the least busy get a line.
 const MOST_LINES: usize = 8;

@@ -3,7 +3,7 @@
 use gpu_sampler_client::{GpuTotals, SmMethod, Source, Totals, Usage};
 
 use crate::cli::{ailments, table, units};
-use crate::job_record::IncidentRecord;
+use gpu_sampler_records::IncidentRecord;
 
 pub fn render(totals: &Totals, source: Source) -> String {
     let label = if source == Source::Simulated { " (simulated: no figure is real)" } else { "" };

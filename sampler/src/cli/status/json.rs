@@ -1,7 +1,6 @@
 //! `status --json`. Keys are only ever added; `docs/json.md` lists them.
 
-use gpu_sampler_accounting::Step;
-use gpu_sampler_client::Fault;
+use gpu_sampler_client::{Fault, Totals};
 use serde_json::{Value, json};
 
 use super::{Client, Overview};
@@ -21,14 +20,14 @@ pub fn render(overview: &Overview) -> Value {
 }
 
 fn client(client: &Client) -> Value {
-    let (status, (job_id, step_id)) = (&client.entry.status, client.ids());
+    let status = &client.entry.status;
     let quarantined =
         status.quarantined.iter().map(|gpu| json!({ "uuid": gpu.uuid, "index": gpu.index }));
     let head = json!({
         "pid": client.pid,
         "program": client.program,
-        "job_id": job_id,
-        "step_id": step_id,
+        "job_id": client.job_id,
+        "step_id": client.step_id,
         "source": status.source.name(),
     });
     let tail = json!({
@@ -36,16 +35,16 @@ fn client(client: &Client) -> Value {
         "quarantined": quarantined.collect::<Value>(),
         "last_fault": status.last_fault.as_ref().map(Fault::problem).as_ref().map(problem),
         "problem": client.entry.problem.as_ref().map(problem),
-        "usage": client.step().map(step),
+        "usage": client.totals.as_ref().map(step),
     });
     joined([head, sampler(status), tail])
 }
 
-fn step(step: &Step) -> Value {
+fn step(totals: &Totals) -> Value {
     let now = json!({
-        "memory_bytes": step.memory_bytes,
-        "sm_percent": step.sm_percent,
-        "elapsed_seconds": rounded(step.totals.elapsed_seconds),
+        "memory_bytes": totals.usage.memory_bytes,
+        "sm_percent": totals.usage.sm_percent,
+        "elapsed_seconds": rounded(totals.elapsed_seconds),
     });
-    joined([now, usage(&step.totals.usage)])
+    joined([now, usage(&totals.usage)])
 }

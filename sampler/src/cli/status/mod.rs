@@ -4,21 +4,22 @@ mod json;
 mod prometheus;
 mod table;
 
+use std::path::Path;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use gpu_sampler_accounting::Step;
-use gpu_sampler_client::internals::{Entry, Listed, read_all};
-use gpu_sampler_client::{Problem, Settings, State};
+use gpu_sampler_client::status_file::{Entry, Listed, read_all};
+use gpu_sampler_client::{Problem, Settings, State, Totals, Usage};
+use gpu_sampler_os::procfs::since_boot;
 use gpu_sampler_os::run_dir::is_unsafe;
 
 use super::args::{Format, StatusOptions};
 use super::outcome::Exit;
 use super::sink::Sink;
 use super::{node, usage};
-use crate::job_files::Files;
-use crate::job_record::Record;
+use crate::running::Files;
 use crate::site::Site;
+use gpu_sampler_records::Record;
 
 struct Overview {
     time: SystemTime,
@@ -40,16 +41,20 @@ struct Client {
     number: u32,
     program: String,
     entry: Entry,
+    /// For a step: its job's id and its own, and what it has used so far.
+    job_id: Option<String>,
+    step_id: Option<String>,
+    totals: Option<Totals>,
 }
 
 impl Client {
-    fn step(&self) -> Option<&Step> {
-        self.entry.step.as_ref()
+    fn of(Listed { pid, number, entry }: Listed) -> Self {
+        let program = super::table::name(pid);
+        Self { pid, number, program, entry, job_id: None, step_id: None, totals: None }
     }
 
-    /// The job's and the step's.
-    fn ids(&self) -> (Option<&String>, Option<&String>) {
-        self.step().and_then(|step| step.ids.as_ref()).map(|(job, step)| (job, step)).unzip()
+    fn usage(&self) -> Option<Usage> {
+        Some(self.totals.as_ref()?.usage)
     }
 
     fn is_up(&self) -> bool {
@@ -76,21 +81,16 @@ pub fn main(settings: &Settings, site: &Site, options: &StatusOptions) -> Result
     }
     // Root writes the metrics, and anybody on the network may then read them.
     let hides_private = format.prometheus && !options.with_private;
-    let client = |Listed { pid, number, is_private, mut entry }: Listed| {
-        entry.step.take_if(|_| is_private && hides_private);
-        entry.step.iter_mut().for_each(Step::update);
-        Client { pid, number, program: super::table::name(pid), entry }
-    };
     let stuck = node::samplers().into_iter().filter(|sampler| sampler.status.is_stuck());
     let files = Files::new(folder);
-    let mut jobs = if hides_private { files.public_records() } else { files.records() };
+    let mut jobs = files.records(hides_private);
     // Latest first, since a requeued job is there twice for a moment.
     jobs.reverse();
     jobs.dedup_by(|a, b| a.job_id == b.job_id);
     let overview = Overview {
         time: SystemTime::now(),
         is_off: settings.has_off_file(),
-        clients: read_all(folder).into_iter().map(client).collect(),
+        clients: clients(folder, hides_private),
         jobs,
         unattended_jobs: files.unattended(),
         waiting_records: site.outbox(folder).waiting(),
@@ -102,4 +102,21 @@ pub fn main(settings: &Settings, site: &Site, options: &StatusOptions) -> Result
         _ => table::render(&overview, folder),
     };
     Ok(sink.write_text(&text).exit(Exit::Complete))
+}
+
+/// Those that publish for themselves, and those that an agent serves.
+fn clients(folder: &Path, hides_private: bool) -> Vec<Client> {
+    let mut clients: Vec<Client> = read_all(folder).into_iter().map(Client::of).collect();
+    let files = Files::new(folder);
+    for id in files.callers().filter(|id| !id.has_ended()) {
+        let Ok(state) = files.caller(id) else { continue };
+        let mut client = Client::of(Listed { pid: id.pid, number: 0, entry: state.entry });
+        if !hides_private || files.is_caller_public(id) {
+            (client.job_id, client.step_id) = state.identity.step.and_then(|step| step.ids).unzip();
+            client.totals = state.ledger.map(|ledger| ledger.totals(since_boot()));
+        }
+        clients.push(client);
+    }
+    clients.sort_by_key(|client| client.pid);
+    clients
 }

@@ -6,7 +6,7 @@ use gpu_sampler_client::State;
 
 use super::{Client, Overview};
 use crate::cli::prometheus::{Metric, families, flag, label};
-use crate::job_record::GpuRecord;
+use gpu_sampler_records::GpuRecord;
 
 const NODE: &[Metric<Overview>] = &[
     ("node_timestamp_seconds", "When this was written.", |o| {
@@ -44,18 +44,16 @@ const CLIENT: &[Metric<Client>] = &[
         Some(c.entry.status.quarantined.len() as f64)
     }),
     ("step_memory_bytes", "GPU memory that the step holds.", |c| {
-        Some(c.step()?.memory_bytes? as f64)
+        Some(c.usage()?.memory_bytes? as f64)
     }),
     ("step_memory_peak_bytes", "The most that it has held.", |c| {
-        Some(c.step()?.totals.usage.memory_peak_bytes? as f64)
+        Some(c.usage()?.memory_peak_bytes? as f64)
     }),
     ("step_sm_ratio", "Its SM use; one busy GPU is 1.", |c| {
-        Some(f64::from(c.step()?.sm_percent?) / 100.0)
+        Some(f64::from(c.usage()?.sm_percent?) / 100.0)
     }),
-    ("step_energy_joules_total", "Energy of its GPUs.", |c| c.step()?.totals.usage.energy_joules),
-    ("step_coverage_ratio", "Share of its time that was measured.", |c| {
-        Some(c.step()?.totals.usage.coverage)
-    }),
+    ("step_energy_joules_total", "Energy of its GPUs.", |c| c.usage()?.energy_joules),
+    ("step_coverage_ratio", "Share of its time that was measured.", |c| Some(c.usage()?.coverage)),
 ];
 
 const JOB_GPU: &[Metric<GpuRecord>] = &[
@@ -100,10 +98,10 @@ fn jobs(overview: &Overview) -> String {
 pub fn render(overview: &Overview) -> String {
     let (mut clients, mut infos) = (vec![], vec![]);
     for client in &overview.clients {
-        let (status, (job_id, step_id)) = (&client.entry.status, client.ids());
+        let status = &client.entry.status;
         // Prometheus itself takes the label `job`.
-        let own = label("job_id", job_id)
-            + &label("step_id", step_id)
+        let own = label("job_id", client.job_id.as_ref())
+            + &label("step_id", client.step_id.as_ref())
             + &label("client", Some(format!("{}.{}", client.pid, client.number)));
         let fault = status.last_fault.as_ref().map(|fault| fault.problem().kind.name());
         let info = label("program", Some(&client.program))

@@ -45,12 +45,11 @@ pub fn render(overview: &Overview, folder: &Path) -> String {
 }
 
 fn step_name(client: &Client) -> Option<String> {
-    let (job, step) = client.ids();
-    Some(format!("{}.{}", job?, step?))
+    Some(format!("{}.{}", client.job_id.as_ref()?, client.step_id.as_ref()?))
 }
 
 fn row(client: &Client) -> Vec<String> {
-    let (status, step) = (&client.entry.status, client.step());
+    let (status, step) = (&client.entry.status, client.usage());
     vec![
         client.pid.to_string(),
         client.program.clone(),
@@ -59,7 +58,7 @@ fn row(client: &Client) -> Vec<String> {
         status.strikes.to_string(),
         units::bytes(step.and_then(|step| step.memory_bytes)),
         units::percent(step.and_then(|step| step.sm_percent)),
-        units::percent(step.map(|step| (step.totals.usage.coverage * 100.0).floor())),
+        units::percent(step.map(|step| (step.coverage * 100.0).floor())),
     ]
 }
 

@@ -1,0 +1,47 @@
+//! A job's roster and ledger, as the thread that samples and the job's owner share them.
+
+use std::io;
+
+use gpu_sampler_accounting::{Checkpoint, Ledger, Linux, Roster};
+
+use crate::fork::Guarded;
+use crate::{Members, Source, procfs};
+
+pub struct Attached {
+    /// Only the thread that samples takes this, since it reads files under it.
+    pub roster: Guarded<Roster>,
+    /// As it was before any sample, which tells who the job is.
+    pub first_roster: Roster,
+    /// Its clock counts from boot.
+    pub ledger: Guarded<Ledger>,
+    /// That of a checkpoint, where it counts and not the monitor's.
+    pub earlier_source: Option<Source>,
+}
+
+impl Attached {
+    pub fn new(members: Members) -> io::Result<Self> {
+        Ok(Self::of(Roster::new(members, &Linux::PLAIN)?, Ledger::new(procfs::since_boot()), None))
+    }
+
+    pub fn resumed(bytes: &[u8]) -> io::Result<Self> {
+        let mut checkpoint = Checkpoint::from_bytes(bytes)?;
+        checkpoint.resume(procfs::since_boot());
+        let Checkpoint { source, roster, ledger, .. } = checkpoint;
+        let keeps_source = ledger.is_sealed() || source == Source::Simulated;
+        Ok(Self::of(roster, ledger, keeps_source.then_some(source)))
+    }
+
+    fn of(first_roster: Roster, ledger: Ledger, earlier_source: Option<Source>) -> Self {
+        let roster = Guarded::new(first_roster.clone());
+        Self { roster, first_roster, ledger: Guarded::new(ledger), earlier_source }
+    }
+
+    /// `None` only in a copy of the host that was forked while a sample was being booked.
+    pub fn with_ledger<T>(&self, work: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
+        self.ledger.lock().map(|mut ledger| work(&mut ledger))
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.ledger.lock().is_none_or(|ledger| ledger.is_sealed())
+    }
+}
