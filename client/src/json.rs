@@ -63,6 +63,8 @@ pub fn totals(totals: &Totals, status: &Status) -> Value {
         "elapsed_seconds": rounded(totals.elapsed_seconds),
     });
     let tail = json!({
+        "device_sm_mean_percent": totals.device_sm_mean_percent.map(rounded),
+        "device_memory_peak_bytes": totals.device_memory_peak_bytes,
         "gpus": list(Some(&totals.gpus), gpu_totals),
         "timeline": totals.sm_timeline.iter().map(|step| step.map(rounded)).collect::<Value>(),
         "sampler": sampler(status),

@@ -23,7 +23,7 @@ impl ProcessId {
 
     /// Since boot.
     pub fn began(self) -> Duration {
-        procfs::since_boot().saturating_sub(procfs::age(self.started))
+        procfs::time_of(self.started)
     }
 
     pub fn has_ended(self) -> bool {

@@ -47,6 +47,8 @@ class Case:
     settings: str = ""
     # The first version of Slurm that has what it needs.
     since: str = ""
+    # How many times PATIENCE it may take in all.
+    patience: int = 4
 
 
 CASES = {}

@@ -32,7 +32,7 @@ def run_case(side, name):
         return (result.exists() and result.read_text()) or (is_over and "the case itself failed")
 
     try:
-        outcome = until(ended, "the case does not end", 4 * PATIENCE)
+        outcome = until(ended, "the case does not end", CASES[name].patience * PATIENCE)
     except Broken as broken:
         outcome = broken.args[0]
     machine.kill()

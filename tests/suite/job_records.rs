@@ -33,8 +33,10 @@ fn a_jobs_nodes_add_up_and_a_missing_or_silent_one_is_named() {
     let node = node_with(&[on("n1", &[90, 0]), on("n2", &[30, 0])]);
     let job = run(&node, "job 5 --json").json();
     assert_eq!((&job["nodes"], &job["state"]), (&json!(["n1", "n2"]), &json!("ended")));
-    let figures = ["gpu_seconds", "sm_seconds", "efficiency", "energy_share_joules"];
+    let figures = ["gpu_seconds", "sm_seconds", "efficiency", "energy_measured_joules"];
     assert_eq!(figures.map(|key| job[key].as_f64().unwrap()), [14_400.0, 4320.0, 0.3, 1_440_000.0]);
+    assert_eq!([&job["coverage"], &job["energy_coverage"]], [0.666, 0.666]);
+    assert!(job["energy_joules"].is_null() && job["energy_share_joules"].is_null(), "{job}");
     let screen = run(&node, "job 5").stdout;
     assert!(
         screen.contains("2 of 4 GPUs were never used") && screen.contains("no record from n3"),

@@ -10,6 +10,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const GIB: u64 = 1 << 30;
+/// No step has it: neither one of another test, nor one of a real Slurm on this machine.
+const UNUSED_ID: u32 = 4_000_000_000;
 
 /// A GPU of 250 W with these processes, each with its GiB and SM percent.
 pub fn gpu(uuid: &str, processes: &[(&Bystander, u64, u32)]) -> String {
@@ -109,10 +111,8 @@ fn a_visit_to_anothers_gpu_counts_only_while_it_lasts() {
 
     let visited = &visitor["gpus"][1];
     assert_eq!(visited["held"], false);
-    assert!(
-        number(&visited["gpu_seconds"]) < number(&visitor["elapsed_seconds"]) - 2.0,
-        "{visitor}"
-    );
+    assert_eq!(visited["gpu_seconds"], 0.0);
+    assert_eq!(visitor["gpu_seconds"], visitor["elapsed_seconds"]);
     let shares = number(&visited["energy_share_joules"]) + number(&host["energy_share_joules"]);
     assert!((shares / number(&host["energy_joules"]) - 1.0).abs() < 0.03, "{visitor}\n{host}");
 }
@@ -121,7 +121,7 @@ fn a_visit_to_anothers_gpu_counts_only_while_it_lasts() {
 fn a_job_that_may_be_over_is_neither_idle_nor_in_the_way_of_the_next() {
     let node = Node::new(&gpu("GPU-a", &[]));
     // It has no step and no Epilog, and no squeue knows of it.
-    let ghost = Job::new(&node, 1, &["GPU-a"]).with("SLURM_CONF", "/nowhere").begin();
+    let ghost = Job::new(&node, UNUSED_ID, &["GPU-a"]).begin();
     ghost.measure(0.1);
     let next = Job::new(&node, 2, &["GPU-a"]);
     let _step = next.step();
@@ -155,7 +155,7 @@ fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
     let (large, small) = (Job::new(&node, 1, &["MIG-large"]), Job::new(&node, 2, &["MIG-small"]));
     let (first, second) = (large.step(), small.step());
     node.rewrite(&format!(
-        "[[gpu]]\ngpm = true\nenergy_step_ms = 1
+        "[[gpu]]\ngpm = true\nenergy_step_ms = 1\nmemory_total_bytes = 4000
          slice = [{{ index = 0, uuid = 'MIG-large', memory_total_bytes = 3000, utilization_percent = 20 }},
                   {{ index = 1, uuid = 'MIG-small', memory_total_bytes = 1000, utilization_percent = 60 }}]
          process = [{{ pid = {}, slice = 0, memory_bytes = 30 }}, {{ pid = {}, slice = 1, memory_bytes = 10 }}]",
@@ -165,8 +165,12 @@ fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
     let large = large.begin();
     large.measure(1.0);
     let small = small.begin();
-    small.measure(2.0);
+    small.measure(0.5);
     let (small, large) = (small.end(), large.end());
+    assert_eq!(
+        [&large, &small].map(|it| of_gpus(it, "held_share")),
+        [json!([0.75]), json!([0.25])]
+    );
     assert_eq!([&large, &small].map(|record| number(&record["efficiency"])), [0.2, 0.6]);
     assert_eq!([&large, &small].map(|record| number(&record["memory_peak_bytes"])), [30.0, 10.0]);
     // It holds a quarter of the board, and does half of the work.

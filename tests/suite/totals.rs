@@ -222,3 +222,31 @@ fn run_leaves_no_orphan() {
         assert_eq!((ran.code, &*ran.stdout), (Some(0), ""), "{ran:?}");
     }
 }
+
+#[test]
+fn a_tree_that_is_attached_twice_has_all_its_energy_each_time_and_a_rival_takes_half() {
+    let ([own, rival], bench) = ([(); 2].map(|()| Bystander::start()), Bench::start(&gpu(0, &[])));
+    let (alone, both) = ([(own.pid(), 1, 50)], [(own.pid(), 1, 50), (rival.pid(), 1, 50)]);
+    let members =
+        [Members::Tree(own.pid()), Members::Tree(own.pid()), pids(&[&own]), pids(&[&rival])];
+    let jobs = members.map(|members| bench.attach(members));
+    for (joules, processes) in [(0, &alone[..]), (100, &alone), (100, &both), (160, &both)] {
+        bench.change(&gpu(joules, processes));
+    }
+    let shares = jobs.map(|job| job.finish().usage.energy_measured_joules.map(f64::round));
+    assert_eq!(shares, [130.0, 130.0, 130.0, 30.0].map(Some));
+}
+
+#[test]
+fn where_the_drivers_pids_are_not_ours_a_commands_figures_are_unknown_beside_the_devices() {
+    let of_host = holds(4_000_000, 40, "sm_percent = 83");
+    let node = Node::new(&format!("[[gpu]]\nprocess = [{of_host}]"));
+    let job = Job::start(&node, "read x", &[]);
+    (0..10).for_each(|_| job.see(&format!("[[gpu]]\nprocess = [{of_host}]")));
+    let (report, _) = job.finish();
+    for key in ["sm_mean_percent", "memory_peak_bytes", "idle_seconds"] {
+        assert!(report[key].is_null(), "{key}: {report}");
+    }
+    assert_eq!(report["device_sm_mean_percent"], 83.0, "{report}");
+    assert!(number(&report, "device_memory_peak_bytes") >= (40_u64 << 30) as f64);
+}

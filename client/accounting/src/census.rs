@@ -13,7 +13,7 @@ use crate::unit::Unit;
 use crate::{Gpu, Process, Sample, Source};
 
 /// A bound on a walk that a job can make as long as it likes.
-const MOST_ANCESTORS: usize = 4096;
+pub const MOST_ANCESTORS: usize = 4096;
 /// A process's rows can turn up for as long as the driver keeps them.
 const MEMORY: Duration = Duration::from_millis(limits::WINDOW_MILLISECONDS as u64 + 3000);
 
@@ -33,10 +33,19 @@ pub enum Fate {
     Replaced,
     /// It exists where we may not look, so it is another user's.
     Hidden,
+    /// The driver goes on listing it, and there is no such process here.
+    Unmatched,
     /// It was gone before it could be looked up, so it may have been anybody's.
     Missed,
     /// It cannot be looked up.
     Unknown,
+}
+
+impl Fate {
+    /// Whether it counts as a process that is on its GPU now.
+    pub(super) fn is_there(self) -> bool {
+        matches!(self, Self::Living | Self::Hidden | Self::Unmatched)
+    }
 }
 
 /// A process and its ancestors, as they were when it was first seen.
@@ -64,7 +73,9 @@ pub struct Crowd {
     pub living: usize,
     /// Whether it lists a process that may be anybody's.
     pub has_unknown: bool,
-    /// Whether such a process has worked on it.
+    /// Whether it lists a pid that no process here has.
+    pub has_unmatched: bool,
+    /// Whether a process that may be anybody's has worked on it.
     pub has_unknown_work: bool,
 }
 
@@ -92,7 +103,7 @@ impl Census {
             (pids_of(|gpu| &gpu.processes), pids_of(|gpu| &gpu.unlisted_processes));
         // The built-in simulator's pids are made up; a real driver's may be another namespace's.
         let if_absent = if sample.source == Source::Simulated && sample.driver.library.is_none() {
-            Fate::Hidden
+            Fate::Unmatched
         } else if host.shares_pids() {
             Fate::Missed
         } else {
@@ -108,7 +119,7 @@ impl Census {
             let (mut fate, lineage) = lookups.follow(pid, earlier, is_unbroken);
             fate = match fate {
                 // The driver goes on listing it, so it did not merely exit before our look.
-                Fate::Missed if is_unbroken && listed.contains(&pid) => Fate::Hidden,
+                Fate::Missed if is_unbroken && listed.contains(&pid) => Fate::Unmatched,
                 // It was gone when the first job began, and its rows have outlived it.
                 Fate::Missed if self.taken.is_none() && !listed.contains(&pid) => Fate::Exited,
                 fate => fate,
@@ -174,7 +185,10 @@ impl Census {
             match self.find(process.pid).map(|(fate, _)| fate) {
                 // Its figures are those of all its clients, so they are nobody's.
                 _ if process.kinds.mps_server => {}
-                Some(Fate::Living | Fate::Hidden) => crowd.living += usize::from(is_listed),
+                Some(fate) if fate.is_there() => {
+                    crowd.living += usize::from(is_listed);
+                    crowd.has_unmatched |= is_listed && fate == Fate::Unmatched;
+                }
                 Some(Fate::Unknown) if is_listed => crowd.has_unknown = true,
                 Some(Fate::Unknown | Fate::Missed) => {
                     crowd.has_unknown_work |= process.sm_percent != Some(0)
@@ -233,6 +247,7 @@ impl<H: Host> Lookups<'_, H> {
             (Ok(_), Some(_)) => (exited, lineage),
             (Ok(_), None) if was == Some(Fate::Exited) => (Fate::Exited, lineage),
             (Ok(_), None) if was == Some(Fate::Hidden) => (Fate::Hidden, lineage),
+            (Ok(_), None) if was == Some(Fate::Unmatched) => (Fate::Unmatched, lineage),
             (Ok(_), None) => (self.if_absent, lineage),
             (Err(_), Some(_)) if was == Some(Fate::JustExited) => (Fate::Exited, lineage),
             (Err(_), Some(_)) => (was.unwrap_or(Fate::Unknown), lineage),

@@ -105,6 +105,17 @@ impl Energy {
         })
     }
 
+    /// The job's time stops `now`, and what the counter gains until its next reading is not the job's.
+    pub fn interrupt(&mut self, now: f64) {
+        let Some(metered) = self.until(now, STRETCH_SECONDS + STEP_SECONDS, true) else { return };
+        self.joules = Some(metered.joules);
+        self.settled_joules = metered.joules;
+        self.settled_missing = metered.missing_seconds;
+        self.stretch = Stretch::default();
+        self.power = None;
+        self.read_at = now.max(self.read_at);
+    }
+
     /// Up to the last reading.
     pub fn so_far(&self) -> f64 {
         self.joules.unwrap_or(0.0)

@@ -41,6 +41,8 @@ pub fn usage(usage: &Usage) -> Value {
         "idle_seconds": usage.idle_seconds.map(rounded),
         "energy_joules": usage.energy_joules.map(rounded),
         "energy_share_joules": usage.energy_share_joules.map(rounded),
+        "energy_measured_joules": usage.energy_measured_joules.map(rounded),
+        "energy_coverage": rounded(usage.energy_coverage),
     })
 }
 

@@ -28,11 +28,14 @@
 mod census;
 mod checkpoint;
 mod energy;
+mod extent;
+mod finding;
 mod holding;
 mod host;
 mod idle;
 mod incidents;
 pub mod json;
+mod kin;
 mod ledger;
 mod members;
 mod notes;
@@ -51,8 +54,10 @@ pub use gpu_sampler_protocol::{Problem, ProblemKind, Source};
 
 pub use census::{Census, Fate, Lineage, ProcessId};
 pub use checkpoint::{Checkpoint, ledger_of_first_format};
+pub use extent::Extent;
 pub use host::{Host, Linux};
 pub use incidents::Incidents;
-pub use ledger::{Evidence, Ledger, split_energy};
-pub use members::{Claim, Members, Roster, check_cgroup};
+pub use kin::Kinship;
+pub use ledger::{Evidence, History, Ledger, Refund, pass_on, split_energy};
+pub use members::{Claim, Members, Roster, Unowned, check_cgroup};
 pub use totals::{EnergyMethod, GpuTotals, SmMethod, Totals, Usage};

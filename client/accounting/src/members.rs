@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::census::{Census, Fate, ProcessId};
 use super::host::{Host, Linux};
+use super::kin::Kinship;
 use super::unit::Unit;
 
 /// Which processes make up a job.
@@ -30,10 +31,23 @@ pub struct Claim {
     pub own: BTreeMap<u32, Fate>,
     /// These may be its own too.
     pub doubtful: Vec<u32>,
+    /// Whether a scheduler has started it, so that its user has no say in how it is followed.
+    pub is_scheduled: bool,
+    /// Where a scheduler runs: the processes that are of no job.
+    pub unowned: BTreeMap<u32, Unowned>,
     /// Whether its processes could not be listed, so that any may be its own.
     pub is_blind: bool,
     /// Whether it was over before this sample, which is the first that its roster has seen.
     pub is_too_late: bool,
+}
+
+/// A process that is of no job, such as a container that a daemon has started.
+#[derive(Debug, Clone, Copy)]
+pub struct Unowned {
+    /// What has become of it.
+    pub fate: Fate,
+    /// Whether it may have started after the job.
+    pub is_younger: bool,
 }
 
 impl Claim {
@@ -63,6 +77,20 @@ impl Roster {
         claim.is_too_late = !self.has_seen_job && claim.own.is_empty() && self.rule.is_over(host);
         self.has_seen_job = !claim.is_too_late;
         claim
+    }
+
+    /// Looks up where its processes are now.
+    pub fn kinship(&self, host: &impl Host) -> Kinship {
+        match &self.rule {
+            Rule::Pids(ids) => {
+                Kinship::new(&ids.iter().map(|id| id.0).collect::<Vec<_>>(), false, None, host)
+            }
+            Rule::Tree { root, .. } => Kinship::new(&[root.0], true, None, host),
+            Rule::Cgroup { folder, .. } => {
+                let pids = Vec::from_iter(host.pids_in(folder.as_ref()).unwrap_or_default());
+                Kinship::new(&pids, true, Some(folder.into()), host)
+            }
+        }
     }
 
     /// Whether its processes have ended, or its cgroup has been removed.

@@ -58,3 +58,13 @@ pub fn coarse(span: Duration) -> Problem {
     );
     Problem::new(ProblemKind::Gap, why)
 }
+
+pub fn partly_metered() -> Problem {
+    let why = "the energy is known for only part of the job's time, so no total is given";
+    Problem::new(ProblemKind::Gap, why)
+}
+
+pub fn doubted() -> Problem {
+    let why = "for part of the time the job was not seen running, and the scheduler has not said whether that time was the job's";
+    Problem::new(ProblemKind::Gap, why)
+}

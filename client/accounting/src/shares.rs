@@ -50,6 +50,8 @@ pub struct Share {
     part: Option<f64>,
     /// What the board drew while the job had any part.
     pub(super) held_joules: f64,
+    /// The part of `joules` from the time in which other jobs had a part too.
+    pub(super) joules_beside_others: f64,
     /// Whether the next energy is that of a gap, which goes by the part from before it.
     #[serde(skip)]
     pub(super) is_across_gap: bool,
@@ -62,10 +64,17 @@ impl Share {
             return;
         }
         let before_gap = if std::mem::take(&mut self.is_across_gap) { self.part } else { None };
-        self.joules += before_gap.unwrap_or(part) * (drawn - self.split_joules);
+        let joules = before_gap.unwrap_or(part) * (drawn - self.split_joules);
+        self.joules += joules;
+        self.joules_beside_others += if part < 0.999 { joules } else { 0.0 };
         self.held_joules += if part > 0.0 { drawn - self.split_joules } else { 0.0 };
         self.split_joules = drawn;
         self.part = Some(part);
+    }
+
+    pub(super) fn take_over(&mut self, joules: f64) {
+        self.joules += joules;
+        self.joules_beside_others += joules;
     }
 
     /// How much of the board's energy has been split so far.

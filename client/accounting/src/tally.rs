@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Usage;
-use super::energy::Metered;
 use super::holding::Holding;
 use super::idle::Idle;
 
@@ -28,6 +27,16 @@ impl Integral {
     pub fn mean(self) -> Option<f64> {
         (self.seconds > 0.0).then(|| self.sum / self.seconds)
     }
+}
+
+/// The time that a tally is to speak for, in seconds.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub seconds: f64,
+    /// For how long the last sample still stands.
+    pub pending: f64,
+    /// How much of what is booked has turned out not to be the job's time.
+    pub excused: f64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -92,44 +101,55 @@ impl Tally {
         self.idle.add(None, 0.0);
     }
 
-    /// `pending` is the time for which the last sample still stands.
-    pub fn usage(&self, elapsed: f64, pending: f64, energy: Option<Metered>) -> Usage {
+    /// For a tally that has been taken back to before this `later` one.
+    pub fn keep_peak_of(&mut self, later: &Self) {
+        self.peak = later.peak;
+        self.used = later.used;
+        self.saw_memory = later.saw_memory;
+        self.saw_sm = later.saw_sm;
+    }
+
+    /// All but the energy.
+    pub fn usage(&self, span: Span) -> Usage {
+        // The job did no work in the time that is excused. If that was not booked as idle, it was a gap.
+        let excused = span.excused.min(self.idle.seconds).max(self.sm.seconds - span.seconds);
+        let excused = excused.min(span.excused);
+        let sm = Integral { sum: self.sm.sum, seconds: self.sm.seconds - excused };
+
         let memory_counts = self.saw_memory || !self.used;
         // Where a driver hides work, the pauses between are all that is measured.
-        let is_only_pauses = self.sm.sum == 0.0 && self.obscure_seconds > self.sm.seconds / 10.0;
+        let is_only_pauses = sm.sum == 0.0 && self.obscure_seconds > sm.seconds / 10.0;
         let sm_counts = (self.saw_sm || !self.used) && !is_only_pauses;
-        let sm_mean_percent = self.sm.mean().filter(|_| sm_counts);
+        let sm_mean_percent = sm.mean().filter(|_| sm_counts);
         let memory_peak_bytes = self.peak.filter(|peak| memory_counts || *peak > 0);
 
-        // Coverage holds for every figure that is given.
+        // Coverage holds for the SM use and the memory, where they are given.
         let (last, share) = self.last.unwrap_or((Holding::UNKNOWN, 0.0));
         let with_pending =
-            |seconds: f64, is_known: bool| seconds + if is_known { pending } else { 0.0 };
+            |seconds: f64, is_known: bool| seconds + if is_known { span.pending } else { 0.0 };
         let known = [
             sm_mean_percent.map(|_| with_pending(self.sm.seconds, last.sm_percent.is_some())),
             memory_peak_bytes.map(|_| with_pending(self.memory.seconds, last.memory_complete)),
-            energy.map(|energy| elapsed - energy.missing_seconds),
         ];
-        let covered =
-            known.into_iter().flatten().fold(self.listed_seconds + share * pending, f64::min);
-        // Summing seconds leaves rounding errors, which must not read as a gap.
-        let coverage = if elapsed > 0.0 { (covered / elapsed * 1e6).round() / 1e6 } else { 0.0 };
+        let listed = self.listed_seconds + share * span.pending;
+        let memory_mean = self.memory.mean().filter(|_| memory_counts);
         Usage {
-            coverage: coverage.clamp(0.0, 1.0),
+            coverage: ratio(
+                known.into_iter().flatten().fold(listed, f64::min) - excused,
+                span.seconds,
+            ),
             memory_peak_bytes,
-            memory_mean_bytes: self
-                .memory
-                .mean()
-                .filter(|_| memory_counts)
-                .map(|mean| mean.round() as u64),
+            memory_mean_bytes: memory_mean.map(|mean| mean.round() as u64),
             sm_mean_percent,
-            sm_seconds: sm_mean_percent.map(|_| self.sm.sum / 100.0),
-            sm_measured_seconds: sm_mean_percent.map_or(0.0, |_| self.sm.seconds),
-            idle_seconds: sm_mean_percent.map(|_| self.idle.seconds),
-            energy_joules: energy
-                .filter(|it| it.missing_seconds <= 0.01 * elapsed + 0.3)
-                .map(|it| it.joules),
+            sm_seconds: sm_mean_percent.map(|_| sm.sum / 100.0),
+            sm_measured_seconds: sm_mean_percent.map_or(0.0, |_| sm.seconds),
+            idle_seconds: sm_mean_percent.map(|_| (self.idle.seconds - excused).max(0.0)),
             ..Usage::default()
         }
     }
+}
+
+/// From 0 to 1. Summing seconds leaves rounding errors, which must not read as a gap.
+pub fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { ((part / whole * 1e6).round() / 1e6).clamp(0.0, 1.0) } else { 0.0 }
 }

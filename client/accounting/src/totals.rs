@@ -12,6 +12,12 @@ pub struct Totals {
     pub source: Source,
     /// The time since the job was attached, on a monotonic clock.
     pub elapsed_seconds: f64,
+    /// The part of that before a scheduler let the job start. It is neither idle nor unmeasured.
+    pub setup_seconds: f64,
+    /// The utilisation of the GPUs that it was given, or else of all, whoever used them. They add up.
+    pub device_sm_mean_percent: Option<f64>,
+    /// The sum of the peaks of the memory in use on those GPUs.
+    pub device_memory_peak_bytes: Option<u64>,
     /// The job as a whole. Memory, SM use and energy add up across its GPUs.
     pub usage: Usage,
     /// Each GPU that the job used or was given, by UUID.
@@ -36,6 +42,10 @@ pub struct GpuTotals {
     pub memory_total_bytes: Option<u64>,
     /// Whether the job was given it.
     pub held: Option<bool>,
+    /// The part of a whole GPU that a scheduler gave the job with it.
+    pub held_share: Option<f64>,
+    /// The part of its GPU that a slice is, and otherwise 1.
+    pub size: f64,
     /// The job's SM use of it, as [`Totals::sm_timeline`].
     pub sm_timeline: Vec<Option<f64>>,
     /// Its product name.
@@ -54,11 +64,17 @@ pub struct GpuTotals {
     pub sm_method: Option<SmMethod>,
 }
 
+impl GpuTotals {
+    pub(crate) fn board(&self) -> &String {
+        self.parent_uuid.as_ref().unwrap_or(&self.uuid)
+    }
+}
+
 /// The figures that a job and each of its GPUs have alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The share of the elapsed time, from 0 to 1, in which every figure that is given was measured.
+    /// The share of the elapsed time, from 0 to 1, in which its memory and SM use were measured.
     pub coverage: f64,
     /// The most memory held at one moment.
     pub memory_peak_bytes: Option<u64>,
@@ -72,10 +88,14 @@ pub struct Usage {
     pub sm_measured_seconds: f64,
     /// The part of that time with no SM use.
     pub idle_seconds: Option<f64>,
-    /// The energy of the whole device or devices.
+    /// The energy of the whole device or devices, if it is known for nearly all the time.
     pub energy_joules: Option<f64>,
     /// The job's [share](crate::shares) of that, among the jobs of its monitor.
     pub energy_share_joules: Option<f64>,
+    /// As much of that share as is known.
+    pub energy_measured_joules: Option<f64>,
+    /// The part of the time, from 0 to 1, that this is of.
+    pub energy_coverage: f64,
     /// The memory that a running job holds, until the next sample is overdue.
     pub memory_bytes: Option<u64>,
     /// Its SM use at that sample.

@@ -52,6 +52,16 @@ impl<'a> Unit<'a> {
         self.slice.map_or(self.gpu.utilization_percent, |slice| slice.utilization_percent)
     }
 
+    /// Its part of its GPU, which for a slice goes by memory. Slices that share their memory each have
+    /// all of it in the sample, so they never add up to more than 1.
+    pub fn size(self) -> Option<f64> {
+        let Some(slice) = self.slice else { return Some(1.0) };
+        let of_slices: u64 =
+            self.gpu.mig.iter().flatten().filter_map(|it| it.memory_total_bytes).sum();
+        let whole = of_slices.max(self.gpu.memory_total_bytes.unwrap_or(0));
+        Some(slice.memory_total_bytes.filter(|bytes| *bytes > 0)? as f64 / whole as f64)
+    }
+
     pub fn memory_total_bytes(self) -> Option<u64> {
         self.slice.map_or(self.gpu.memory_total_bytes, |slice| slice.memory_total_bytes)
     }

@@ -100,7 +100,7 @@ typedef struct gpu_sampler_job_usage {
   struct gpu_sampler_f64 sm_seconds;
   // The measured time with no SM use.
   struct gpu_sampler_f64 idle_seconds;
-  // The energy of the whole devices.
+  // The energy of the whole devices. Unknown unless 99% of the time was metered.
   struct gpu_sampler_f64 energy_joules;
   // The GPUs that the job used or was given.
   uint64_t gpu_count;
@@ -112,6 +112,12 @@ typedef struct gpu_sampler_job_usage {
   struct gpu_sampler_f64 energy_share_joules;
   // The steps of `gpu_sampler_totals_timeline`. At most 64.
   uint64_t timeline_count;
+  // The part of its share of the energy that is known, and of how much of the time that is.
+  struct gpu_sampler_f64 energy_measured_joules;
+  double energy_coverage;
+  // The utilisation and the peak memory of the visible GPUs, whoever used them.
+  struct gpu_sampler_f64 device_sm_mean_percent;
+  struct gpu_sampler_u64 device_memory_peak_bytes;
 } gpu_sampler_job_usage;
 
 // What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
@@ -145,6 +151,8 @@ typedef struct gpu_sampler_gpu_usage {
   struct gpu_sampler_f64 energy_share_joules;
   // The product name.
   const char *name;
+  struct gpu_sampler_f64 energy_measured_joules;
+  double energy_coverage;
 } gpu_sampler_gpu_usage;
 
 // Why a figure, a GPU or a whole sample is missing.

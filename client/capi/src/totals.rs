@@ -39,7 +39,7 @@ pub struct JobUsage {
     sm_seconds: MaybeF64,
     /// The measured time with no SM use.
     idle_seconds: MaybeF64,
-    /// The energy of the whole devices.
+    /// The energy of the whole devices. Unknown unless 99% of the time was metered.
     energy_joules: MaybeF64,
     /// The GPUs that the job used or was given.
     gpu_count: u64,
@@ -51,6 +51,12 @@ pub struct JobUsage {
     energy_share_joules: MaybeF64,
     /// The steps of `gpu_sampler_totals_timeline`. At most 64.
     timeline_count: u64,
+    /// The part of its share of the energy that is known, and of how much of the time that is.
+    energy_measured_joules: MaybeF64,
+    energy_coverage: f64,
+    /// The utilisation and the peak memory of the visible GPUs, whoever used them.
+    device_sm_mean_percent: MaybeF64,
+    device_memory_peak_bytes: MaybeU64,
 }
 
 /// What a job used of one GPU. The figures are as in `gpu_sampler_job_usage`.
@@ -86,6 +92,8 @@ pub struct GpuUsage {
     energy_share_joules: MaybeF64,
     /// The product name.
     name: *const c_char,
+    energy_measured_joules: MaybeF64,
+    energy_coverage: f64,
 }
 
 impl Totals {
@@ -108,6 +116,10 @@ impl Totals {
                 sm_measured_seconds: usage.sm_measured_seconds,
                 energy_share_joules: real(usage.energy_share_joules),
                 timeline_count: totals.sm_timeline.len() as u64,
+                energy_measured_joules: real(usage.energy_measured_joules),
+                energy_coverage: usage.energy_coverage,
+                device_sm_mean_percent: real(totals.device_sm_mean_percent),
+                device_memory_peak_bytes: whole(totals.device_memory_peak_bytes),
             },
             gpus: totals.gpus.iter().map(|gpu| GpuUsage::new(gpu, &mut strings)).collect(),
             problems: totals.problems.iter().map(|p| Problem::new(p, &mut strings)).collect(),
@@ -150,6 +162,8 @@ impl GpuUsage {
             sm_method: strings.keep(gpu.sm_method.map(client::SmMethod::name)),
             energy_share_joules: real(usage.energy_share_joules),
             name: strings.keep(gpu.name.as_deref()),
+            energy_measured_joules: real(usage.energy_measured_joules),
+            energy_coverage: usage.energy_coverage,
         }
     }
 }

@@ -119,11 +119,16 @@ pub fn since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
+/// When a process with this [`Stat::started`] began, since boot.
+pub fn time_of(started: u64) -> Duration {
+    Duration::from_millis(
+        started.saturating_mul(1000) / rustix::param::clock_ticks_per_second().max(1),
+    )
+}
+
 /// Of a process that has this [`Stat::started`].
 pub fn age(started: u64) -> Duration {
-    let milliseconds =
-        started.saturating_mul(1000) / rustix::param::clock_ticks_per_second().max(1);
-    since_boot().saturating_sub(Duration::from_millis(milliseconds))
+    since_boot().saturating_sub(time_of(started))
 }
 
 /// Now, on the clock of [`Stat::started`].

@@ -157,6 +157,8 @@ class Usage(Record):
     idle_seconds: float | None
     energy_joules: float | None
     energy_share_joules: float | None
+    energy_measured_joules: float | None
+    energy_coverage: float
 
 
 class GpuTotals(Usage):
@@ -183,6 +185,8 @@ class Totals(Usage):
     source: str
     elapsed_seconds: float
     gpus: list[GpuTotals]
+    device_sm_mean_percent: float | None
+    device_memory_peak_bytes: int | None
     timeline: list[float | None]
     sampler: Sampler
     problems: list[Problem]

@@ -1,8 +1,9 @@
 //! A job's roster and ledger, as the thread that samples and the job's owner share them.
 
 use std::io;
+use std::sync::Weak;
 
-use gpu_sampler_accounting::{Checkpoint, Ledger, Linux, Roster};
+use gpu_sampler_accounting::{Checkpoint, Kinship, Ledger, Linux, Roster};
 
 use crate::fork::Guarded;
 use crate::{Members, Source, procfs};
@@ -12,6 +13,9 @@ pub struct Attached {
     pub roster: Guarded<Roster>,
     /// As it was before any sample, which tells who the job is.
     pub first_roster: Roster,
+    pub kinship: Kinship,
+    /// The jobs that were attached before it, and have processes in common with it.
+    pub kin: Vec<Weak<Attached>>,
     /// Its clock counts from boot.
     pub ledger: Guarded<Ledger>,
     /// That of a checkpoint, where it counts and not the monitor's.
@@ -33,7 +37,15 @@ impl Attached {
 
     fn of(first_roster: Roster, ledger: Ledger, earlier_source: Option<Source>) -> Self {
         let roster = Guarded::new(first_roster.clone());
-        Self { roster, first_roster, ledger: Guarded::new(ledger), earlier_source }
+        let kinship = first_roster.kinship(&Linux::PLAIN);
+        Self {
+            roster,
+            first_roster,
+            kinship,
+            kin: Vec::new(),
+            ledger: Guarded::new(ledger),
+            earlier_source,
+        }
     }
 
     /// `None` only in a copy of the host that was forked while a sample was being booked.

@@ -1,5 +1,6 @@
 //! The thread that samples, and what it shares with the host.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -137,7 +138,7 @@ impl Shared {
     }
 
     /// Those that still take samples.
-    fn jobs(&self) -> Vec<Arc<Attached>> {
+    pub fn jobs(&self) -> Vec<Arc<Attached>> {
         let jobs = self.board.lock().map(|mut board| {
             board.jobs.retain(|job| job.strong_count() > 0);
             board.jobs.clone()
@@ -163,8 +164,16 @@ impl Shared {
             let claim = &roster.claim(census, &Linux::PLAIN);
             job.with_ledger(|ledger| ledger.add(now, Evidence { sample, census, claim }, pace));
         }
-        let mut locked: Vec<_> = jobs.iter().filter_map(|job| job.ledger.lock()).collect();
-        split_energy(&mut locked.iter_mut().map(|ledger| &mut **ledger).collect::<Vec<_>>(), now);
+        let places: BTreeMap<_, _> = jobs.iter().map(Arc::as_ptr).zip(0..).collect();
+        let mut kin = Vec::new();
+        for (place, job) in jobs.iter().enumerate() {
+            let others = job.kin.iter().filter_map(|other| places.get(&other.as_ptr()));
+            kin.extend(others.map(|other| (place, *other)));
+        }
+        let locked: Option<Vec<_>> = jobs.iter().map(|job| job.ledger.lock()).collect();
+        if let Some(mut locked) = locked {
+            split_energy(&mut locked.iter_mut().map(|it| &mut **it).collect::<Vec<_>>(), &kin, now);
+        }
     }
 
     fn publish(&self, outcome: Result<Sample, Error>, client: &Client) {

@@ -27,9 +27,11 @@ pub struct Job {
 impl Job {
     pub(super) fn attach(
         monitor: Arc<Shared>,
-        attached: Attached,
+        mut attached: Attached,
         standing: Option<&Error>,
     ) -> Self {
+        let kin = monitor.jobs().into_iter().filter(|job| job.kinship.meets(&attached.kinship));
+        attached.kin = kin.map(|job| Arc::downgrade(&job)).collect();
         let attached = Arc::new(attached);
         // A disabled monitor will not come by to say so.
         if let Some(error @ (Error::Disabled(_) | Error::Off(_))) = standing {

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use gpu_sampler_accounting::{Problem, ProblemKind};
-
 use gpu_sampler_accounting::json::{self, rounded};
-use gpu_sampler_records::hostlist;
-use gpu_sampler_records::{GpuRecord, Record, State, share};
+use gpu_sampler_accounting::{Problem, ProblemKind};
+use gpu_sampler_records::{GpuRecord, Record, State, Sums, hostlist};
 
 /// Slurm uses an id again in time, so of the jobs in `records` this is the latest.
 pub fn latest_job(mut records: Vec<Record>) -> Option<Record> {
@@ -19,34 +17,66 @@ pub fn latest_job(mut records: Vec<Record>) -> Option<Record> {
     records.dedup_by(|a, b| run(a) == run(b) && a.nodes == b.nodes);
 
     let mut runs = records.chunk_by(|a, b| run(a) == run(b)).map(of_nodes);
-    let mut job = runs.next()?;
-    let mut restarts = job.restarts;
-    for earlier in runs {
+    let (mut job, mut sums) = runs.next()?;
+    let (mut restarts, mut found) = (job.restarts, 1);
+    for (earlier, of_earlier) in runs {
         if earlier.restarts >= restarts || earlier.uid != job.uid {
             break;
         }
         restarts = earlier.restarts;
+        found += 1;
+        sums += of_earlier;
         add_run(&mut job, earlier);
     }
+    let all = job.restarts as usize + 1;
+    if found < all {
+        note(
+            &mut job,
+            format!("only {found} of its {all} runs have a record, so the others are left out"),
+        );
+    }
+    job.set_sums(sums.beside_missing(found, all));
     job.gpus.sort_by(|a, b| (&a.node, a.index).cmp(&(&b.node, b.index)));
     Some(job)
 }
 
-fn of_nodes(records: &[Record]) -> Record {
-    let mut run = records[0].clone();
-    (run.nodes, run.gpus, run.problems, run.state) = Default::default();
+fn of_nodes(records: &[Record]) -> (Record, Sums) {
+    let most =
+        |figure: fn(&Record) -> Option<f64>| records.iter().filter_map(figure).reduce(f64::max);
+    let all = |figure: fn(&Record) -> Option<f64>| {
+        records.iter().map(figure).sum::<Option<f64>>().map(rounded)
+    };
+    let mut peaks = records.iter().map(|record| record.memory_peak_bytes);
+    let mut run = Record {
+        state: State::Ended,
+        nodes: Vec::new(),
+        gpus: Vec::new(),
+        problems: Vec::new(),
+        elapsed_seconds: most(|it| Some(it.elapsed_seconds)).unwrap_or(0.0),
+        setup_seconds: most(|it| it.setup_seconds),
+        suspended_seconds: most(|it| it.suspended_seconds),
+        memory_peak_bytes: peaks.try_fold(0_u64, |sum, bytes| sum.checked_add(bytes?)),
+        energy_joules: all(|it| it.energy_joules),
+        energy_share_joules: all(|it| it.energy_share_joules),
+        timeline: joined_timeline(records),
+        ..records[0].clone()
+    };
+    let mut sums = Sums::default();
     for record in records {
         let node = record.nodes.join(",");
+        sums += record.sums();
         run.state =
             run.state.max(if record.is_silent() { State::Interrupted } else { record.state });
         if record.is_silent() {
+            let time = record.time;
             note(
                 &mut run,
                 format!(
-                    "nothing has been heard from {node} since {:.0}, so its figures end there",
-                    record.time
+                    "nothing has been heard from {node} since {time:.0}, so its figures end there"
                 ),
             );
+            let gpus = record.gpu_seconds / record.elapsed_seconds.max(1.0);
+            sums.missing_seconds += gpus * (run.elapsed_seconds - record.elapsed_seconds);
         }
         let on_node = |problem: &serde_json::Value| {
             json::joined([problem.clone(), serde_json::json!({ "node": node })])
@@ -54,47 +84,33 @@ fn of_nodes(records: &[Record]) -> Record {
         run.problems.extend(record.problems.iter().map(on_node));
         run.gpus.extend(record.gpus.iter().cloned());
         run.nodes.push(node);
-        (run.time, run.elapsed_seconds) =
-            (run.time.max(record.time), run.elapsed_seconds.max(record.elapsed_seconds));
-    }
-    run.memory_peak_bytes = records
-        .iter()
-        .map(|record| record.memory_peak_bytes)
-        .try_fold(0_u64, |sum, bytes| sum.checked_add(bytes?));
-    let sum = |figure: fn(&Record) -> f64| records.iter().map(figure).sum();
-    run.add_up_gpus(sum(|record| record.gpu_seconds));
-    // A node's own sums also cover the GPUs that it could not list.
-    run.set_work(sum(|it| it.sm_seconds.unwrap_or(0.0)), sum(|it| it.sm_measured_seconds));
-    if records.len() > 1 {
-        let at = |step: usize| {
-            let steps = records[0].timeline.len();
-            records
-                .iter()
-                .map(|it| *it.timeline.get(step * it.timeline.len() / steps)?)
-                .try_fold(0_u32, |sum, percent| sum.checked_add(percent?))
-        };
-        run.timeline = (0..records[0].timeline.len()).map(at).collect();
+        run.time = run.time.max(record.time);
     }
 
     let heard: BTreeSet<&String> = run.nodes.iter().collect();
-    let all = run.node_list.as_deref().and_then(hostlist::expand).unwrap_or_default();
-    let missing: Vec<&str> =
-        all.iter().filter(|node| !heard.contains(node)).map(String::as_str).collect();
+    let mut missing = run.node_list.as_deref().and_then(hostlist::expand).unwrap_or_default();
+    missing.retain(|node| !heard.contains(node));
     if !missing.is_empty() {
-        let more = if missing.len() > 4 {
-            format!(" and {} more", missing.len() - 4)
-        } else {
-            String::new()
-        };
-        let names = missing[..missing.len().min(4)].join(", ");
+        let (named, others) = missing.split_at(missing.len().min(4));
+        let more =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        let names = named.join(", ");
         note(
             &mut run,
-            format!(
-                "there is no record from {names}{more}, so any GPUs there are left out of every figure"
-            ),
+            format!("there is no record from {names}{more}, so any GPUs there count as unmeasured"),
         );
     }
-    run
+    (run, sums.beside_missing(records.len(), records.len() + missing.len()))
+}
+
+fn joined_timeline(records: &[Record]) -> Vec<Option<u32>> {
+    let steps = records[0].timeline.len();
+    let at = |step: usize| {
+        let mut each =
+            records.iter().map(|it| *it.timeline.get(step * it.timeline.len() / steps)?);
+        each.try_fold(0_u32, |sum, percent| sum.checked_add(percent?))
+    };
+    (0..steps).map(at).collect()
 }
 
 /// The timelines stay those of the latest run.
@@ -110,39 +126,42 @@ fn add_run(job: &mut Record, earlier: Record) {
     job.nodes.sort();
     job.nodes.dedup();
     job.problems.extend(earlier.problems);
-    (job.started, job.elapsed_seconds) =
-        (earlier.started, rounded(job.elapsed_seconds + earlier.elapsed_seconds));
+    job.started = earlier.started;
+    job.elapsed_seconds = rounded(job.elapsed_seconds + earlier.elapsed_seconds);
+    job.setup_seconds = both(job.setup_seconds, earlier.setup_seconds);
+    job.suspended_seconds = both(job.suspended_seconds, earlier.suspended_seconds);
     job.memory_peak_bytes = job.memory_peak_bytes.max(earlier.memory_peak_bytes);
-    let energy = job.energy_joules.zip(earlier.energy_joules).map(|(a, b)| rounded(a + b));
-    let work = job.sm_seconds.unwrap_or(0.0) + earlier.sm_seconds.unwrap_or(0.0);
-    let measured = job.sm_measured_seconds + earlier.sm_measured_seconds;
-    job.add_up_gpus(job.gpu_seconds + earlier.gpu_seconds);
-    job.set_work(work, measured);
-    // Two slices of one board count once within a run, but not across runs.
-    job.energy_joules = energy;
+    job.energy_joules = both(job.energy_joules, earlier.energy_joules);
+    job.energy_share_joules = both(job.energy_share_joules, earlier.energy_share_joules);
 }
 
-fn add_gpu(sum: &mut GpuRecord, more: &GpuRecord) {
-    let both = |figure: fn(&GpuRecord) -> f64| figure(sum) + figure(more);
-    let (held, measured) = (both(|it| it.gpu_seconds), both(|it| it.sm_measured_seconds));
-    let covered = both(|it| it.coverage * it.gpu_seconds);
-    let work = both(|it| it.sm_seconds.unwrap_or(0.0));
-    let energy = |a: Option<f64>, b: Option<f64>| Some(rounded(a? + b?));
-    *sum = GpuRecord {
-        used: sum.used || more.used,
-        shared: sum.shared || more.shared,
-        gpu_seconds: rounded(held),
-        coverage: share(covered, held).unwrap_or(0.0),
-        sm_mean_percent: (measured > 0.0).then(|| rounded(100.0 * work / measured)),
-        sm_seconds: (measured > 0.0).then(|| rounded(work)),
-        sm_measured_seconds: rounded(measured),
-        sm_method: sum.sm_method.clone().or(more.sm_method.clone()),
-        memory_peak_bytes: sum.memory_peak_bytes.max(more.memory_peak_bytes),
-        energy_joules: energy(sum.energy_joules, more.energy_joules),
-        energy_share_joules: energy(sum.energy_share_joules, more.energy_share_joules),
-        ..sum.clone()
+fn add_gpu(gpu: &mut GpuRecord, more: &GpuRecord) {
+    let mut sums = gpu.sums();
+    sums += more.sums();
+    let weighted = |it: &GpuRecord| it.sm_mean_percent.unwrap_or(0.0) * it.sm_measured_seconds;
+    let mean =
+        sums.work().map(|_| rounded((weighted(gpu) + weighted(more)) / sums.sm_measured_seconds));
+    *gpu = GpuRecord {
+        used: gpu.used || more.used,
+        shared: gpu.shared || more.shared,
+        gpu_seconds: rounded(sums.gpu_seconds),
+        coverage: sums.coverage(),
+        sm_mean_percent: mean,
+        sm_seconds: sums.work(),
+        sm_measured_seconds: rounded(sums.sm_measured_seconds),
+        sm_method: gpu.sm_method.clone().or(more.sm_method.clone()),
+        memory_peak_bytes: gpu.memory_peak_bytes.max(more.memory_peak_bytes),
+        energy_joules: both(gpu.energy_joules, more.energy_joules),
+        energy_share_joules: both(gpu.energy_share_joules, more.energy_share_joules),
+        energy_measured_joules: sums.energy_joules.map(rounded),
+        energy_coverage: Some(sums.energy_coverage()),
+        ..gpu.clone()
     };
-    sum.incidents.add(&more.incidents);
+    gpu.incidents.add(&more.incidents);
+}
+
+fn both(one: Option<f64>, other: Option<f64>) -> Option<f64> {
+    Some(rounded(one? + other?))
 }
 
 pub fn note(record: &mut Record, message: String) {

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use gpu_sampler_records::stored::{self, Stored};
-use gpu_sampler_records::{State, folder};
+use gpu_sampler_records::{State, Sums, folder, hostlist, share};
 
 const MOST_NAMED: usize = 20;
 /// How far the clocks of a node and of the file server may differ.
@@ -38,11 +38,17 @@ struct Summary {
     restarts: u32,
     state: State,
     time: Timestamp,
+    node_list: Option<String>,
+    elapsed_seconds: f64,
+    setup_seconds: Option<f64>,
     coverage: f64,
     gpu_seconds: f64,
     sm_seconds: Option<f64>,
     sm_measured_seconds: f64,
+    idle_gpu_seconds: Option<f64>,
     energy_share_joules: Option<f64>,
+    energy_measured_joules: Option<f64>,
+    energy_coverage: Option<f64>,
 }
 
 impl Stored for Summary {
@@ -52,6 +58,23 @@ impl Stored for Summary {
 }
 
 impl Summary {
+    /// For a run with `all` nodes, of which `found` have a record.
+    fn sums(&self, found: usize, all: usize) -> Sums {
+        let setup = share(self.setup_seconds.unwrap_or(0.0), self.elapsed_seconds);
+        Sums::of_time(self.gpu_seconds, self.coverage, setup.unwrap_or(0.0))
+            .with_work(self.sm_seconds, self.sm_measured_seconds, self.idle_gpu_seconds)
+            .with_energy(
+                self.energy_share_joules,
+                self.energy_measured_joules,
+                self.energy_coverage,
+            )
+            .beside_missing(found, all)
+    }
+
+    fn run(&self) -> (Timestamp, u32) {
+        (self.started, self.restarts)
+    }
+
     fn is_running(&self) -> bool {
         self.state.after_silence_since(self.time) == State::Running
     }
@@ -63,21 +86,8 @@ pub struct Row {
     /// For a job.
     pub user: Option<String>,
     pub jobs: u64,
-    pub gpu_seconds: f64,
-    pub covered_seconds: f64,
-    pub sm_seconds: f64,
-    pub sm_measured_seconds: f64,
-    pub energy_share_joules: f64,
-    /// The GPU time of the records that have an energy.
-    pub metered_seconds: f64,
+    pub sums: Sums,
     last_job: u64,
-}
-
-impl Row {
-    /// Time that was not measured is no part of it.
-    pub fn idle_seconds(&self) -> f64 {
-        (self.sm_measured_seconds - self.sm_seconds).max(0.0)
-    }
 }
 
 #[derive(Default)]
@@ -144,54 +154,57 @@ pub fn add_up(
                     {
                         skip(path, io::Error::other("it has been renamed, and may be a copy"))
                     }
-                    Ok(record) if record.is_running() && period.end < Timestamp::MAX => {}
-                    Ok(record) => records.extend(period.contains(&record.time).then_some(record)),
+                    Ok(record) => records.push(record),
                     Err(error) => skip(path, error),
                 }
             }
-            records.sort_by_key(|record| (record.started, record.restarts));
-            let mut last_run = None;
-            for record in records {
+            records.sort_by_key(Summary::run);
+            let mut last_restarts = None;
+            for run in records.chunk_by(|a, b| a.run() == b.run()) {
                 // A requeue raises the count of restarts. Any other new start is a new job with this id.
-                let run = (record.started, record.restarts);
-                job += u64::from(
-                    last_run.replace(run).is_none_or(|last| last != run && last.1 >= run.1),
-                );
-                report.is_simulated |= record.source == "simulated";
-                report.has_running_jobs |= record.is_running();
-                add(&mut rows, record, by, job);
+                let restarts = run[0].restarts;
+                job +=
+                    u64::from(last_restarts.replace(restarts).is_none_or(|last| last >= restarts));
+                let nodes =
+                    run[0].node_list.as_deref().and_then(hostlist::expand).unwrap_or_default();
+                let counts = |it: &&Summary| {
+                    period.contains(&it.time) && !(it.is_running() && period.end < Timestamp::MAX)
+                };
+                for record in run.iter().filter(counts) {
+                    report.is_simulated |= record.source == "simulated";
+                    report.has_running_jobs |= record.is_running();
+                    row_of(&mut rows, record, by, job).sums += record.sums(run.len(), nodes.len());
+                }
             }
         }
     }
     report.rows = rows.into_values().collect();
     report.rows.sort_by(|a, b| {
-        b.idle_seconds().total_cmp(&a.idle_seconds()).then_with(|| a.name.cmp(&b.name))
+        b.sums.idle_seconds.total_cmp(&a.sums.idle_seconds).then_with(|| a.name.cmp(&b.name))
     });
     Ok(report)
 }
 
-fn add(rows: &mut HashMap<(Option<String>, u64), Row>, record: Summary, by: Grouping, job: u64) {
-    let Summary { job_id, user, account, partition, nodes: [node], gpu_seconds, .. } = record;
-    let (name, user) = match by {
-        Grouping::Job => (Some(job_id), user),
-        Grouping::User => (user, None),
-        Grouping::Account => (account, None),
-        Grouping::Partition => (partition, None),
-        Grouping::Node => (Some(node), None),
+/// The row of a record of the `job` with this number, which it counts among its jobs.
+fn row_of<'a>(
+    rows: &'a mut HashMap<(Option<String>, u64), Row>,
+    record: &Summary,
+    by: Grouping,
+    job: u64,
+) -> &'a mut Row {
+    let name = match by {
+        Grouping::Job => Some(record.job_id.clone()),
+        Grouping::User => record.user.clone(),
+        Grouping::Account => record.account.clone(),
+        Grouping::Partition => record.partition.clone(),
+        Grouping::Node => Some(record.nodes[0].clone()),
     };
-    let key = (name, if by == Grouping::Job { job } else { 0 });
-    let row = rows.entry(key).or_insert_with_key(|key| Row {
+    let is_of_job = by == Grouping::Job;
+    let row = rows.entry((name, if is_of_job { job } else { 0 })).or_insert_with_key(|key| Row {
         name: key.0.clone(),
-        user,
+        user: record.user.clone().filter(|_| is_of_job),
         ..Row::default()
     });
     row.jobs += u64::from(std::mem::replace(&mut row.last_job, job) != job);
-    row.gpu_seconds += gpu_seconds;
-    row.covered_seconds += record.coverage * gpu_seconds;
-    row.sm_seconds += record.sm_seconds.unwrap_or(0.0);
-    row.sm_measured_seconds += record.sm_measured_seconds;
-    if let Some(joules) = record.energy_share_joules {
-        row.energy_share_joules += joules;
-        row.metered_seconds += gpu_seconds;
-    }
+    row
 }

@@ -70,7 +70,13 @@ pub fn as_job(steps: &[Step], id: u32) -> Option<Record> {
     };
     job.nodes.sort();
     job.nodes.dedup();
-    job.add_up_gpus(0.0);
+    job.energy_joules = job
+        .gpus
+        .iter()
+        .map(|gpu| gpu.energy_joules)
+        .sum::<Option<f64>>()
+        .filter(|_| !job.gpus.is_empty());
+    job.set_sums(job.gpus.iter().map(GpuRecord::sums).sum());
     let what = "there are only records of its steps. So a GPU counts only while a step that used it ran, a \
                 peak is that of one step, and the energy of steps that overlap is unknown";
     note(&mut job, what.into());

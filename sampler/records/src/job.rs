@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use gpu_sampler_accounting::{GpuTotals, Incidents};
+use gpu_sampler_accounting::{Extent, GpuTotals, Incidents};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use gpu_sampler_accounting::json::{self, rounded};
+
+use crate::sums::{Sums, rounded_down, share};
 
 /// A running job's record is renewed well within this time, unless its node or agent has died.
 const SILENCE: SignedDuration = SignedDuration::from_mins(15);
@@ -39,6 +41,7 @@ pub struct Record {
     pub uid: Option<u32>,
     pub account: Option<String>,
     pub partition: Option<String>,
+    pub cluster: Option<String>,
     pub state: State,
     pub nodes: Vec<String>,
     /// All nodes of the job, as Slurm abbreviates them.
@@ -48,14 +51,19 @@ pub struct Record {
     /// When the figures end.
     pub time: Timestamp,
     pub elapsed_seconds: f64,
+    pub setup_seconds: Option<f64>,
+    pub suspended_seconds: Option<f64>,
     pub coverage: f64,
     pub gpu_seconds: f64,
     pub sm_seconds: Option<f64>,
     pub sm_measured_seconds: f64,
+    pub idle_gpu_seconds: Option<f64>,
     pub efficiency: Option<f64>,
     pub memory_peak_bytes: Option<u64>,
     pub energy_joules: Option<f64>,
     pub energy_share_joules: Option<f64>,
+    pub energy_measured_joules: Option<f64>,
+    pub energy_coverage: Option<f64>,
     pub gpus: Vec<GpuRecord>,
     pub problems: Vec<Value>,
     pub timeline: Vec<Option<u32>>,
@@ -71,6 +79,7 @@ pub struct GpuRecord {
     pub name: Option<String>,
     /// Whether Slurm gave it to the job.
     pub held: Option<bool>,
+    pub held_share: Option<f64>,
     pub used: bool,
     pub shared: bool,
     pub gpu_seconds: f64,
@@ -83,6 +92,8 @@ pub struct GpuRecord {
     pub memory_total_bytes: Option<u64>,
     pub energy_joules: Option<f64>,
     pub energy_share_joules: Option<f64>,
+    pub energy_measured_joules: Option<f64>,
+    pub energy_coverage: Option<f64>,
     /// At the last sample of a running job.
     pub sm_percent: Option<u32>,
     pub memory_bytes: Option<u64>,
@@ -95,8 +106,8 @@ impl GpuRecord {
     /// For a job that has run for `elapsed_seconds`.
     pub fn of(gpu: &GpuTotals, node: &str, elapsed_seconds: f64) -> Self {
         let usage = &gpu.usage;
-        // Another's GPU counts only while the job is seen on it.
-        let is_visit = gpu.held == Some(false);
+        // One that the job has used, and may hold, counts as held.
+        let share = gpu.held_share.unwrap_or(if gpu.held.is_none() { gpu.size } else { 0.0 });
         Self {
             node: node.into(),
             index: gpu.index,
@@ -106,15 +117,14 @@ impl GpuRecord {
             held: gpu.held,
             used: gpu.used,
             shared: gpu.shared,
-            gpu_seconds: if is_visit {
-                rounded(usage.sm_measured_seconds)
-            } else {
-                elapsed_seconds
-            },
-            coverage: if is_visit { 1.0 } else { rounded(usage.coverage) },
-            sm_mean_percent: usage.sm_mean_percent.map(rounded),
-            sm_seconds: usage.sm_seconds.map(rounded),
-            sm_measured_seconds: rounded(usage.sm_measured_seconds),
+            held_share: gpu.held_share.map(|share| (share * 1e6).round() / 1e6),
+            gpu_seconds: rounded(share * elapsed_seconds),
+            coverage: rounded_down(usage.coverage, 1.0),
+            sm_mean_percent: usage.sm_mean_percent.map(|percent| rounded(percent.min(100.0))),
+            sm_seconds: usage.sm_seconds.map(|seconds| rounded(gpu.size * seconds)),
+            sm_measured_seconds: rounded(share * usage.sm_measured_seconds),
+            energy_measured_joules: usage.energy_measured_joules.map(rounded),
+            energy_coverage: Some(rounded_down(usage.energy_coverage, 1.0)),
             sm_method: gpu.sm_method.map(|method| method.name().into()),
             memory_peak_bytes: usage.memory_peak_bytes,
             memory_total_bytes: gpu.memory_total_bytes,
@@ -125,6 +135,27 @@ impl GpuRecord {
             incidents: IncidentRecord::of(&gpu.incidents),
             timeline: whole_percents(&gpu.sm_timeline),
         }
+    }
+
+    pub fn sums(&self) -> Sums {
+        Sums::of_time(self.gpu_seconds, self.coverage, 0.0)
+            .with_work(self.sm_seconds, self.sm_measured_seconds, None)
+            .with_energy(
+                self.energy_share_joules,
+                self.energy_measured_joules,
+                self.energy_coverage,
+            )
+    }
+
+    /// In how much of the job's time on it its memory and SM use were measured.
+    pub fn extent(&self) -> Extent {
+        let seconds =
+            self.gpu_seconds / self.held_share.filter(|share| *share > 0.0).unwrap_or(1.0);
+        Extent::of(self.coverage * seconds, seconds)
+    }
+
+    pub fn is_unused(&self) -> bool {
+        !self.used && self.memory_peak_bytes.is_some() && self.extent() == Extent::All
     }
 }
 
@@ -169,36 +200,31 @@ impl IncidentRecord {
 }
 
 impl Record {
-    /// Works out the job's figures from its GPUs'. It has held `gpu_seconds`, which may be more than
-    /// they add up to.
-    pub fn add_up_gpus(&mut self, gpu_seconds: f64) {
-        let sum =
-            |figure: fn(&GpuRecord) -> f64| self.gpus.iter().map(figure).fold(0.0, |a, b| a + b);
-        let (listed, measured) = (sum(|gpu| gpu.gpu_seconds), sum(|gpu| gpu.sm_measured_seconds));
-        let used = sum(|gpu| gpu.sm_seconds.unwrap_or(0.0));
-        self.gpu_seconds = rounded(gpu_seconds.max(listed));
-        self.coverage =
-            share(sum(|gpu| gpu.coverage * gpu.gpu_seconds), self.gpu_seconds).unwrap_or(0.0);
-        self.set_work(used, measured);
-
-        // The slices of one GPU each have all of its energy.
-        let board = |gpu: &GpuRecord| {
-            (gpu.node.clone(), gpu.parent_uuid.clone().unwrap_or(gpu.uuid.clone()))
-        };
-        let boards: BTreeMap<_, _> =
-            self.gpus.iter().map(|gpu| (board(gpu), gpu.energy_joules)).collect();
-        let lists_all =
-            !self.gpus.is_empty() && listed >= self.gpu_seconds - 0.01 * self.gpus.len() as f64;
-        let total = |joules: Option<f64>| joules.filter(|_| lists_all).map(rounded);
-        self.energy_joules = total(boards.into_values().sum());
-        self.energy_share_joules = total(self.gpus.iter().map(|gpu| gpu.energy_share_joules).sum());
+    pub fn sums(&self) -> Sums {
+        let setup = share(self.setup_seconds.unwrap_or(0.0), self.elapsed_seconds);
+        Sums::of_time(self.gpu_seconds, self.coverage, setup.unwrap_or(0.0))
+            .with_work(self.sm_seconds, self.sm_measured_seconds, self.idle_gpu_seconds)
+            .with_energy(
+                self.energy_share_joules,
+                self.energy_measured_joules,
+                self.energy_coverage,
+            )
     }
 
-    /// It has done `sm_seconds` of work in the GPU time in which its work was known.
-    pub fn set_work(&mut self, sm_seconds: f64, measured_seconds: f64) {
-        self.sm_measured_seconds = rounded(measured_seconds);
-        self.efficiency = share(sm_seconds, measured_seconds);
-        self.sm_seconds = self.efficiency.map(|_| rounded(sm_seconds));
+    /// Sets the figures that follow from `sums`. A total of energy stays only if no record is missing.
+    pub fn set_sums(&mut self, sums: Sums) {
+        self.gpu_seconds = rounded(sums.gpu_seconds);
+        self.coverage = sums.coverage();
+        self.sm_seconds = sums.work();
+        self.sm_measured_seconds = rounded(sums.sm_measured_seconds);
+        self.idle_gpu_seconds = sums.idle();
+        self.efficiency = sums.efficiency();
+        self.energy_measured_joules = sums.energy_joules.map(rounded);
+        self.energy_coverage = Some(sums.energy_coverage());
+        if sums.missing_seconds > 0.0 {
+            self.energy_joules = None;
+            self.energy_share_joules = None;
+        }
     }
 
     pub fn is_silent(&self) -> bool {
@@ -209,9 +235,4 @@ impl Record {
 /// Rounded up, so that some use never reads as none.
 pub fn whole_percents(percents: &[Option<f64>]) -> Vec<Option<u32>> {
     percents.iter().map(|percent| Some((percent.as_ref()? - 0.001).ceil() as u32)).collect()
-}
-
-/// From 0 to 1.
-pub fn share(part: f64, whole: f64) -> Option<f64> {
-    (whole > 0.0).then(|| rounded((part / whole).clamp(0.0, 1.0)))
 }

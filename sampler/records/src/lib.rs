@@ -7,5 +7,7 @@ pub mod folder;
 pub mod hostlist;
 mod job;
 pub mod stored;
+mod sums;
 
-pub use job::{GpuRecord, IncidentRecord, Record, State, share, whole_percents};
+pub use job::{GpuRecord, IncidentRecord, Record, State, whole_percents};
+pub use sums::{Sums, share};

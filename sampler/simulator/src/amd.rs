@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use serde::Deserialize;
 
-use crate::job;
-use crate::scenario::{Named, Pid, Scenario};
+use crate::job::{self, Named, Pid};
 
 const KFD: &str = "class/kfd/kfd";
 const MEMORY_BYTES: u64 = 64 << 30;
@@ -68,32 +67,19 @@ impl Tree {
     }
 }
 
-impl Scenario {
-    /// Whether it has any `[[amd]]`.
-    pub fn has_amd_gpus(&self) -> bool {
-        !self.amd.is_empty()
-    }
-
-    /// How many `[[gpu]]` it has.
-    pub fn nvidia_gpus(&self) -> usize {
-        self.gpus.len()
-    }
-
-    /// The contents of each file now, by its path below `/sys`.
-    pub fn amd_files(&self) -> BTreeMap<String, Vec<u8>> {
-        let (mut tree, mut number) = (Tree::default(), 0);
-        tree.put("module/amdgpu", "version", "6.10.5");
-        tree.put(&format!("{KFD}/topology/nodes/0"), "properties", "simd_count 0");
-        for board in &self.amd {
-            for part in 0..if matches!(board.model, Model::Mi250 | Model::Mi300Dpx) { 2 } else { 1 }
-            {
-                number += 1;
-                board.describe(&mut tree, number, part);
-                board.list_processes(&mut tree, number, part);
-            }
+/// The contents of each file now, by its path below `/sys`.
+pub fn files(boards: &[Board]) -> BTreeMap<String, Vec<u8>> {
+    let (mut tree, mut number) = (Tree::default(), 0);
+    tree.put("module/amdgpu", "version", "6.10.5");
+    tree.put(&format!("{KFD}/topology/nodes/0"), "properties", "simd_count 0");
+    for board in boards {
+        for part in 0..if matches!(board.model, Model::Mi250 | Model::Mi300Dpx) { 2 } else { 1 } {
+            number += 1;
+            board.describe(&mut tree, number, part);
+            board.list_processes(&mut tree, number, part);
         }
-        tree.0
     }
+    tree.0
 }
 
 impl Board {

@@ -7,8 +7,9 @@ use gpu_sampler_nvml_abi::*;
 
 use crate::history::{self, Work};
 use crate::job;
+use crate::job::{Named, Pid};
 use crate::records::Record;
-use crate::scenario::{Gpu, Kind, Named, Pid, Process, Scenario, Slice};
+use crate::scenario::{Gpu, Kind, Process, Scenario, Slice};
 
 pub type Answer<T> = Result<T, nvmlReturn_t>;
 

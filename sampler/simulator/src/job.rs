@@ -3,6 +3,21 @@
 use std::fs;
 use std::os::unix::process::parent_id;
 
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a pid is a whole number or \"job\"")]
+pub enum Pid {
+    Number(u32),
+    Named(Named),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Named {
+    Job,
+}
+
 /// The first process, other than gpu-sampler's own, that the sampler's host started.
 pub fn pid() -> Option<u32> {
     let keeper = parent_id();

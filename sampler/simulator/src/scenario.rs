@@ -1,5 +1,6 @@
 //! The scenario format, and how one is found and checked.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, num::NonZeroU64};
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use crate::builtin;
+use crate::job::Pid;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_GPUS: usize = 255;
@@ -225,19 +227,6 @@ fn compute() -> Vec<Kind> {
     vec![Kind::Compute]
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(untagged, expecting = "a pid is a whole number or \"job\"")]
-pub enum Pid {
-    Number(u32),
-    Named(Named),
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Named {
-    Job,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -300,6 +289,21 @@ impl fmt::Display for ScenarioError {
 impl std::error::Error for ScenarioError {}
 
 impl Scenario {
+    /// Whether it has any `[[amd]]`.
+    pub fn has_amd_gpus(&self) -> bool {
+        !self.amd.is_empty()
+    }
+
+    /// How many `[[gpu]]` it has.
+    pub fn nvidia_gpus(&self) -> usize {
+        self.gpus.len()
+    }
+
+    /// The contents of each file now, by its path below `/sys`.
+    pub fn amd_files(&self) -> BTreeMap<String, Vec<u8>> {
+        crate::amd::files(&self.amd)
+    }
+
     /// Reads the built-in scenario of this name, or else the file.
     pub fn open(name: &Path) -> Result<Self, ScenarioError> {
         let failed = |why: String| ScenarioError(format!("scenario {name:?}: {why}"));

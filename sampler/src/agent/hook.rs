@@ -66,7 +66,7 @@ fn notify(hook: Hook, id: u32) -> io::Result<()> {
             log_once(&complaints, &folder);
             Job::of_prolog(slurmd, variables).map(|job| files.begin(&job)).transpose()?.is_some()
         }
-        Hook::Epilog => files.end(id, procfs::since_boot())?,
+        Hook::Epilog => files.end(id, job::Ending::in_environment(), procfs::since_boot())?,
     };
     if has_news { wake_agent(&settings) } else { Ok(()) }
 }

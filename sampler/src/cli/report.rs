@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use gpu_sampler_accounting::Extent;
 use gpu_sampler_client::Problem;
 use gpu_sampler_cluster::rows::{self, Grouping, Report, Row};
 use jiff::Timestamp;
@@ -15,7 +16,6 @@ use super::units::{self, or_unknown, plain};
 use super::{complain, report_dir, unreadable, usage};
 use crate::json::{SCHEMA, joined, rounded};
 use crate::site::Site;
-use gpu_sampler_records::share;
 
 const TABLE_ROWS: usize = 20;
 
@@ -53,20 +53,25 @@ pub fn main(site: &Site, options: &ReportOptions) -> Result<ExitCode, Problem> {
 }
 
 fn row_json(key: &str, row: &Row, report: &Report) -> Value {
-    let efficiency = share(row.sm_seconds, row.sm_measured_seconds);
+    let sums = &row.sums;
     let owner = if key == "job_id" { json!({ "user": row.user }) } else { json!({}) };
     let figures = json!({
         "jobs": row.jobs,
-        "gpu_seconds": rounded(row.gpu_seconds),
-        "sm_seconds": efficiency.map(|_| rounded(row.sm_seconds)),
-        "idle_gpu_seconds": efficiency.map(|_| rounded(row.idle_seconds())),
-        "efficiency": efficiency,
-        "energy_share_joules": (row.metered_seconds > 0.0).then(|| rounded(row.energy_share_joules)),
-        "energy_coverage": share(row.metered_seconds, row.gpu_seconds).unwrap_or(0.0),
-        "coverage": share(row.covered_seconds, row.gpu_seconds).unwrap_or(0.0),
+        "gpu_seconds": rounded(sums.gpu_seconds),
+        "sm_seconds": sums.work(),
+        "idle_gpu_seconds": sums.idle(),
+        "efficiency": efficiency(row),
+        "energy_share_joules": sums.energy_joules.map(rounded),
+        "energy_coverage": sums.energy_coverage(),
+        "coverage": sums.coverage(),
         "simulated": report.is_simulated,
     });
     joined([json!({ key: row.name }), owner, figures])
+}
+
+/// A row of many jobs has that of what was measured, so that one long gap does not blank it.
+fn efficiency(row: &Row) -> Option<f64> {
+    if row.jobs == 1 { row.sums.efficiency() } else { row.sums.measured_efficiency() }
 }
 
 fn csv(key: &str, report: &Report) -> Result<String, Box<dyn std::error::Error>> {
@@ -98,19 +103,16 @@ fn screen(key: &str, report: &Report, shows_all: bool) -> String {
     let cells = |row: &Row| {
         let name =
             |name: &Option<String>, most| or_unknown(name.as_deref(), |name| plain(name, most));
-        let efficiency = share(row.sm_seconds, row.sm_measured_seconds);
-        let at_least = if row.metered_seconds < 0.999 * row.gpu_seconds { ">" } else { "" };
-        let energy = (row.metered_seconds > 0.0).then_some(row.energy_share_joules);
+        let sums = &row.sums;
+        let at_least = if sums.energy_extent() < Extent::NearlyAll { ">" } else { "" };
         vec![
             name(&row.name, 16),
             if key == "job_id" { name(&row.user, 12) } else { row.jobs.to_string() },
-            or_unknown(efficiency, |_| hours(row.idle_seconds())),
-            hours(row.gpu_seconds),
-            units::percent(efficiency.map(|share| 100.0 * share)),
-            or_unknown(energy, |joules| format!("{at_least}{}", units::kilowatt_hours(joules))),
-            units::percent(
-                share(row.covered_seconds, row.gpu_seconds).map(|share| (100.0 * share).floor()),
-            ),
+            or_unknown(sums.idle(), hours),
+            hours(sums.gpu_seconds),
+            units::percent(efficiency(row).map(|share| 100.0 * share)),
+            or_unknown(sums.energy_joules, |it| format!("{at_least}{}", units::kilowatt_hours(it))),
+            units::percent(Some((100.0 * sums.coverage()).floor())),
         ]
     };
     let (first, second) =

@@ -17,7 +17,7 @@ const HEADING: Style = Style::new().bold();
 const SCREEN: usize = 80;
 const NAME_COLUMN: usize = 2;
 pub const BY_DEVICE: &str =
-    "On an AMD GPU, use is that of the whole device while the job had it alone.\n";
+    "Some use is that of a whole device or slice, while the job had it alone.\n";
 pub const WARNING: Style = AnsiColor::Yellow.on_default();
 
 /// With colour codes, which the caller strips where they are not wanted.

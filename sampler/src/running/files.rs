@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 use super::{CallerState, JobState, Moment};
 use crate::process_id::ProcessId;
-use crate::slurm::job::Job;
+use crate::slurm::job::{Ending, Job};
 
 const BEGAN: Part = Part("job1-", ".began");
 const ENDED: Part = Part("job1-", ".ended");
@@ -85,11 +85,15 @@ impl Files {
         written.inspect_err(|_| self.remove_job(key))
     }
 
-    /// Returns whether such a job had begun. An earlier one with its id has missed its own Epilog.
-    pub fn end(&self, id: u32, now: Duration) -> io::Result<bool> {
+    /// Slurm says that the job ended at this `second` of Unix time. Returns whether such a job had begun.
+    /// An earlier one with its id has missed its own Epilog.
+    pub fn end(&self, id: u32, ending: Ending, now: Duration) -> io::Result<bool> {
         let latest = self.jobs().into_iter().rfind(|(key, _)| key.0 == id);
         match latest {
-            Some((key, false)) => self.write_end(key, now).map(|()| true),
+            Some((key, false)) => {
+                let at = self.notice(key).map_or(Some(now), |job| ending.time_for(&job, now));
+                at.map_or(Ok(()), |at| self.write_end(key, at)).map(|()| true)
+            }
             _ => Ok(latest.is_some()),
         }
     }

@@ -47,6 +47,8 @@ fn job(files: &Files, key: Key) -> Option<Value> {
     }
     let sampled = job.began + serde_json::from_value(state["sampled"].take()).ok()?;
     state["confirmed"] = json!((Moment::now().back_to(sampled), &ledger));
+    let grant = |device: &Value| json!({ "device": device, "part": 1.0, "is_exact": true });
+    state["grants"] = state["devices"].as_array()?.iter().map(grant).collect();
     state["ledger"] = ledger;
     state["job"] = json!(job);
     Some(state)

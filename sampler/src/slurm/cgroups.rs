@@ -16,6 +16,7 @@ struct Membership {
     root: PathBuf,
     folder: PathBuf,
     is_v2: bool,
+    is_freezer: bool,
 }
 
 impl Membership {
@@ -29,7 +30,7 @@ impl Membership {
     }
 
     /// The `system` cgroup that Slurm keeps beside its jobs under v2, or else the root.
-    fn refuge(&self) -> PathBuf {
+    fn outside(&self) -> PathBuf {
         let beside_jobs =
             self.step().and_then(|step| Some(step.parent()?.with_file_name("system")));
         beside_jobs.filter(|system| self.is_v2 && system.is_dir()).unwrap_or(self.root.clone())
@@ -50,6 +51,13 @@ pub fn of_step(slurmstepd: u32) -> Option<PathBuf> {
     Some(memberships.iter().find(|membership| membership.is_v2)?.step()?.into())
 }
 
+/// The file that tells whether a process of a job is frozen, which is how Slurm stops it under cgroups.
+pub fn freezer_of(pid: u32) -> Option<PathBuf> {
+    let mut memberships = memberships(&pid.to_string()).into_iter();
+    let freezer = memberships.find(|it| it.is_in_job() && (it.is_v2 || it.is_freezer))?;
+    Some(freezer.folder.join(if freezer.is_v2 { "cgroup.events" } else { "freezer.state" }))
+}
+
 pub fn is_in_job() -> bool {
     memberships("self").iter().any(Membership::is_in_job)
 }
@@ -57,15 +65,15 @@ pub fn is_in_job() -> bool {
 /// Moves this process out of every cgroup of a job, and with it the samplers with these `sessions`.
 pub fn leave_job(sessions: &[u32]) -> io::Result<()> {
     for membership in memberships("self").iter().filter(|membership| membership.is_in_job()) {
-        let refuge = membership.refuge().join("cgroup.procs");
+        let outside = membership.outside().join("cgroup.procs");
         let neighbours = fs::read_to_string(membership.folder.join("cgroup.procs"))?;
         for pid in neighbours.lines().filter_map(|line| line.parse().ok()) {
             if matches!(procfs::stat(pid), Ok(Some(stat)) if sessions.contains(&stat.session)) {
                 // It may have exited since.
-                let _ = fs::write(&refuge, pid.to_string());
+                let _ = fs::write(&outside, pid.to_string());
             }
         }
-        fs::write(&refuge, "0")?;
+        fs::write(&outside, "0")?;
     }
     Ok(())
 }
@@ -121,7 +129,7 @@ fn parse(cgroups: &str, mounts: &str) -> Vec<Membership> {
             let mut fields = place.split(' ').skip(3);
             let (subtree, root) = (fields.next()?, PathBuf::from(fields.next()?));
             let folder = root.join(Path::new(path).strip_prefix(subtree).ok()?);
-            Some(Membership { root, folder, is_v2 })
+            Some(Membership { root, folder, is_v2, is_freezer: controller == "freezer" })
         })
     };
     cgroups.lines().filter_map(membership).collect()
@@ -142,8 +150,8 @@ mod tests {
                       33 25 0:29 /box /step_cg rw - cgroup2 cgroup2 rw,nsdelegate\n";
         let found = parse(cgroups, mounts);
         let in_job = found.iter().filter(|membership| membership.is_in_job());
-        let refuges: Vec<_> = in_job.map(Membership::refuge).collect();
-        assert_eq!(refuges, ["/cg/cpu,cpuacct", "/cg/memory", "/step_cg"].map(PathBuf::from));
+        let outsides: Vec<_> = in_job.map(Membership::outside).collect();
+        assert_eq!(outsides, ["/cg/cpu,cpuacct", "/cg/memory", "/step_cg"].map(PathBuf::from));
         let step = "/step_cg/system.slice/slurmstepd.scope/sDQ3XF1AB2C400/step_batch";
         assert_eq!(found[3].step(), Some(Path::new(step)));
     }

@@ -71,6 +71,7 @@ impl Installation {
         {
             command.env_remove(variable);
         }
+        command.env("SLURM_TIME_FORMAT", "%s");
         command.envs(self.configuration.iter().map(|file| ("SLURM_CONF", file)));
         Ok(command)
     }

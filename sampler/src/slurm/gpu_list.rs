@@ -24,6 +24,8 @@ pub enum Device {
     Minor(u32),
     /// Nothing is known of it but its place in the list.
     Place(usize),
+    /// The same for one that is known to be a slice.
+    SliceAt(usize),
 }
 
 impl Device {
@@ -37,8 +39,9 @@ pub struct GpuList {
     /// What is at each place. With `MultipleFiles`, that can be several GPUs.
     places: Vec<Vec<Device>>,
     pub has_several_types: bool,
-    /// Whether the node has shards or MPS, so that jobs may hold one GPU together.
-    pub is_shared: bool,
+    /// How many shards or MPS shares the GPU at each place has.
+    #[serde(default)]
+    shares: Vec<u64>,
 }
 
 impl GpuList {
@@ -59,6 +62,7 @@ impl GpuList {
     ) -> Result<Self, String> {
         let mut places = Vec::new();
         let mut types = BTreeSet::new();
+        let mut files_at = Vec::new();
         for gres in records.iter().filter(|gres| gres.name == "gpu" && gres.count > 0) {
             types.insert(&gres.kind);
             let files = hostlist::expand(&gres.files).filter(|_| !gres.files.is_empty());
@@ -66,14 +70,23 @@ impl GpuList {
             let files_of_each = if gres.count == 1 { files.len() } else { 1 };
             for files in files.chunks(files_of_each) {
                 places.push(devices_at(places.len(), files, &gres.uuid, minor_of));
+                files_at.push(files.to_vec());
             }
         }
         if places.is_empty() {
             return Err("slurmd has no GPU with a device file".into());
         }
-        let shares = |gres: &Gres| ["shard", "mps"].contains(&&*gres.name) && gres.count > 0;
-        let is_shared = records.iter().any(shares);
-        Ok(Self { places, has_several_types: types.len() > 1, is_shared })
+        let shares = shares(records, &files_at);
+        Ok(Self { places, has_several_types: types.len() > 1, shares })
+    }
+
+    /// Whether the node has shards or MPS, so that jobs may hold one GPU together.
+    pub fn has_shares(&self) -> bool {
+        self.shares.iter().any(|count| *count > 0)
+    }
+
+    pub fn shares_at(&self, place: usize) -> u64 {
+        self.shares.get(place).copied().unwrap_or(0)
     }
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
@@ -83,6 +96,21 @@ impl GpuList {
     pub fn at(&self, place: usize) -> Vec<Device> {
         self.places.get(place).cloned().unwrap_or_else(|| vec![Device::Place(place)])
     }
+}
+
+/// A record of shards or MPS is spread evenly over the GPUs whose files it names, or else over all.
+fn shares(records: &[Gres], files_at: &[Vec<String>]) -> Vec<u64> {
+    let mut shares = vec![0; files_at.len()];
+    for gres in records.iter().filter(|gres| ["shard", "mps"].contains(&&*gres.name)) {
+        let named = hostlist::expand(&gres.files).unwrap_or_default();
+        let is_meant =
+            |own: &[String]| gres.files.is_empty() || own.iter().all(|it| named.contains(it));
+        let meant = files_at.iter().filter(|own| is_meant(own)).count() as u64;
+        for (count, _) in shares.iter_mut().zip(files_at).filter(|(_, own)| is_meant(own)) {
+            *count += gres.count.div_ceil(meant);
+        }
+    }
+    shares
 }
 
 /// From a Prolog's `SLURM_JOB_GPUS`. Without slurmd's list, its `CUDA_VISIBLE_DEVICES` may have
@@ -115,7 +143,10 @@ fn devices_at(
     // A slice's first file is that of its whole GPU.
     let is_slice = files.iter().any(|file| is_capability(file));
     let minors: BTreeSet<u32> = files.iter().filter_map(|file| minor_of(file)).collect();
-    if is_slice || minors.is_empty() {
+    if is_slice {
+        return vec![Device::SliceAt(place)];
+    }
+    if minors.is_empty() {
         return vec![Device::Place(place)];
     }
     minors.into_iter().map(Device::Minor).collect()
@@ -149,7 +180,7 @@ fn amd_render_minor(drm: &Path, minor: u32) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use super::Device::{Minor, Place, Uuid};
+    use super::Device::{Minor, Place, SliceAt, Uuid};
     use super::*;
 
     fn gpu(count: u64, files: &str, uuid: &str) -> Gres {
@@ -179,13 +210,13 @@ mod tests {
             vec![Minor(0)],
             vec![Minor(1)],
             vec![Uuid("MIG-a".into())],
-            vec![Place(4)],
+            vec![SliceAt(4)],
             vec![Minor(4), Minor(5)],
             vec![Place(6)],
         ];
         assert_eq!(
             list(&records),
-            Ok(GpuList { places, has_several_types: false, is_shared: true })
+            Ok(GpuList { places, has_several_types: false, shares: vec![4, 0, 0, 0, 0, 0, 0] })
         );
     }
 

@@ -1,6 +1,5 @@
 //! A job on this node: what its Prolog was told, and which processes are its.
 
-use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
@@ -13,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::{self, Installation};
 use super::gpu_list::{self, Device, GpuList};
-use gpu_sampler_records::hostlist;
+use crate::process_id::ProcessId;
+
+/// A job that seems to have started longer before its Prolog shows a wrong clock.
+const LONGEST_LEAD: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// All of it comes from slurmd, and none from the job's owner.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +27,7 @@ pub struct Job {
     pub user: Option<String>,
     pub account: Option<String>,
     pub partition: Option<String>,
+    pub cluster: Option<String>,
     pub node: String,
     pub node_list: Option<String>,
     /// In seconds of Unix time. It is the same on all nodes, and new after a requeue.
@@ -33,10 +36,15 @@ pub struct Job {
     /// Its GPUs as the Prolog names them: their places in slurmd's list, and what each is.
     pub places: Vec<usize>,
     pub devices: Vec<Device>,
+    /// Under MPS, how much of its GPU it has.
+    pub mps_percent: Option<u8>,
     /// slurmd's list as the Prolog ran, or why it could not be read. `None` without a slurmd.
     pub gpu_list: Option<Result<GpuList, String>>,
     /// When the Prolog ran, since this boot.
     pub began: Duration,
+    /// How long before that it started.
+    #[serde(default)]
+    pub lead: Duration,
     pub boot: String,
     pub slurm: Installation,
     /// Our settings.
@@ -45,6 +53,27 @@ pub struct Job {
 
 pub fn id_in_environment() -> Option<u32> {
     variable("SLURM_JOB_ID")?.parse().ok()
+}
+
+/// What an Epilog is told of its run of a job, in seconds of Unix time.
+#[derive(Clone, Copy, Default)]
+pub struct Ending {
+    pub started: Option<u64>,
+    pub ended: Option<u64>,
+}
+
+impl Ending {
+    pub fn in_environment() -> Self {
+        let second = |name| variable(name)?.parse().ok();
+        Self { started: second("SLURM_JOB_START_TIME"), ended: second("SLURM_JOB_END_TIME") }
+    }
+
+    /// When `job` ended, since boot. `None` if this is a later run, whose Prolog we have missed.
+    pub fn time_for(self, job: &Job, now: Duration) -> Option<Duration> {
+        let ended = self.ended.filter(|second| *second >= job.started);
+        let at = ended.map_or(now, |second| job.since_boot(second).min(now));
+        (self.started <= Some(job.started)).then_some(at)
+    }
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -66,6 +95,10 @@ impl Job {
             .map(|place| place.parse().ok())
             .collect::<Option<_>>()?;
         let began = procfs::since_boot();
+        let started = number("SLURM_JOB_START_TIME");
+        let lead = started.and_then(|started| now.checked_sub(Duration::from_secs(started)));
+        let percent =
+            number("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").filter(|it| (1..=100).contains(it));
         let gpu_list = slurmd.map(GpuList::of);
         let list = gpu_list.as_ref().and_then(|list| list.as_ref().ok());
         Some(Self {
@@ -80,7 +113,10 @@ impl Job {
             partition: variable("SLURM_JOB_PARTITION"),
             node: text::printable(commands::node_name().as_bytes(), 64).replace('/', "_"),
             node_list: variable("SLURM_JOB_NODELIST"),
-            started: number("SLURM_JOB_START_TIME").unwrap_or(now.as_secs()),
+            started: started.unwrap_or(now.as_secs()),
+            lead: lead.filter(|lead| *lead < LONGEST_LEAD).unwrap_or_default(),
+            mps_percent: percent.map(|percent| percent as u8),
+            cluster: variable("SLURM_CLUSTER_NAME"),
             restarts: number("SLURM_JOB_RESTART_COUNT").unwrap_or(0) as u32,
             began,
             boot: procfs::boot_id(),
@@ -103,24 +139,58 @@ impl Job {
         tag.parse() == Ok(self.id) || self.sluid.as_deref() == Some(tag)
     }
 
-    /// Asks the controller, about this job alone. For a list of jobs, `squeue` fetches them all.
-    pub fn is_on_this_node(&self) -> io::Result<bool> {
-        let id = format!("--jobs={}", self.id);
-        match self.slurm.run("squeue", &["--local", "--noheader", &id, "--format=%A %N"]) {
-            Ok(rows) => Ok(rows.lines().any(|row| names_job_and_node(row, self.id, &self.node))),
-            // The controller forgets a job some minutes after its end.
-            Err(error) if error.to_string().contains("Invalid job id") => Ok(false),
-            Err(error) => Err(error),
-        }
+    /// The time since it started, at `now` since boot.
+    pub fn age(&self, now: Duration) -> Duration {
+        (now + self.lead).saturating_sub(self.began)
+    }
+
+    /// A `second` on the controller's clock, as a time since boot. No later step of our clock moves it.
+    pub fn since_boot(&self, second: u64) -> Duration {
+        let age = Duration::from_secs(second.saturating_sub(self.started));
+        self.began.saturating_add(age).saturating_sub(self.lead)
     }
 }
 
-/// The id of an array also brings the rows of its other tasks.
-fn names_job_and_node(row: &str, id: u32, node: &str) -> bool {
-    row.trim().split_once(' ').is_some_and(|(job, nodes)| {
-        let nodes = hostlist::expand(nodes).unwrap_or_default();
-        job.parse() == Ok(id) && nodes.iter().any(|name| name == node)
-    })
+/// Slurm's daemons on this node at one moment. A slurmstepd comes with the ids of its job and step.
+#[derive(Default)]
+pub struct Daemons(Vec<(ProcessId, Option<(String, String)>)>);
+
+impl Daemons {
+    pub fn find() -> Self {
+        let pids = procfs::pids().filter(|pid| commands::daemon(*pid).is_some());
+        Self(pids.filter_map(|pid| Some((ProcessId::of(pid)?, step_of(pid)))).collect())
+    }
+
+    /// The slurmstepd of its oldest step, and whether that is the extern one, which comes last.
+    pub fn first_step_of(&self, job: &Job) -> Option<(ProcessId, bool)> {
+        let steps = self.0.iter().filter_map(|(daemon, ids)| Some((*daemon, ids.as_ref()?)));
+        let own = steps
+            .filter(|(_, (id, _))| job.has_tag(id))
+            .map(|(it, (_, step))| (it, step == "extern"));
+        own.min_by_key(|(daemon, is_extern)| (*is_extern, daemon.started))
+    }
+
+    /// slurmd runs the scripts of a Prolog, or under `PrologFlags=RunInJob` the extern step does.
+    pub fn run_prolog_of(&self, job: &Job) -> bool {
+        let is_script = |pid: u32| {
+            let variables = commands::environment(pid);
+            let has = |name: &str, value: &str| variables.get(name).is_some_and(|it| it == value);
+            has("SLURM_SCRIPT_CONTEXT", "prolog_slurmd") && has("SLURM_JOB_ID", &job.id.to_string())
+        };
+        let runners =
+            self.0.iter().filter(|(_, ids)| ids.as_ref().is_none_or(|it| it.1 == "extern"));
+        let mut children = runners.flat_map(|(daemon, _)| children(daemon.pid));
+        children.any(|pid| {
+            procfs::ProcessStatus::of(pid).is_some_and(|it| it.is_trusted()) && is_script(pid)
+        })
+    }
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+    lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 /// The id or SLUID of the job of a process, which comes first in `lineage`. Its cgroup also covers
@@ -132,11 +202,6 @@ pub fn tag_of(lineage: &[(u32, u64)]) -> io::Result<Option<String>> {
     let (pid, _) = lineage.first().ok_or(io::ErrorKind::NotFound)?;
     let cgroups = fs::read(format!("/proc/{pid}/cgroup"))?;
     Ok(String::from_utf8_lossy(&cgroups).lines().find_map(tag_in_cgroup))
-}
-
-/// The jobs that have a step on this node.
-pub fn with_steps() -> BTreeSet<String> {
-    procfs::pids().filter_map(shepherded_by).collect()
 }
 
 /// The slurmstepd of the extern step of the job that `slurmstepd` has a step of.
@@ -170,12 +235,6 @@ fn tag_in_cgroup(line: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_job_that_waits_again_or_runs_elsewhere_is_not_here() {
-        let rows = ["7 n[1-3]", "7 ", "7 n[1,3]", "70 n2"];
-        assert_eq!(rows.map(|row| names_job_and_node(row, 7, "n2")), [true, false, false, false]);
-    }
 
     #[test]
     fn only_slurms_own_cgroups_name_a_job() {

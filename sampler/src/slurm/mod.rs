@@ -10,6 +10,7 @@ pub mod job;
 pub mod namespaces;
 pub mod privacy;
 mod slurmd_memory;
+pub mod standing;
 
 use std::fs;
 use std::path::PathBuf;
@@ -35,6 +36,17 @@ impl Step {
     pub fn of(slurmstepd: u32) -> Self {
         let title = fs::read(format!("/proc/{slurmstepd}/cmdline")).unwrap_or_default();
         Self { ids: ids(&title), cgroup: cgroups::of_step(slurmstepd) }
+    }
+
+    /// Whether this detached process may be the step's. Its environment is its user's to choose, so it
+    /// can clear a step, and never makes the process that of one.
+    pub fn may_have_started(&self, pid: u32) -> bool {
+        let Some((job, step)) = &self.ids else { return true };
+        let variables = commands::environment(pid);
+        // From 26.05 on, a title may have the job's SLUID.
+        let names = ["SLURM_JOB_ID", "SLURM_JOB_SLUID"].map(|name| variables.get(name));
+        let is_of_job = names[0].is_none() || names.iter().flatten().any(|it| *it == job.as_str());
+        is_of_job && variables.get("SLURM_STEP_ID").is_none_or(|it| it == step.as_str())
     }
 }
 

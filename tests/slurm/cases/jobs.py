@@ -296,10 +296,8 @@ def job_without_epilog(node):
     work(job)
     job.finish(memory=None)
     found = ended(job.id)
-    require("the Epilog did not report" in str(found["problems"]), "the record hides it")
-    require(found["elapsed_seconds"] > 5, "the job's length is wrong")
-    slurms = int(job.record("elapsedraw")[job.id][0])
-    require(found["elapsed_seconds"] < slurms + SLOWNESS, "time after its end is billed")
+    require_slurms_time(job, found)
+    require(found["coverage"] > 0.8, "too little is measured", found["problems"])
     node.require_clean()
 
 

@@ -59,10 +59,11 @@ def questions_about_shards(node):
     began = time.monotonic()
     before = allocate_shards(node)
     run_jobs(node, SHORT_JOBS, "--gres=shard:1")
-    minutes = (time.monotonic() - began) // 60
+    seconds = time.monotonic() - began
     asked = questions_since(before)
-    # A look for steps can fall between a job's last step and its Epilog.
-    require(asked <= 2 + ALLOCATIONS * minutes, "the controller is asked too often", asked)
+    # Each job costs one for its share. An allocation costs one more after 20 s, and then one a minute.
+    allowed = SHORT_JOBS + ALLOCATIONS * (1 + (seconds + 40) // 60)
+    require(asked <= allowed, "the controller is asked too often", asked)
     run("scancel", "--user=jobuser")
 
 
@@ -72,7 +73,7 @@ def questions_over_minutes(node):
     # A rate is what is tested.
     time.sleep(130)
     asked = questions_since(before)
-    require(ALLOCATIONS <= asked <= 2 * ALLOCATIONS, "the rate is wrong", asked)
+    require(2 * ALLOCATIONS <= asked <= 3 * ALLOCATIONS, "the rate is wrong", asked)
     run("scancel", "--user=jobuser")
 
 

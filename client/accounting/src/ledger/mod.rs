@@ -1,5 +1,7 @@
 //! A job's account, as a pure fold over samples.
 
+mod away;
+mod clock;
 mod gpu;
 mod sample;
 mod split;
@@ -14,9 +16,10 @@ use crate::notes::Notes;
 use crate::tally::Tally;
 use crate::timeline::Timeline;
 use crate::{Problem, Source};
+pub use clock::{History, Refund};
 use gpu::GpuLedger;
 pub use sample::Evidence;
-pub use split::split_energy;
+pub use split::{pass_on, split_energy};
 
 const MOST_GPUS: usize = 256;
 /// The sampler's clock and ours are read at slightly different moments.
@@ -29,7 +32,7 @@ const JITTER: Duration = Duration::from_millis(250);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// On the caller's clock. The other times count from here.
+    /// On the caller's clock. The other times count from here, so it moves on by each pause.
     pub(crate) began: Duration,
     /// Time is booked, as measured or as a gap, up to here.
     booked: Duration,
@@ -39,6 +42,16 @@ pub struct Ledger {
     split: Duration,
     ended: Option<Duration>,
     sealed: bool,
+    /// The set-up before `began`, and that after it.
+    lead: Duration,
+    setup: Duration,
+    is_setting_up: bool,
+    paused_at: Option<Duration>,
+    /// Seconds that are booked, and have turned out not to be the job's. Below 0, some are not booked.
+    excused: f64,
+    /// Booked seconds that may yet turn out so, and whether it is seen running now.
+    doubted: f64,
+    is_away: bool,
     source: Source,
     is_unmetered: bool,
     /// UUIDs of GPUs and slices.
@@ -46,6 +59,8 @@ pub struct Ledger {
     given_is_all: bool,
     /// Whether those come from a scheduler.
     is_allotted: bool,
+    /// How much of each the scheduler has given, from 0 to 1.
+    parts: BTreeMap<String, f64>,
     job: Tally,
     /// Every GPU that may become the job's, so that one which it uses later has its idle start on record.
     gpus: BTreeMap<String, GpuLedger>,
@@ -74,16 +89,17 @@ impl Ledger {
         self.resolve_slices();
     }
 
-    /// The same for GPUs that a scheduler has set aside for the job. Each slice then has figures of
-    /// its own, and another's GPU counts only while the job is seen on it.
-    pub fn allot(&mut self, uuids: Vec<String>, is_all: bool) {
+    /// The same for GPUs and slices of which a scheduler has set these `parts` aside for the job. Each
+    /// slice then has figures of its own, and another's GPU counts only while the job is seen on it.
+    pub fn allot(&mut self, parts: BTreeMap<String, f64>, is_all: bool) {
         self.is_allotted = true;
-        self.give(uuids, is_all);
+        self.give(parts.keys().cloned().collect(), is_all);
+        self.parts = parts;
     }
 
     /// Books an attempt that gave no sample.
     pub fn miss(&mut self, now: Duration, why: Problem) {
-        if self.ended.is_none() {
+        if self.ended.is_none() && !self.is_paused() {
             self.tallies().for_each(Tally::skip);
             self.book(self.age(now), Duration::ZERO);
             self.notes.add_for_all(why);
@@ -99,6 +115,7 @@ impl Ledger {
     /// The job is over. False if it had already ended.
     pub fn end(&mut self, now: Duration) -> bool {
         let was_running = self.ended.is_none();
+        self.finish_setup();
         self.ended.get_or_insert(self.age(now).max(self.booked));
         was_running
     }
@@ -107,10 +124,7 @@ impl Ledger {
     pub fn seal(&mut self) {
         let Some(end) = self.ended.filter(|_| !self.sealed) else { return };
         self.sealed = true;
-        let pending = self.pending(end);
-        self.tallies().for_each(|tally| tally.extend(pending.as_secs_f64()));
-        self.book(self.booked + pending, pending);
-        self.book(end, Duration::ZERO);
+        self.book_standing(end);
     }
 
     /// Whether the totals are final.
@@ -124,7 +138,7 @@ impl Ledger {
     }
 
     fn age(&self, now: Duration) -> Duration {
-        now.saturating_sub(self.began)
+        self.paused_at.unwrap_or(now.saturating_sub(self.began))
     }
 
     /// The job's own GPUs: those that it was given, and those that it has used.
@@ -144,6 +158,16 @@ impl Ledger {
         (is_given || self.only_visits_others()).then_some(is_given)
     }
 
+    /// The part of a whole GPU that a scheduler has given the job with this GPU or slice.
+    fn held_share(&self, uuid: &str) -> Option<f64> {
+        let is_slice = uuid.starts_with("MIG-");
+        let size = self.gpus.get(uuid).map(|gpu| gpu.size).or((!is_slice).then_some(1.0));
+        match self.holds(uuid).filter(|_| self.is_allotted)? {
+            true => Some(self.parts.get(uuid).copied().unwrap_or(1.0) * size?),
+            false => Some(0.0),
+        }
+    }
+
     /// Replaces each given slice by its parent, unless slices have figures of their own.
     fn resolve_slices(&mut self) {
         for (uuid, ledger) in self.gpus.iter().filter(|_| !self.is_allotted) {
@@ -161,11 +185,20 @@ impl Ledger {
         self.ended.unwrap_or(age).saturating_sub(self.booked).min(self.stands)
     }
 
+    /// Lets the last sample stand for as long as it may, and books the rest up to `age` as a gap.
+    fn book_standing(&mut self, age: Duration) {
+        let pending = self.pending(age);
+        self.tallies().for_each(|tally| tally.extend(pending.as_secs_f64()));
+        self.book(self.booked + pending, pending);
+        self.book(age, Duration::ZERO);
+    }
+
     /// Moves on to `age`. The last holdings speak for the `measured` time before it.
     fn book(&mut self, age: Duration, measured: Duration) {
         self.booked = age.max(self.booked);
         self.stands = Duration::ZERO;
-        let (end, seconds) = (self.booked.as_secs_f64(), measured.as_secs_f64());
+        let end = self.booked.saturating_sub(self.setup).as_secs_f64();
+        let seconds = measured.as_secs_f64();
         self.timeline.add(end, seconds, self.job.sm_percent());
         for (uuid, gpu) in &mut self.gpus {
             if gpu.tally.used || self.given.contains(uuid) {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{JITTER, Ledger, MOST_GPUS};
 use crate::census::Census;
-use crate::holding::{Finding, Holding};
+use crate::finding::{Circumstances, Finding, Tenure};
+use crate::holding::Holding;
 use crate::members::Claim;
 use crate::notes;
 use crate::tally::COARSE;
@@ -30,7 +31,7 @@ impl Ledger {
     /// Books a sample that was complete `now`, for the time that leads up to it. The next is due after
     /// `pace`. The first sample from after the job's end makes its totals final.
     pub fn add(&mut self, now: Duration, evidence: Evidence, pace: Duration) {
-        if self.sealed || now < self.began {
+        if self.sealed || self.is_paused() || now < self.began {
             return;
         }
         // A job that was over before its first sample is unmeasured, not idle.
@@ -49,6 +50,7 @@ impl Ledger {
                 }
             }
             (None, None, Some(forbidden)) => self.miss(now, forbidden.clone()),
+            _ if self.is_setting_up => {}
             _ => {
                 self.add_use(age, &units, evidence);
                 self.stands = pace + JITTER;
@@ -80,15 +82,22 @@ impl Ledger {
         let has_room =
             |uuid: &&String| self.gpus.len() < MOST_GPUS || self.gpus.contains_key(*uuid);
         let Some(uuid) = unit.uuid().filter(has_room) else { return };
+        // The driver's start, or a job's set-up, comes before the first reading. A visit has just begun.
+        let is_visit = self.holds(uuid) == Some(false);
+        let first_reach =
+            if is_visit { age.saturating_sub(self.split).min(COARSE) } else { COARSE };
         let ledger = self.gpus.entry(uuid.clone()).or_default();
         let meters = ledger.label(unit, sample);
         let span = self.ended.map_or(age, |end| end.min(age)).saturating_sub(self.booked);
-        ledger.log.add(unit.gpu, span.as_secs_f64().min(reach));
+        let seconds = if self.is_setting_up { 0.0 } else { span.as_secs_f64().min(reach) };
+        ledger.add_device_figures(unit.gpu, seconds);
         if self.is_unmetered {
             return;
         }
         let times = (age.as_secs_f64(), self.ended.map(|end| end.as_secs_f64()));
         let (counter, power) = (meters.energy_millijoules, meters.power_milliwatts);
+        let reach =
+            if ledger.energy.method().is_none() { first_reach.as_secs_f64() } else { reach };
         if let Some(fault) = ledger.energy.add(times, reach, counter, power) {
             let message = format!("the energy counter of GPU {} {fault}", unit.gpu.index);
             self.notes.add(Problem::new(ProblemKind::Implausible, message).on(unit.gpu.id()));
@@ -177,7 +186,14 @@ impl Ledger {
         unit: Unit,
         Evidence { sample, census, claim }: Evidence,
     ) -> Option<Holding> {
-        let (gpu, ledger) = (unit.gpu, self.gpus.get_mut(unit.uuid()?)?);
+        let (gpu, uuid) = (unit.gpu, unit.uuid()?);
+        let tenure = match self.holds(uuid).filter(|_| self.is_allotted) {
+            Some(true) if self.parts.get(uuid).is_none_or(|part| *part >= 1.0) => Tenure::Alone,
+            Some(false) => Tenure::None,
+            _ if self.is_allotted => Tenure::Shared,
+            _ => Tenure::None,
+        };
+        let ledger = self.gpus.get_mut(uuid)?;
         let is_about_it =
             |problem: &&Problem| problem.gpu.as_ref().is_some_and(|id| id.index == gpu.index);
         let mut problems = sample.problems.iter().filter(is_about_it).peekable();
@@ -185,7 +201,14 @@ impl Ledger {
         let has_stray_use = problems.any(|problem| problem.kind == ProblemKind::Unattributed);
         let was_present = ledger.tally.last.is_some_and(|(holding, _)| holding.present);
 
-        let finding = Finding::of(unit, census.crowd(unit), claim, was_present, has_stray_use);
+        let pids_match = self.job.used || !claim.own.is_empty();
+        let crowd = census.crowd(unit);
+        let finding = Finding::of(
+            unit,
+            claim,
+            Circumstances { crowd, tenure, was_present, has_stray_use, pids_match },
+        );
+        ledger.has_only_device_use |= finding.is_of_device;
         ledger.shared |= finding.has_strangers && self.ended.is_none();
         if let (Some(doubt), false) = (finding.doubt, is_explained) {
             let message = format!("GPU {} {doubt}", gpu.index);

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use gpu_sampler_accounting::{Evidence, Ledger, Roster, split_energy};
+use gpu_sampler_accounting::{Claim, Evidence, Ledger, Roster, split_energy};
 use gpu_sampler_client::status_file::Entry;
 use gpu_sampler_client::{Members, Problem, ProblemKind, State, Status};
 use gpu_sampler_os::procfs::since_boot;
@@ -100,7 +100,7 @@ impl Callers {
         self.open.values_mut().for_each(|open| open.charge(attempt));
         if attempt.outcome.is_ok() {
             let ledgers = self.open.values_mut().filter_map(|open| open.state.ledger.as_mut());
-            split_energy(&mut ledgers.collect::<Vec<_>>(), attempt.ended);
+            split_energy(&mut ledgers.collect::<Vec<_>>(), &[], attempt.ended);
         }
         self.open.values().for_each(OpenCaller::save);
         self.latest = attempt.status.clone();
@@ -157,7 +157,10 @@ impl OpenCaller {
         let Some(period) = self.caller.needs().period else { return };
         match (&mut self.state.ledger, &mut self.roster, &attempt.outcome) {
             (Some(ledger), Some(roster), Ok(sample)) => {
-                let (census, claim) = (&*attempt.census, &roster.claim(&attempt.census, &NODE));
+                let (census, mut claim) = (&*attempt.census, roster.claim(&attempt.census, &NODE));
+                let step = self.caller.identity.step.as_ref();
+                claim.doubtful.retain(|pid| step.is_none_or(|step| step.may_have_started(*pid)));
+                let claim = &Claim { is_scheduled: true, ..claim };
                 ledger.add(attempt.ended, Evidence { sample, census, claim }, period + LATENESS);
             }
             (Some(ledger), _, Err(error)) => ledger.miss(attempt.ended, error.problem()),

@@ -12,8 +12,8 @@ use gpu_sampler_os::procfs::{self, since_boot};
 use gpu_sampler_records::{Record, State};
 
 use super::Work;
-use super::life::{Fact, Task, Verdict};
-use super::look::{self, Subject};
+use super::life::{Fact, Task};
+use super::look::{Lookout, Subject};
 use super::open_jobs::OpenJobs;
 use super::owners::Owners;
 use crate::agent::caller::Caller;
@@ -23,13 +23,14 @@ use crate::agent::threads::spawn;
 use crate::os;
 use crate::outbox::Contents;
 use crate::running::{self, Files, JobState, Key, Moment};
-use crate::slurm::allocation;
-use crate::slurm::gpu_list::Device;
+use crate::slurm::allocation::{self, Grant};
+use crate::slurm::job::{self, Job};
+use crate::slurm::standing::{self, Standing};
 
 /// What a thread that may have waited for the controller has found out about a job.
 pub enum Answer {
-    Devices(Key, Result<Vec<Device>, String>),
-    Verdict(Key, Verdict),
+    Grants(Key, Result<Vec<Grant>, String>),
+    Standing(Key, Option<Standing>),
 }
 
 pub struct Jobs {
@@ -39,6 +40,7 @@ pub struct Jobs {
     /// When each Epilog that has been read ran.
     epilogs: BTreeMap<Key, Duration>,
     owners: Owners,
+    lookout: Lookout,
     files: Files,
     work: Sender<Work>,
 }
@@ -50,6 +52,7 @@ impl Jobs {
             callers: BTreeMap::new(),
             epilogs: BTreeMap::new(),
             owners: Owners::default(),
+            lookout: Lookout::default(),
             files,
             work,
         }
@@ -81,40 +84,52 @@ impl Jobs {
 
     pub fn learn(&mut self, answer: &Answer) {
         match answer {
-            Answer::Devices(key, devices) => {
-                self.open.tell(*key, Fact::Devices { are_known: devices.is_ok() }, Moment::now());
-                if let Some(open) = self.open.0.get_mut(key) {
-                    open.state.take_devices(devices.clone());
-                }
+            Answer::Grants(key, grants) => {
+                self.open.take_grants(*key, grants.clone(), since_boot())
             }
-            Answer::Verdict(key, it) => self.open.tell(*key, Fact::Looked(*it), Moment::now()),
+            Answer::Standing(key, standing) => self.open.hear(*key, *standing, Moment::now()),
         }
     }
 
     pub fn charge(&mut self, attempt: &Attempt) {
+        if let (Ok(_), false) = (&attempt.outcome, self.callers.is_empty()) {
+            self.owners.update(&attempt.census, job::tag_of);
+        }
+        self.look(attempt.ended);
         match &attempt.outcome {
-            _ if self.callers.is_empty() => {}
-            Ok(sample) => {
-                self.owners.update(&attempt.census);
-                self.open.charge(sample, &attempt.census, &self.owners, attempt.ended);
-            }
+            Ok(sample) => self.open.charge(sample, &attempt.census, &self.owners, attempt.ended),
             Err(error) => self.open.miss(&error.problem(), attempt.ended),
         }
     }
 
-    pub fn do_tasks(&mut self, heartbeat: &Heartbeat) {
+    /// Looks at the node's processes.
+    pub fn look(&mut self, now: Duration) {
         let mut subjects = Vec::new();
+        for (&key, open) in self.open.0.iter().filter(|(_, open)| !open.state.has_ended()) {
+            let (job, is_setting_up) =
+                (&open.state.job, open.state.ledger.setting_up_since().is_some());
+            subjects.push(Subject {
+                key,
+                job,
+                expects_step: is_setting_up || self.owners.has_process_of(job),
+            });
+        }
+        let keys: Vec<Key> = subjects.iter().map(|subject| subject.key).collect();
+        for (key, sight) in keys.into_iter().zip(self.lookout.look(&subjects, now)) {
+            self.open.see(key, &sight, now);
+        }
+    }
+
+    pub fn do_tasks(&mut self, heartbeat: &Heartbeat) {
         for key in self.callers.keys().copied().collect::<Vec<_>>() {
             heartbeat.beat();
             while let Some(task) = self.open.next_task(key, Moment::now()) {
-                let job = || self.open.0[&key].state.job.clone();
                 match task {
-                    Task::AskForDevices => {
-                        let (job, work) = (job(), self.work.clone());
-                        let ask = move || Answer::Devices(key, allocation::all_devices(&job));
-                        let _ = spawn(move || _ = work.send(Work::Learn(ask())));
+                    Task::AskForDevices => self
+                        .ask(key, |key, job| Answer::Grants(key, allocation::of_controller(job))),
+                    Task::Ask => {
+                        self.ask(key, |key, job| Answer::Standing(key, standing::ask(job).ok()))
                     }
-                    Task::Look { may_ask } => subjects.push(Subject { key, job: job(), may_ask }),
                     Task::Save => self.save(key),
                     Task::Post => _ = self.post(key, State::Running),
                     Task::Close { is_first_try, .. } => self.close(key, is_first_try),
@@ -122,12 +137,6 @@ impl Jobs {
                     Task::Confirm => {}
                 }
             }
-        }
-        if !subjects.is_empty() {
-            let work = self.work.clone();
-            let tell =
-                move |key, verdict| _ = work.send(Work::Learn(Answer::Verdict(key, verdict)));
-            let _ = spawn(move || look::look(&subjects, tell));
         }
     }
 
@@ -178,6 +187,12 @@ impl Jobs {
             }
             Err(_) => {}
         }
+    }
+
+    /// It may wait for the controller, so it needs a thread of its own.
+    fn ask(&self, key: Key, question: fn(Key, &Job) -> Answer) {
+        let (job, work) = (self.open.0[&key].state.job.clone(), self.work.clone());
+        let _ = spawn(move || _ = work.send(Work::Learn(question(key, &job))));
     }
 
     /// A failure costs nothing while the agent lives, and readers see that the file is old.

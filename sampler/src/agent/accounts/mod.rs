@@ -4,6 +4,8 @@
 //! All that it knows is in the run folder, where a successor finds it.
 
 mod callers;
+#[cfg(test)]
+mod days;
 mod jobs;
 mod life;
 mod look;
@@ -123,7 +125,9 @@ impl Thread {
                 Some(Work::Charge(attempt)) => self.charge(&attempt),
                 Some(Work::Learn(answer)) => self.jobs.iter_mut().for_each(|it| it.learn(&answer)),
                 Some(Work::Finish) => break,
-                Some(Work::ReadNotices) | None => {}
+                Some(Work::ReadNotices) => {}
+                // No samples come, and a job can still be suspended.
+                None => self.jobs.iter_mut().for_each(|jobs| jobs.look(since_boot())),
             }
             if let (Some(jobs), Some(node)) = (&mut self.jobs, &self.node) {
                 jobs.do_tasks(&node.heartbeat);

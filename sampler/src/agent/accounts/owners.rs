@@ -1,63 +1,65 @@
 //! Which job each process of a sample belongs to. Each is looked up when it is first seen.
 
 use std::collections::BTreeMap;
+use std::io;
 
-use gpu_sampler_accounting::{Census, Claim, Fate};
-use gpu_sampler_os::procfs::ProcessStatus;
+use gpu_sampler_accounting::{Census, Claim, Fate, ProcessId, Unowned};
 
-use crate::slurm::job::{self, Job};
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owner {
-    /// The job with this [tag](job::tag_of).
-    Job(String),
-    /// No job, and this user.
-    User(Option<u32>),
-    Unknown,
-}
+use crate::slurm::job::Job;
 
 #[derive(Default)]
 pub struct Owners {
-    known: BTreeMap<(u32, u64), Owner>,
-    /// The pids of the last sample.
-    pids: BTreeMap<Owner, Vec<(u32, Fate)>>,
+    /// The [tag](crate::slurm::job::tag_of) of each process's job, if it has one.
+    known: BTreeMap<ProcessId, Option<String>>,
+    /// The pids of the last sample, by that tag.
+    of_jobs: BTreeMap<String, Vec<(u32, Fate)>>,
+    /// Those of no job, each with its start time if it could be looked up.
+    unowned: Vec<(u32, Fate, Option<u64>)>,
 }
 
 impl Owners {
-    pub fn update(&mut self, census: &Census) {
-        self.known.retain(|id, owner| census.remembers(*id) && *owner != Owner::Unknown);
-        self.pids.clear();
+    pub fn update(
+        &mut self,
+        census: &Census,
+        tag_of: impl Fn(&[ProcessId]) -> io::Result<Option<String>>,
+    ) {
+        self.known.retain(|id, _| census.remembers(*id));
+        self.of_jobs.clear();
+        self.unowned.clear();
         for pid in census.pids() {
-            let Some((fate, lineage)) = census.find(pid).filter(|it| it.0 != Fate::Replaced) else {
-                continue;
-            };
-            let Some(&id) = lineage.ids.first() else { continue };
-            let owner = self.known.entry(id).or_insert_with(|| match job::tag_of(&lineage.ids) {
-                Ok(Some(tag)) => Owner::Job(tag),
-                Ok(None) => {
-                    ProcessStatus::of(pid).map_or(Owner::Unknown, |it| Owner::User(user_of(&it)))
-                }
-                Err(_) => Owner::Unknown,
-            });
-            self.pids.entry(owner.clone()).or_default().push((pid, fate));
-        }
-    }
-
-    /// A process of the job's user that is in no job may have escaped from this one.
-    pub fn claim(&self, job: &Job) -> Claim {
-        let mut claim = Claim::default();
-        for (owner, pids) in &self.pids {
-            match owner {
-                Owner::Job(tag) if job.has_tag(tag) => claim.own.extend(pids.iter().copied()),
-                Owner::Job(_) => {}
-                Owner::User(uid) if *uid != job.uid => {}
-                _ => claim.doubtful.extend(pids.iter().map(|(pid, _)| pid)),
+            let Some((fate, lineage)) = census.find(pid) else { continue };
+            let id = lineage.ids.first().copied();
+            if let Some(id) = id.filter(|id| !self.known.contains_key(id))
+                && let Ok(tag) = tag_of(&lineage.ids)
+            {
+                self.known.insert(id, tag);
+            }
+            match (id.and_then(|id| self.known.get(&id)?.clone()), fate, id) {
+                // Its pid is another's by now, or it was gone before the first job began.
+                (_, Fate::Replaced, _) | (_, Fate::Exited, None) => {}
+                (Some(tag), ..) => self.of_jobs.entry(tag).or_default().push((pid, fate)),
+                (None, ..) => self.unowned.push((pid, fate, id.map(|id| id.1))),
             }
         }
-        claim
     }
-}
 
-fn user_of(status: &ProcessStatus) -> Option<u32> {
-    status.field("Uid")?.parse().ok()
+    pub fn claim(&self, job: &Job) -> Claim {
+        let own =
+            self.of_jobs.iter().filter(|(tag, _)| job.has_tag(tag)).flat_map(|(_, pids)| pids);
+        let unowned = |&(pid, fate, started): &(u32, Fate, Option<u64>)| {
+            let is_younger =
+                started.is_some_and(|it| gpu_sampler_os::procfs::time_of(it) >= job.began);
+            (pid, Unowned { fate, is_younger })
+        };
+        Claim {
+            own: own.copied().collect(),
+            unowned: self.unowned.iter().map(unowned).collect(),
+            ..Claim::default()
+        }
+    }
+
+    /// Whether the last sample has a process of `job`.
+    pub fn has_process_of(&self, job: &Job) -> bool {
+        self.of_jobs.keys().any(|tag| job.has_tag(tag))
+    }
 }

@@ -13,6 +13,9 @@ use crate::{json, os};
 /// Puts it in the outbox, or else in syslog.
 pub fn post(mut totals: Totals, status: &Status, caller: &Caller) {
     totals.source = status.source;
+    // The agent does not ask the driver for these.
+    totals.device_sm_mean_percent = None;
+    totals.device_memory_peak_bytes = None;
     let node = text::printable(rustix::system::uname().nodename().to_bytes(), 64).replace('/', "_");
     let (job_id, step_id) = caller.identity.step.clone().and_then(|step| step.ids).unzip();
     let place = json!({

@@ -33,11 +33,12 @@ pub fn finding(slurmd: u32, gpus: &[Gpu]) -> Finding {
             "Correct gres.conf, or use AutoDetect, and run `scontrol reconfigure`.",
         );
     }
-    if list.has_several_types
+    if (list.has_several_types || list.has_shares())
         && let Err(error) = Installation::of(Some(slurmd)).run("scontrol", &["--json", "ping"])
     {
-        let why =
-            format!("the node has several types of GPU, which takes Slurm's JSON, and {error}");
+        let why = format!(
+            "the node has shards, MPS or several types of GPU, which takes Slurm's JSON, and {error}"
+        );
         return warning(&why, "Start the controller, or build Slurm with json-c.");
     }
     Finding::new(Level::Ok, CHECK, "Each GPU that slurmd hands out is one that the driver lists.")
@@ -52,7 +53,7 @@ fn why_untied(device: &Device, gpus: &[Gpu]) -> Option<String> {
         Device::Uuid(uuid) => Some(format!("slurmd has {uuid:?}, which the driver does not list")),
         Device::Minor(minor) if gpus.iter().any(|gpu| gpu.minor == Some(*minor)) => None,
         Device::Minor(minor) => Some(format!("no GPU answers with the minor number {minor}")),
-        Device::Place(place) => Some(format!(
+        Device::Place(place) | Device::SliceAt(place) => Some(format!(
             "gres.conf names the GPU with index {place} by the files of a slice, or by a file that is no GPU's"
         )),
     }

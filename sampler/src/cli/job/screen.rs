@@ -2,6 +2,7 @@
 
 use std::io::stdout;
 
+use gpu_sampler_accounting::Extent;
 use jiff::tz::TimeZone;
 
 use crate::cli::ailments;
@@ -12,6 +13,8 @@ use gpu_sampler_records::{GpuRecord, Record, State};
 /// With more GPUs than this, only the least busy get a line.
 const MOST_LINES: usize = 8;
 const MOST_PROBLEMS: usize = 3;
+/// A shorter set-up or suspension is not worth a word.
+const BRIEF_SECONDS: f64 = 5.0;
 const BAR: usize = 40;
 const SPARKLINE: usize = 16;
 
@@ -66,6 +69,13 @@ fn heading(job: &Record) -> String {
     if job.restarts > 0 {
         when += &format!(", in {} runs", u64::from(job.restarts) + 1);
     }
+    for (seconds, what) in
+        [(job.setup_seconds, "of it in the Prolog"), (job.suspended_seconds, "more suspended")]
+    {
+        if let Some(seconds @ BRIEF_SECONDS..) = seconds {
+            when += &format!(", {} {what}", units::seconds(seconds));
+        }
+    }
     let mut lines = table::wrapped(&who, "  ", stdout()) + &table::wrapped(&when, "  ", stdout());
     if job.source == "simulated" {
         lines += &format!("{WARNING}Its GPUs were simulated: no figure is real.{WARNING:#}\n");
@@ -83,9 +93,7 @@ fn figures(job: &Record) -> String {
             units::percent(Some(100.0 * efficiency))
         )
     };
-    let idle = job
-        .sm_seconds
-        .map(|used| format!(", {} of it idle", units::gpu_time(job.sm_measured_seconds - used)));
+    let idle = job.idle_gpu_seconds.map(|idle| format!(", {} of it idle", units::gpu_time(idle)));
     let energy = match (job.energy_share_joules, job.energy_joules) {
         (Some(own), Some(all)) if own < 0.995 * all => {
             format!(
@@ -94,8 +102,16 @@ fn figures(job: &Record) -> String {
                 units::kilowatt_hours(all)
             )
         }
-        (_, Some(all)) => format!("{} kWh", units::kilowatt_hours(all)),
-        _ => "unknown".into(),
+        (Some(own), _) => format!("{} kWh", units::kilowatt_hours(own)),
+        (None, all) => match (job.energy_measured_joules, job.energy_coverage, all) {
+            (Some(part), Some(coverage), _) => format!(
+                "at least {} kWh, which is that of {}% of the GPU time",
+                units::kilowatt_hours(part),
+                (coverage * 100.0).floor()
+            ),
+            (.., Some(all)) => format!("{} kWh", units::kilowatt_hours(all)),
+            _ => "unknown".into(),
+        },
     };
     let lines = [
         ("Efficiency", job.efficiency.map_or("unknown".into(), bar)),
@@ -122,10 +138,13 @@ fn gpus(job: &Record, shows_all: bool) -> String {
     if shown.iter().any(|gpu| gpu.used && gpu.sm_method.as_deref() == Some("device")) {
         footnote += table::BY_DEVICE;
     }
+    if shown.iter().any(|gpu| is_peak_partial(gpu)) {
+        footnote += "≥ marks a peak that is at least that, since not all the time was measured.\n";
+    }
     let row = |gpu: &GpuRecord| {
         let note = match gpu {
             GpuRecord { held: Some(false), .. } => "not its",
-            GpuRecord { used: false, coverage: 0.9.., .. } => "unused",
+            _ if gpu.is_unused() => "unused",
             GpuRecord { shared: true, .. } => "shared",
             _ => "",
         };
@@ -137,7 +156,8 @@ fn gpus(job: &Record, shows_all: bool) -> String {
             sparkline(&gpu.timeline),
             units::percent(gpu.sm_mean_percent),
             format!(
-                "{} of {}",
+                "{}{} of {}",
+                if is_peak_partial(gpu) { "≥" } else { "" },
                 gibibytes(gpu.memory_peak_bytes),
                 gibibytes(gpu.memory_total_bytes)
             ),
@@ -149,6 +169,10 @@ fn gpus(job: &Record, shows_all: bool) -> String {
         &["GPU", "USE OVER TIME", ">MEAN", ">PEAK GiB", ">kWh", ""],
         shown.into_iter().map(row),
     ) + &footnote
+}
+
+fn is_peak_partial(gpu: &GpuRecord) -> bool {
+    gpu.memory_peak_bytes.is_some() && gpu.held != Some(false) && gpu.extent() < Extent::All
 }
 
 fn name(job: &Record, gpu: &GpuRecord) -> String {
@@ -187,8 +211,9 @@ fn sparkline(timeline: &[Option<u32>]) -> String {
 
 /// Only of what was measured nearly throughout.
 fn advice(job: &Record) -> Vec<String> {
-    let measured = || job.gpus.iter().filter(|gpu| gpu.coverage >= 0.9);
-    let (all, unused) = (job.gpus.len(), measured().filter(|gpu| !gpu.used).count());
+    let held = || job.gpus.iter().filter(|gpu| gpu.held != Some(false));
+    let measured = || held().filter(|gpu| gpu.coverage >= 0.9);
+    let (all, unused) = (held().count(), held().filter(|gpu| gpu.is_unused()).count());
     let (were, was) = if job.state == State::Running {
         ("have not been", "has not been")
     } else {
@@ -208,8 +233,13 @@ fn advice(job: &Record) -> Vec<String> {
             "{unused} of {all} GPUs {were} used. Ask for fewer, or spread the work."
         )),
     }
-    let means: Vec<f64> =
-        measured().filter(|gpu| gpu.used).filter_map(|gpu| gpu.sm_mean_percent).collect();
+    let silent = measured().filter(|gpu| !gpu.used && gpu.extent() < Extent::All).count();
+    if silent > 0 {
+        lines.push(format!("{silent} of {all} GPUs showed no use in the time that was measured."));
+    }
+    // Of what the job holds, which may be a part of a GPU.
+    let percent = |gpu: &GpuRecord| Some(100.0 * gpu.sums().measured_efficiency()?);
+    let means: Vec<f64> = measured().filter(|gpu| gpu.used).filter_map(percent).collect();
     let mean = means.iter().sum::<f64>() / means.len() as f64;
     if mean < 30.0 {
         lines.push(

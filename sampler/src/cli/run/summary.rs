@@ -1,5 +1,6 @@
 //! The few lines that `run` prints when its command has ended.
 
+use gpu_sampler_accounting::Extent;
 use gpu_sampler_client::{GpuTotals, SmMethod, Source, Totals, Usage};
 
 use crate::cli::{ailments, table, units};
@@ -15,9 +16,12 @@ pub fn render(totals: &Totals, source: Source) -> String {
     );
     if !totals.gpus.is_empty() {
         let headings = ["GPU", ">PEAK MEMORY", ">MEAN SM", ">IDLE", ">ENERGY", ""];
-        let each =
-            totals.gpus.iter().map(|gpu| row(units::short_uuid(&gpu.uuid), &gpu.usage, notes(gpu)));
-        let sum = (totals.gpus.len() > 1).then(|| row("all".into(), &totals.usage, String::new()));
+        let each = totals
+            .gpus
+            .iter()
+            .map(|gpu| row(units::short_uuid(&gpu.uuid), &gpu.usage, notes(gpu, totals), totals));
+        let sum = (totals.gpus.len() > 1)
+            .then(|| row("all".into(), &totals.usage, String::new(), totals));
         text += &table::columns(&headings, each.chain(sum));
     }
     match totals.usage.sm_mean_percent {
@@ -26,6 +30,13 @@ pub fn render(totals: &Totals, source: Source) -> String {
         Some(_) => text += &format!("SM use  {}\n", sparkline(totals)),
         None if totals.gpus.is_empty() => text += "Whether a GPU was used is unknown.\n",
         None => {}
+    }
+    if let (None, Some(percent)) = (totals.usage.sm_mean_percent, totals.device_sm_mean_percent) {
+        let (percent, peak) =
+            (units::percent(Some(percent)), units::bytes(totals.device_memory_peak_bytes));
+        text += &format!(
+            "The visible GPUs, whoever used them: {percent} busy, with a peak of {peak}.\n"
+        );
     }
     if totals.gpus.iter().any(|gpu| gpu.used && gpu.sm_method == Some(SmMethod::Device)) {
         text += table::BY_DEVICE;
@@ -43,18 +54,26 @@ pub fn render(totals: &Totals, source: Source) -> String {
         .fold(text, |text, problem| text + &table::problem(problem, std::io::stderr()))
 }
 
-fn notes(gpu: &GpuTotals) -> String {
-    let unused = (!gpu.used && gpu.usage.coverage > 0.0).then_some("not used");
+fn is_all_measured(usage: &Usage, totals: &Totals) -> bool {
+    Extent::of(usage.coverage * totals.elapsed_seconds, totals.elapsed_seconds) == Extent::All
+}
+
+fn notes(gpu: &GpuTotals, totals: &Totals) -> String {
+    let unused = (!gpu.used && is_all_measured(&gpu.usage, totals)).then_some("not used");
     unused.into_iter().chain(gpu.shared.then_some("shared")).collect::<Vec<_>>().join(", ")
 }
 
-fn row(name: String, usage: &Usage, notes: String) -> Vec<String> {
+fn row(name: String, usage: &Usage, notes: String, totals: &Totals) -> Vec<String> {
+    let is_partial = usage.memory_peak_bytes.is_some() && !is_all_measured(usage, totals);
+    let at_least =
+        |is_so: bool, figure: String| if is_so { format!("≥{figure}") } else { figure };
+    let part = usage.energy_measured_joules.filter(|_| usage.energy_joules.is_none());
     vec![
         name,
-        units::bytes(usage.memory_peak_bytes),
+        at_least(is_partial, units::bytes(usage.memory_peak_bytes)),
         units::percent(usage.sm_mean_percent),
         units::or_unknown(usage.idle_seconds, units::seconds),
-        units::energy(usage.energy_joules),
+        at_least(part.is_some(), units::energy(usage.energy_joules.or(part))),
         notes,
     ]
 }

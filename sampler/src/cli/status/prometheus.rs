@@ -57,7 +57,9 @@ const CLIENT: &[Metric<Client>] = &[
 ];
 
 const JOB_GPU: &[Metric<GpuRecord>] = &[
-    ("job_gpu_held_seconds_total", "How long the job has held this GPU.", |g| Some(g.gpu_seconds)),
+    ("job_gpu_held_seconds_total", "The job's time, times its share of this GPU.", |g| {
+        Some(g.gpu_seconds)
+    }),
     ("job_gpu_sm_measured_seconds_total", "For how long its SM use was known.", |g| {
         Some(g.sm_measured_seconds)
     }),
@@ -67,9 +69,11 @@ const JOB_GPU: &[Metric<GpuRecord>] = &[
     }),
     ("job_gpu_memory_bytes", "The job's memory on it.", |g| Some(g.memory_bytes? as f64)),
     ("job_gpu_memory_total_bytes", "Its memory.", |g| Some(g.memory_total_bytes? as f64)),
-    ("job_gpu_energy_share_joules_total", "The job's share of its energy.", |g| {
-        g.energy_share_joules
-    }),
+    (
+        "job_gpu_energy_share_joules_total",
+        "The job's share of its energy, as far as it is known.",
+        |g| g.energy_measured_joules,
+    ),
     ("job_gpu_coverage_ratio", "Share of the time that was measured.", |g| Some(g.coverage)),
 ];
 

@@ -88,8 +88,16 @@ impl Known {
         }
         gpu.mig = mig.map(|_| Vec::new());
         let listed = processes::list(query, device, gpu.memory_total_bytes);
-        gpu.processes = query.field("process list", listed)?;
+        let listed = query.field("process list", listed);
+        let loss = listed.map(|listed| gpu.processes = listed).err();
         self.read_use(query, &mut gpu)?;
+        // A GPU whose rows show work is not lost, whatever its lists say.
+        let works = gpu.unlisted_processes.as_ref().is_some_and(|rows| !rows.is_empty());
+        match loss {
+            Some(failure) if !works => return Err(failure),
+            Some(failure) => query.note("process list", &failure),
+            None => {}
+        }
         Ok(gpu)
     }
 
@@ -100,7 +108,9 @@ impl Known {
         // Even with an empty list: rows outlive their processes.
         let usage = utilization::fetch(query.calls, device, window, &mut self.older_rows_work);
         let usage = query.field("SM use", usage)?;
-        if query.detail.gauges || usage.as_ref().is_none_or(|it| !it.has_work()) {
+        // The rows tell all, unless they show no work or book it to an MPS server.
+        let has_mps = gpu.processes.iter().flatten().any(|process| process.kinds.mps);
+        if query.detail.gauges || has_mps || usage.as_ref().is_none_or(|it| !it.has_work()) {
             let function = query.calls.table.nvmlDeviceGetUtilizationRates;
             let rates = query
                 .calls

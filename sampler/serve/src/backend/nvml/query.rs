@@ -24,11 +24,15 @@ impl Query<'_> {
             Err(failure) if failure.is_lost_gpu() => Err(failure),
             Err(failure) if failure.is_unsupported() => Ok(None),
             Err(failure) => {
-                let cost = format!("the {what} of GPU {} is unknown", self.gpu.index);
-                self.problems.push(failure.problem(cost).on(self.gpu.clone()));
+                self.note(what, &failure);
                 Ok(None)
             }
         }
+    }
+
+    pub fn note(&mut self, what: &str, failure: &Failure) {
+        let cost = format!("the {what} of GPU {} is unknown", self.gpu.index);
+        self.problems.push(failure.problem(cost).on(self.gpu.clone()));
     }
 }
 

@@ -3,9 +3,12 @@
 //! A pure state machine: [`Fact`]s go in, in any order and as often as they like, and [`Task`]s come
 //! out. Every time counts from boot.
 //!
-//! A job whose Epilog never runs is found by a look every 20 s. If it has no step on the node, the
-//! controller is asked, as often as the [`Schedule`] allows. Once that says that the job is over, or
-//! has not answered for an hour, the job closes as [`Ending::Unseen`].
+//! Only Slurm can tell whether a job that is not seen running is suspended, over, or merely idle. So the
+//! controller is asked about a job whose processes have stopped, or that has had no step for 20 s, as often
+//! as the [`Schedule`] allows. It is asked once more at the end of a job that it has not vouched for.
+//!
+//! That also finds a job whose Epilog never runs. It ends as the controller says. If that has forgotten
+//! it, or has not answered for an hour, it closes as [`Ending::Unseen`].
 
 mod schedule;
 #[cfg(test)]
@@ -19,38 +22,47 @@ const SAVE_PAUSE: Duration = Duration::from_millis(900);
 /// The pause between a running job's records doubles from the first to the longest.
 const FIRST_POST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_POST_PAUSE: Duration = Duration::from_secs(120);
-const LOOK_PAUSE_SECONDS: u64 = 20;
+/// A job that has lost its last step is usually over, and its Epilog comes within this time.
+const EPILOG_WAIT: Duration = Duration::from_secs(20);
+/// A suspension that is this short would not show in Slurm's whole seconds.
+const MOST_UNVOUCHED: Duration = Duration::from_secs(2);
 /// A question whose answer has not come by then is taken as lost.
 const ANSWER_WAIT: Duration = Duration::from_secs(300);
 /// How long a job that has ended waits for a last reading of the energy counters.
-const LAST_READING_WAIT: Duration = Duration::from_secs(2);
+const LAST_READING_WAIT: Duration = Duration::from_secs(3);
 /// A job without a step, about which the controller does not answer, is over after this long.
 const MOST_DOUBT: Duration = Duration::from_secs(3600);
 /// A last record that the outbox does not take is offered again after growing pauses, for an hour.
 const CLOSE_PAUSE: Duration = Duration::from_secs(2);
 const MOST_CLOSING: Duration = Duration::from_secs(3600);
 
-/// What a look has found out about a job.
+/// What the node's processes show of a job.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Presence {
+    Running,
+    /// By Slurm or by its user.
+    Stopped,
+    /// It has no step.
+    Absent,
+}
+
+/// What the controller says of it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Verdict {
-    HasStep,
-    /// It has no step, and it was too early to ask the controller.
-    NotAsked,
-    /// The controller says so.
-    Running,
+    /// It is running or suspended.
+    Lives,
     Over,
     NoAnswer,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fact {
-    /// Its Epilog ran at this time.
+    /// It ended at this time, as its Epilog or the controller says.
     Epilog(Duration),
-    /// A sample from after the Epilog has made its figures final.
+    /// A sample from after that has made its figures final.
     LastReading,
-    /// A sample has one of its processes.
-    Working,
-    Looked(Verdict),
+    Seen(Presence),
+    Answered(Verdict),
     /// A new job has been given one of its GPUs, which they cannot share.
     Rival,
     /// Its id has begun anew, the node has rebooted, or its Epilog's notice cannot be read.
@@ -77,8 +89,8 @@ pub enum Task {
     Confirm,
     /// Ask the controller which GPUs it has, and report [`Fact::Devices`].
     AskForDevices,
-    /// Find out whether it is running, and report [`Fact::Looked`].
-    Look { may_ask: bool },
+    /// Ask the controller how it stands, and report [`Fact::Answered`].
+    Ask,
     /// Write its files in the run folder.
     Save,
     /// Put its record so far in the outbox.
@@ -104,9 +116,14 @@ pub struct Life {
     devices_awaited_until: Option<Duration>,
     /// When it may be asked whether the job is running.
     questions: Schedule,
-    look_at: Duration,
-    look_awaited_until: Option<Duration>,
-    /// Since when the job may be over.
+    answer_awaited_until: Option<Duration>,
+    presence: Presence,
+    /// Since the controller's last answer: for how long it was not seen running, and since when it is not.
+    unvouched: Duration,
+    away_since: Option<Duration>,
+    /// No question is asked about a job without a step before this.
+    epilog_due: Duration,
+    /// Since when the controller has not answered about a job that is not seen running.
     doubted: Option<Duration>,
     is_to_confirm: bool,
     save_at: Duration,
@@ -115,7 +132,13 @@ pub struct Life {
 }
 
 impl Life {
-    pub fn new(awaits_devices: bool, now: Duration) -> Self {
+    /// For a job that was `last_seen` by this agent or an earlier one.
+    pub fn new(
+        awaits_devices: bool,
+        is_unvouched: bool,
+        last_seen: Duration,
+        now: Duration,
+    ) -> Self {
         let mut devices = Schedule::new(now);
         devices.hurry();
         Self {
@@ -123,8 +146,11 @@ impl Life {
             devices: awaits_devices.then_some(devices),
             devices_awaited_until: None,
             questions: Schedule::new(now),
-            look_at: next_look(now),
-            look_awaited_until: None,
+            answer_awaited_until: None,
+            presence: Presence::Running,
+            unvouched: if is_unvouched { Duration::MAX } else { Duration::ZERO },
+            away_since: Some(last_seen),
+            epilog_due: now,
             doubted: None,
             is_to_confirm: false,
             save_at: now,
@@ -138,6 +164,12 @@ impl Life {
         self.doubted.is_some()
     }
 
+    /// Whether it may have been suspended before `now`, and the controller has not said since.
+    pub fn is_unvouched(&self, now: Duration) -> bool {
+        let away = self.away_since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
+        self.unvouched.saturating_add(away) > MOST_UNVOUCHED
+    }
+
     /// Whether it is over, and so has no part in any later sample.
     pub fn is_closing(&self) -> bool {
         matches!(self.phase, Phase::Closing { .. } | Phase::Closed)
@@ -149,11 +181,13 @@ impl Life {
             (Fact::LastReading, Phase::Ended { at, .. }) => {
                 self.phase = Phase::Ended { at, is_read: true };
             }
-            (Fact::Working, Phase::Running) => self.saw_processes(),
-            (Fact::Looked(verdict), Phase::Running) => self.judge(verdict, now),
+            (Fact::Seen(presence), Phase::Running) => self.see(presence, now),
+            (Fact::Answered(verdict), Phase::Running | Phase::Ended { .. }) => {
+                self.judge(verdict, now)
+            }
             (Fact::Rival, Phase::Running) => {
                 self.questions.hurry();
-                self.look_at = now;
+                self.epilog_due = now;
             }
             (Fact::Gone, Phase::Running) => self.close(Ending::Unseen, now),
             (Fact::Devices { are_known }, phase) => {
@@ -172,7 +206,9 @@ impl Life {
         if self.devices_awaited_until.is_some_and(|until| now >= until) {
             self.learn(Fact::Devices { are_known: false }, now);
         }
-        self.look_awaited_until.take_if(|until| now >= *until);
+        if self.answer_awaited_until.is_some_and(|until| now >= until) {
+            self.learn(Fact::Answered(Verdict::NoAnswer), now);
+        }
         if std::mem::take(&mut self.is_to_confirm) {
             return Some(Task::Confirm);
         }
@@ -184,6 +220,11 @@ impl Life {
             self.devices_awaited_until = Some(now + ANSWER_WAIT);
             return Some(Task::AskForDevices);
         }
+        if self.answer_awaited_until.is_none() && self.has_question(now) {
+            self.questions.asked(now);
+            self.answer_awaited_until = Some(now + ANSWER_WAIT);
+            return Some(Task::Ask);
+        }
         self.close_if_due(now);
         match self.phase {
             Phase::Closed => return Some(Task::Forget),
@@ -194,9 +235,6 @@ impl Life {
                 let pause = CLOSE_PAUSE.max(now.saturating_sub(since) / 10);
                 self.phase = Phase::Closing { ending, since, try_at: now + pause };
                 return Some(Task::Close { ending, is_first_try: try_at == since });
-            }
-            Phase::Running if now >= self.look_at && self.look_awaited_until.is_none() => {
-                return Some(self.look(now));
             }
             Phase::Running if now >= self.post_at => {
                 self.post_at = now + self.post_pause;
@@ -212,47 +250,62 @@ impl Life {
         is_to_save.then_some(Task::Save)
     }
 
-    fn look(&mut self, now: Duration) -> Task {
-        self.look_at = next_look(now);
-        self.look_awaited_until = Some(now + ANSWER_WAIT);
-        Task::Look { may_ask: self.questions.is_due(now) }
+    fn has_question(&self, now: Duration) -> bool {
+        let has_reason = match (self.phase, self.presence) {
+            (Phase::Ended { at, .. }, _) => return self.is_unvouched(at),
+            (Phase::Running, Presence::Running) => self.is_unvouched(now),
+            (Phase::Running, Presence::Stopped) => true,
+            (Phase::Running, Presence::Absent) => now >= self.epilog_due,
+            _ => false,
+        };
+        has_reason && self.questions.is_due(now)
     }
 
-    fn judge(&mut self, verdict: Verdict, now: Duration) {
-        self.look_awaited_until = None;
-        match verdict {
-            Verdict::HasStep => self.saw_processes(),
-            Verdict::NotAsked => {}
-            Verdict::Running => {
-                self.questions.asked(now);
-                self.confirm();
-            }
-            Verdict::Over => self.close(Ending::Unseen, now),
-            Verdict::NoAnswer => {
-                self.questions.asked(now);
-                self.doubted.get_or_insert(now);
-            }
+    fn see(&mut self, presence: Presence, now: Duration) {
+        if std::mem::replace(&mut self.presence, presence) != presence {
+            self.epilog_due = now + EPILOG_WAIT;
+            self.questions.saw_change();
+        }
+        // However short the stop, the job's figures are in doubt until the controller has answered.
+        if presence == Presence::Stopped {
+            self.unvouched = Duration::MAX;
+        }
+        self.is_to_confirm = presence != Presence::Absent;
+        if presence != Presence::Running {
+            self.away_since.get_or_insert(now);
+        } else if let Some(since) = self.away_since.take() {
+            self.unvouched = self.unvouched.saturating_add(now.saturating_sub(since));
+            self.doubted = None;
         }
     }
 
-    fn saw_processes(&mut self) {
-        self.questions.saw_processes();
-        self.confirm();
-    }
-
-    fn confirm(&mut self) {
-        self.doubted = None;
-        self.is_to_confirm = true;
+    fn judge(&mut self, verdict: Verdict, now: Duration) {
+        self.answer_awaited_until = None;
+        // A job that has ended does not wait for a second question.
+        if verdict != Verdict::NoAnswer || self.phase != Phase::Running {
+            self.unvouched = Duration::ZERO;
+            self.away_since = self.away_since.map(|_| now);
+            self.doubted = None;
+        }
+        match verdict {
+            _ if self.phase != Phase::Running => {}
+            Verdict::Lives => self.is_to_confirm = true,
+            Verdict::Over => self.close(Ending::Unseen, now),
+            Verdict::NoAnswer if self.presence == Presence::Running => {}
+            Verdict::NoAnswer => _ = self.doubted.get_or_insert(now),
+        }
     }
 
     fn close_if_due(&mut self, now: Duration) {
+        let is_long_doubted = self.doubted.is_some_and(|since| now > since + MOST_DOUBT);
         match self.phase {
-            Phase::Running if self.doubted.is_some_and(|since| now > since + MOST_DOUBT) => {
+            Phase::Running if is_long_doubted && self.presence == Presence::Absent => {
                 self.close(Ending::Unseen, now);
             }
             Phase::Ended { at, is_read } => {
                 let has_figures = is_read || now > at + LAST_READING_WAIT;
-                if has_figures && self.devices_awaited_until.is_none() {
+                if has_figures && self.devices_awaited_until.or(self.answer_awaited_until).is_none()
+                {
                     self.close(Ending::Epilog, now);
                 }
             }
@@ -263,9 +316,4 @@ impl Life {
     fn close(&mut self, ending: Ending, now: Duration) {
         self.phase = Phase::Closing { ending, since: now, try_at: now };
     }
-}
-
-/// All jobs are looked at in the same moment, so that one pass over `/proc` serves them.
-fn next_look(now: Duration) -> Duration {
-    Duration::from_secs((now.as_secs() / LOOK_PAUSE_SECONDS + 1) * LOOK_PAUSE_SECONDS)
 }

@@ -29,8 +29,8 @@ impl Schedule {
         self.due = self.earliest;
     }
 
-    /// When those processes are gone, the job is likely to be over.
-    pub fn saw_processes(&mut self) {
+    /// Its processes have stopped, gone or come back.
+    pub fn saw_change(&mut self) {
         self.hurry();
         self.pause = FIRST_PAUSE;
     }
@@ -71,14 +71,14 @@ mod tests {
     fn nothing_brings_more_than_one_question_a_minute() {
         let each_minute: Vec<u64> = (0..900).step_by(60).collect();
         assert_eq!(questions(|schedule, _| schedule.hurry()), each_minute);
-        assert_eq!(questions(|schedule, _| schedule.saw_processes()), each_minute);
+        assert_eq!(questions(|schedule, _| schedule.saw_change()), each_minute);
     }
 
     #[test]
     fn processes_that_go_away_start_the_pauses_anew() {
         let event = |schedule: &mut Schedule, second| {
             if second == 400 {
-                schedule.saw_processes();
+                schedule.saw_change();
             }
         };
         assert_eq!(questions(event), [60, 120, 240, 400, 460, 580, 820]);

@@ -9,9 +9,9 @@ const HOUR: u64 = 3600;
 struct Node {
     life: Life,
     second: u64,
-    /// What the controller says about a job without a step. With `None`, each look is lost.
+    /// What the controller says about it. With `None`, each question is lost.
     controller: Option<Verdict>,
-    has_step: bool,
+    presence: Presence,
     outbox_works: bool,
     tasks: Vec<(u64, Task)>,
 }
@@ -19,10 +19,10 @@ struct Node {
 impl Node {
     fn new(awaits_devices: bool) -> Self {
         Self {
-            life: Life::new(awaits_devices, Duration::ZERO),
+            life: Life::new(awaits_devices, false, Duration::ZERO, Duration::ZERO),
             second: 0,
-            controller: Some(Verdict::Running),
-            has_step: false,
+            controller: Some(Verdict::Lives),
+            presence: Presence::Running,
             outbox_works: true,
             tasks: Vec::new(),
         }
@@ -47,9 +47,7 @@ impl Node {
         {
             self.tasks.push((self.second, task));
             let answer = match task {
-                Task::Look { .. } if self.has_step => Some(Fact::Looked(Verdict::HasStep)),
-                Task::Look { may_ask: false } => Some(Fact::Looked(Verdict::NotAsked)),
-                Task::Look { may_ask: true } => self.controller.map(Fact::Looked),
+                Task::Ask => self.controller.map(Fact::Answered),
                 Task::Close { .. } if self.outbox_works => Some(Fact::Stored),
                 _ => None,
             };
@@ -61,7 +59,7 @@ impl Node {
 
     fn wait(&mut self, seconds: u64) {
         for _ in 0..seconds {
-            self.work();
+            self.tell(Fact::Seen(self.presence));
             self.second += 1;
         }
     }
@@ -75,12 +73,9 @@ impl Node {
     }
 }
 
-const QUESTION: Task = Task::Look { may_ask: true };
-
 #[test]
 fn an_ordinary_job_costs_no_question_and_closes_at_its_last_reading() {
     let mut node = Node::new(false);
-    node.has_step = true;
     node.wait(500);
     node.tell(Fact::Epilog(node.now()));
     assert!(!node.is_forgotten());
@@ -88,6 +83,28 @@ fn an_ordinary_job_costs_no_question_and_closes_at_its_last_reading() {
     assert_eq!(node.closed(Ending::Epilog), [500]);
     assert_eq!(node.times(Task::Post), [2, 4, 8, 16, 32, 64, 128, 248, 368, 488]);
     assert!(node.is_forgotten() && node.times(Task::AskForDevices).is_empty());
+    assert!(node.times(Task::Ask).is_empty());
+}
+
+#[test]
+fn a_job_whose_processes_stop_is_asked_about_at_once_and_again_when_they_go_on() {
+    let mut node = Node::new(false);
+    node.wait(10);
+    node.presence = Presence::Stopped;
+    node.wait(20);
+    node.presence = Presence::Running;
+    node.wait(500);
+    assert_eq!(node.times(Task::Ask), [10, 70]);
+}
+
+#[test]
+fn a_job_that_ends_before_the_controller_has_vouched_for_it_costs_a_last_question() {
+    let mut node = Node::new(false);
+    node.presence = Presence::Absent;
+    node.wait(10);
+    node.tell(Fact::Epilog(node.now()));
+    node.wait(10);
+    assert_eq!((node.times(Task::Ask), node.closed(Ending::Epilog)), (vec![10], vec![14]));
 }
 
 #[test]
@@ -95,41 +112,42 @@ fn a_driver_that_gives_no_last_reading_delays_the_record_only_a_little() {
     let mut node = Node::new(false);
     node.tell(Fact::Epilog(node.now()));
     node.wait(10);
-    assert_eq!(node.closed(Ending::Epilog), [3]);
+    assert_eq!(node.closed(Ending::Epilog), [4]);
 }
 
 #[test]
 fn a_job_whose_epilog_never_runs_ends_when_it_was_last_confirmed() {
     let mut node = Node::new(false);
-    node.has_step = true;
     node.wait(50);
-    node.has_step = false;
+    node.presence = Presence::Absent;
     node.controller = Some(Verdict::Over);
     node.wait(50);
-    assert_eq!(node.times(Task::Confirm), [20, 40]);
-    assert_eq!(node.closed(Ending::Unseen), [60]);
+    assert_eq!(node.times(Task::Confirm).last(), Some(&49));
+    assert_eq!(node.closed(Ending::Unseen), [70]);
 }
 
 #[test]
 fn a_silent_controller_puts_a_job_in_doubt_and_ends_it_after_an_hour() {
     let mut node = Node::new(false);
     node.controller = Some(Verdict::NoAnswer);
-    node.wait(61);
+    node.presence = Presence::Absent;
+    node.wait(21);
     assert!(node.life.is_doubted());
-    node.tell(Fact::Working);
+    node.tell(Fact::Seen(Presence::Running));
     assert!(!node.life.is_doubted());
     node.wait(2 * HOUR);
-    assert_eq!(node.closed(Ending::Unseen), [120 + HOUR + 1]);
+    assert_eq!(node.closed(Ending::Unseen), [80 + HOUR + 1]);
 }
 
 #[test]
-fn a_rival_brings_a_look_at_once_and_no_second_question() {
+fn a_rival_brings_a_question_at_once_and_no_second_one() {
     let mut node = Node::new(false);
+    node.presence = Presence::Absent;
     for _ in 0..30 {
         node.wait(1);
         node.tell(Fact::Rival);
     }
-    assert_eq!(node.times(QUESTION), [1]);
+    assert_eq!(node.times(Task::Ask), [1]);
 }
 
 #[test]
@@ -155,12 +173,12 @@ fn a_job_stays_until_the_outbox_has_taken_its_last_record() {
 }
 
 fn facts() -> impl Strategy<Value = Fact> {
-    use Verdict::*;
-    let looked = [HasStep, NotAsked, Running, Over, NoAnswer].map(Fact::Looked);
+    let answers = [Verdict::Lives, Verdict::Over, Verdict::NoAnswer].map(Fact::Answered);
+    let sights = [Presence::Running, Presence::Stopped, Presence::Absent].map(Fact::Seen);
     let devices = [true, false].map(|are_known| Fact::Devices { are_known });
-    let others = [Fact::LastReading, Fact::Working, Fact::Rival, Fact::Gone];
+    let others = [Fact::LastReading, Fact::Rival, Fact::Gone];
     let epilog = Fact::Epilog(Duration::from_secs(30));
-    proptest::sample::select([&looked[..], &devices, &others, &[epilog]].concat())
+    proptest::sample::select([&answers[..], &sights, &devices, &others, &[epilog]].concat())
 }
 
 proptest! {
@@ -174,19 +192,22 @@ proptest! {
     #[test]
     fn whatever_comes_or_is_lost_a_job_gets_one_last_record_and_spares_the_controller(
         awaits_devices: bool,
-        loses_looks: bool,
+        loses_questions: bool,
         history in proptest::collection::vec((0..90_u64, facts()), 0..20),
     ) {
         let mut node = Node::new(awaits_devices);
-        node.controller = (!loses_looks).then_some(Verdict::Running);
+        node.controller = (!loses_questions).then_some(Verdict::Lives);
         for (pause, fact) in history {
             node.wait(pause);
-            // Only a look that is under way can answer.
-            if !matches!(fact, Fact::Looked(_)) || node.life.look_awaited_until.is_some() {
+            if let Fact::Seen(presence) = fact {
+                node.presence = presence;
+            }
+            // Only a question that is under way can be answered.
+            if !matches!(fact, Fact::Answered(_)) || node.life.answer_awaited_until.is_some() {
                 node.tell(fact);
             }
         }
-        node.controller = Some(Verdict::Over);
+        (node.controller, node.presence) = (Some(Verdict::Over), Presence::Absent);
         node.wait(1000);
 
         let last: Vec<_> = node.tasks.iter().rev().take(2).map(|(_, task)| *task).collect();
@@ -194,9 +215,9 @@ proptest! {
         prop_assert_eq!(node.closed(Ending::Epilog).len() + node.closed(Ending::Unseen).len(), 1);
         let asked = node.times(Task::AskForDevices);
         prop_assert!(asked.windows(2).all(|pair| pair[1] - pair[0] >= 60), "{:?}", asked);
-        if !loses_looks {
-            let asked = node.times(QUESTION);
-            prop_assert!(asked.windows(2).all(|pair| pair[1] - pair[0] >= 60), "{:?}", asked);
-        }
+        // The last one may come at the job's end, whenever that is.
+        let asked = node.times(Task::Ask);
+        let is_spaced = asked.windows(2).rev().skip(1).all(|pair| pair[1] - pair[0] >= 60);
+        prop_assert!(is_spaced, "{:?}", asked);
     }
 }
