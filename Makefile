@@ -1,5 +1,5 @@
 # make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole:
-# only the drop-in for slurmd and the monitoring services name PREFIX.
+# only the drop-in for slurmd and the services name PREFIX.
 # make deb rpm [ARCH=aarch64] [GLIBC=]. docs/install.md has the details.
 
 PREFIX ?= /usr/local
@@ -39,7 +39,7 @@ shared := share/gpu-sampler
 programs := $(serve)/gpu-sampler bin/gpu-sampler lib/$(soname) $(proxy)/libnvidia-ml.so.1 \
 	$(proxy)/libnvidia-ml.so $(proxy)/librocm_smi64.so $(proxy)/slurm-preload.so
 # Slurm passes these no arguments, so the program knows them by their names.
-links := bin/gpu-sampler-health-check bin/gpu-sampler-prolog bin/gpu-sampler-epilog
+links := bin/gpu-sampler-health-check bin/gpu-sampler-prolog bin/gpu-sampler-epilog bin/gpu-sampler-mail
 # Patterns too, which the shell expands.
 data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc \
 	share/man/man1/gpu-sampler.1 share/man/man1/gpu-sampler-*.1 \
@@ -88,7 +88,9 @@ install: all
 	install -D -m 644 packaging/hardware-check/*.py -t "$(root)/$(shared)/hardware-check"
 	chmod 755 "$(root)/$(shared)/hardware-check/check.py"
 	install -D -m 644 packaging/monitoring/* -t "$(root)/$(shared)/monitoring"
-	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)"/monitoring/*.service
+	install -D -m 644 packaging/sweep/* -t "$(root)/$(shared)/sweep"
+	install -D -m 755 packaging/actions/*.py -t "$(root)/$(shared)/actions"
+	sed -i 's|@PREFIX@|$(PREFIX)|g' "$(root)/$(shared)"/*/*.service
 	for link in $(links); do ln -sf gpu-sampler "$(root)/$$link" || exit; done
 
 uninstall:

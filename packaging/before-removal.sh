@@ -15,6 +15,11 @@ if grep -qsxE 'slurmd(-wlm)?' /proc/[0-9]*/comm && runs_our_hooks; then
     echo "gpu-sampler: take them out of slurm.conf, run 'scontrol reconfigure', and try again." >&2
     exit 1
 fi
+if grep -qsiE '^[[:space:]]*MailProg[[:space:]]*=.*gpu-sampler-mail' /etc/slurm/slurm.conf &&
+    grep -qsxE 'slurmctld(-wlm)?' /proc/[0-9]*/comm; then
+    echo "gpu-sampler: Slurm sends its mail through us. Take MailProg out of slurm.conf, and try again." >&2
+    exit 1
+fi
 link=/etc/systemd/system/slurmd.service.d/zz-gpu-sampler.conf
 if [ "$(readlink -f $link)" = /usr/share/gpu-sampler/zz-gpu-sampler.conf ]; then
     rm -f $link

@@ -2,7 +2,7 @@
 
 # The proxies have the vendors' sonames, but neither satisfy nor create a need for their libraries.
 %global __provides_exclude ^libnvidia-ml|^librocm_smi64
-# Only the hardware check needs Python, and pkg-config is for those who have it.
+# Only the hardware check and the actions need Python, and pkg-config is for those who have it.
 %global __requires_exclude ^libnvidia-ml|python|/usr/bin/env|pkg-config
 # The files go in as they are, in a format that RHEL 8 reads, whichever system builds it.
 %global __os_install_post %{nil}

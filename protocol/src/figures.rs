@@ -29,6 +29,9 @@ macro_rules! gpu_figures {
 }
 pub(crate) use gpu_figures;
 
+/// The Xids that NVIDIA's catalogue puts down to the user's own program, or to cleaning up after one.
+pub const PROGRAMS_XIDS: [u32; 5] = [13, 31, 43, 45, 68];
+
 /// One row of the table.
 pub struct Figure {
     /// On the wire.

@@ -27,6 +27,7 @@ pub fn main() -> std::process::ExitCode {
     match words.next().unwrap_or_default().to_string_lossy() {
         name if name.ends_with("-prolog") => agent::hook::main(Hook::Prolog),
         name if name.ends_with("-epilog") => agent::hook::main(Hook::Epilog),
+        name if name.ends_with("-mail") => return cli::mail::main(),
         _ => {}
     }
     let words: Vec<_> = words.collect();
@@ -37,7 +38,7 @@ pub fn main() -> std::process::ExitCode {
         (Some("relay"), 1) => agent::relay::main(Library::Nvml),
         (Some("relay-rocm-smi"), 1) => agent::relay::main(Library::RocmSmi),
         (Some(outbox::COURIER), 3) => outbox::courier::main(),
-        (Some(cli::job::reader::ROLE), 3) => cli::job::reader::main(),
+        (Some(cli::job::reader::ROLE), 3..) => cli::job::reader::main(),
         (Some(cli::switch::WATCHER), 3) => cli::switch::watch_command(),
         _ => cli::main(),
     }

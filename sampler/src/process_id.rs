@@ -1,5 +1,6 @@
 //! How one process is told from a later one with its pid.
 
+use std::fs;
 use std::time::Duration;
 
 use gpu_sampler_os::procfs;
@@ -29,4 +30,11 @@ impl ProcessId {
     pub fn has_ended(self) -> bool {
         procfs::has_ended(self.pid, self.started)
     }
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+    lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
 }

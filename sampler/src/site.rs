@@ -21,6 +21,7 @@ pub struct Site {
     pub step_records: Option<bool>,
     /// The health check knows which words mean something.
     pub drain_on: Vec<String>,
+    variables: Variables,
 }
 
 impl Site {
@@ -47,7 +48,22 @@ impl Site {
                 .filter(|word| !["", "none"].contains(word))
                 .map(String::from)
                 .collect(),
+            variables: variables.clone(),
         }
+    }
+
+    /// One that only a single command needs, or its default. `name` has no prefix.
+    pub fn setting<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        let name = format!("{}{name}", settings_table::PREFIX);
+        let own =
+            self.variables.get(&name).map(|value| value.to_string_lossy()).unwrap_or_default();
+        let text =
+            [own.trim(), settings_table::default(&name)].into_iter().find(|it| !it.is_empty());
+        text.map(parse).transpose().map_err(|why| format!("{name}: {why}"))
     }
 
     /// Drops a report folder that is no absolute path. Returns a complaint about each such folder.

@@ -44,10 +44,11 @@ open_rpm() {
 
 check_files() (
     cd "$root/usr"
-    ls -L bin/gpu-sampler{,-health-check,-prolog,-epilog} lib/gpu-sampler/serve/gpu-sampler \
+    ls -L bin/gpu-sampler{,-health-check,-prolog,-epilog,-mail} lib/gpu-sampler/serve/gpu-sampler \
         include/gpu_sampler.h "$lib"/libgpu_sampler.{a,so,so.0} \
         share/gpu-sampler/{hardware-check/check.py,monitoring/{alerts.yml,dashboard.json,gpu-sampler-metrics.timer}} \
-        share/man/man1/gpu-sampler{,-run}.1.gz share/bash-completion/completions/gpu-sampler \
+        share/gpu-sampler/{actions/warn.py,sweep/gpu-sampler-sweep.timer} \
+        share/man/man1/gpu-sampler{,-run,-top,-sweep}.1.gz share/bash-completion/completions/gpu-sampler \
         share/zsh/"$zsh"/_gpu-sampler share/fish/vendor_completions.d/gpu-sampler.fish \
         share/"$licences"/gpu-sampler/LICENSE-{MIT,APACHE,THIRD-PARTY.gz} >/dev/null
     same "pkg-config's libdir" "$(pkg-config --variable=libdir "$lib/pkgconfig/gpu-sampler.pc")" "/usr/$lib"

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from check import CGROUP, CONTAIN, attempt, require, run, until
-from node import KEY, install_key, pids, write_node_settings
+from cases.faults import stalled_file_system
+from node import KEY, MAIL, MAILBOX, RECORDS, install_key, pids, write_node_settings
 
 SLURM = """\
 ClusterName=test
@@ -31,7 +32,7 @@ GresTypes=gpu,shard,mps
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=256
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 DebugFlags=NO_CONF_HASH
 TreeWidth=1000
 ReturnToService=2
@@ -113,8 +114,18 @@ def start():
     run("install", "-d", "-o", "slurm", "/run/slurmctld", "/run/slurmdbd")
     KEY.write_bytes(os.urandom(1024))
     install_key()
+    prepare_mail()
     # A configless node gets these from here.
     write_node_settings()
+
+
+def prepare_mail():
+    """MailProg reads the records through a link, which a case can point at a folder that hangs."""
+    MAILBOX.mkdir()
+    MAILBOX.chmod(0o777)
+    Path("/shared/mailed-records").symlink_to(RECORDS)
+    settings = f"GPU_SAMPLER_REPORT_DIR=/shared/mailed-records\nGPU_SAMPLER_MAIL_PROGRAM={MAIL}\n"
+    Path("/etc/gpu-sampler.conf").write_text(settings)
 
 
 def use_database(auth):
@@ -146,6 +157,8 @@ def serving(nodes):
     """A slurmctld for just these nodes, each given with its case."""
     (auth,) = {case.auth for case in nodes.values()}
     configure(nodes, auth)
+    if any("MailProg" in case.settings for case in nodes.values()):
+        stalled_file_system("/run/stalled")
     use_database(auth)
     start_daemon("slurmctld", 6817)
     # It listens before it has read its state.

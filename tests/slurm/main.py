@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import cases  # noqa: F401 (declares them)
 import controller
 from check import CASES, CGROUP, PATIENCE, WORKS, Broken, slurm_version, until
+from node import MAILBOX, RECORDS
 
 HERE = Path(__file__).parent
 SIDES = {"stock": ["stock"], "proxy": ["proxy"], "both": ["stock", "proxy"]}
@@ -50,6 +52,9 @@ def run_case(side, name):
 def run_together(runs):
     nodes = {f"{side}-{name}": CASES[name] for side, name in runs}
     nodes |= {f"{side}-{name}-peer": CASES[name] for side, name in runs if CASES[name].peer}
+    if any(CASES[name].alone for _, name in runs):
+        for file in [*MAILBOX.iterdir(), *RECORDS.glob("*")]:
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
     with controller.serving(nodes), ThreadPoolExecutor(int(os.environ["JOBS"] or 6)) as pool:
         return dict(zip(runs, pool.map(run_case, *zip(*runs))))
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ ON_PURPOSE = {"LD_PRELOAD": f"{PROXY}/libnvidia-ml.so.1:{PROXY}/libnvidia-ml.so"
 # As the drop-in sets it.
 PRELOAD = {"LD_PRELOAD": f"{PROXY}/slurm-preload.so"}
 RECORDS = Path("/shared/records")
+MAIL, MAILBOX = Path(__file__).with_name("mail.sh"), Path("/shared/mail")
 KEY = Path("/shared/slurm.key")
 CONFINED = f"CgroupPlugin=cgroup/{CGROUP}\nConstrainDevices=yes\n"
 CONFINED += "ConstrainRAMSpace=yes\n" * (CGROUP == "v2")
@@ -160,9 +162,11 @@ class Node:
         self.slurmd.terminate()
         same(self.slurmd.wait(), 0, "slurmd crashes as it stops")
 
-    def start_peer(self):
+    def start_peer(self, gpus=2, gres="AutoDetect=nvml"):
         peer = Node(f"{self.name}-peer")
-        subprocess.Popen([Path(__file__).with_name("machine.sh"), peer.name, "python3", __file__])
+        command = [Path(__file__).with_name("machine.sh"), peer.name, "python3", __file__]
+        peer.driver.gpus, peer.driver.strangers = gpus, []
+        peer.machine = subprocess.Popen([*command, str(gpus), gres])
         peer.await_state("idle")
         return peer
 
@@ -227,6 +231,8 @@ if __name__ == "__main__":
     run("mount", "-t", "tmpfs", "-o", "uid=munge,mode=755", "tmpfs", "/run/munge")
     run("munged", user="munge", group="munge")
     node = Node(socket.gethostname())
-    node.install()
+    node.driver.strangers = []
+    node.install(int(sys.argv[1]))
+    Path("/etc/slurm/gres.conf").write_text(sys.argv[2] + "\n")
     node.launch()
     signal.pause()

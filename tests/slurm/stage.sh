@@ -28,5 +28,8 @@ else
 fi
 logged cargo build --locked --profile "$profile" -p gpu-sampler-simulator
 cp "${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}/libgpu_sampler_simulator.so" "$STAGE/simulator.so"
+if [[ " $* " == *" admin-comments "* ]]; then
+    logged python3 -m pip install --target "$STAGE/reportseff" reportseff
+fi
 cp -r tests/slurm "$STAGE/tests"
 chmod -R a+rX "$STAGE"

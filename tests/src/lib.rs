@@ -6,6 +6,7 @@ pub mod job;
 pub mod manual;
 mod node;
 pub mod records;
+pub mod site;
 pub mod truth;
 
 use std::path::PathBuf;

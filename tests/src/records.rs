@@ -30,14 +30,47 @@ pub fn record(id: u32, user: &str, node: &str, percents: &[u32]) -> Value {
     })
 }
 
-pub fn path(report_dir: &Path, id: u32, node: &str) -> PathBuf {
-    report_dir.join(format!("jobs/{}/{id}.{node}.1796083200.0.json", id / 1000))
+/// The second of Unix time at which those start.
+pub const STARTED: i64 = 1_796_083_200;
+
+pub fn with(mut record: Value, changes: Value) -> Value {
+    record.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    record
+}
+
+/// The same for each of its GPUs.
+pub fn with_gpus(mut record: Value, changes: Value) -> Value {
+    record["gpus"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|gpu| *gpu = with(gpu.take(), changes.clone()));
+    record
 }
 
 pub fn store(report_dir: &Path, record: &Value) -> PathBuf {
-    let id = record["job_id"].as_str().unwrap().parse().unwrap();
-    let path = path(report_dir, id, record["nodes"][0].as_str().unwrap());
+    let id: u32 = record["job_id"].as_str().unwrap().parse().unwrap();
+    let started =
+        record["started"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let name = format!(
+        "{id}.{}.{started}.{}.json",
+        record["nodes"][0].as_str().unwrap(),
+        record["restarts"]
+    );
+    let path = report_dir.join(format!("jobs/{}/{name}", id / 1000));
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, record.to_string()).unwrap();
     path
+}
+
+/// Puts a node's live file in place, with records that are `age` seconds old, of jobs that `started` then.
+pub fn store_live(report_dir: &Path, records: &[Value], started: i64, age: i64) {
+    let time = jiff::Timestamp::now().as_second() - age;
+    let [from, until] = [started, time].map(|it| jiff::Timestamp::from_second(it).unwrap());
+    let running = json!({ "state": "running", "started": from, "time": until, "elapsed_seconds": time - started });
+    let jobs: Vec<Value> = records.iter().map(|it| with(it.clone(), running.clone())).collect();
+    let node = records[0]["nodes"][0].as_str().unwrap();
+    fs::create_dir_all(report_dir.join("live")).unwrap();
+    let live = json!({ "schema": 1, "node": node, "time": until, "jobs": jobs });
+    fs::write(report_dir.join(format!("live/{node}.json")), live.to_string()).unwrap();
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpu_sampler_tests::manual::root;
-use gpu_sampler_tests::records::{record, store};
+use gpu_sampler_tests::records::{record, store, with};
 use gpu_sampler_tests::{Node, Ran, built};
 use serde_json::{Value, json};
 
@@ -15,11 +15,6 @@ fn node_with(records: &[Value]) -> Node {
 
 fn run(node: &Node, arguments: &str) -> Ran {
     Ran::of(node.cli(arguments).env("GPU_SAMPLER_REPORT_DIR", node.path("")).env("TZ", "UTC"))
-}
-
-fn with(mut record: Value, changes: Value) -> Value {
-    record.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    record
 }
 
 fn widest(text: &str) -> usize {
@@ -89,8 +84,10 @@ fn a_bad_request_says_what_to_do() {
     for (arguments, code, words) in [
         ("job 6", 1, "no record of job 6"),
         ("job", 2, "say which job"),
-        ("job 5.0", 2, "is no job id"),
+        ("job 5.", 2, "is no job id"),
         ("job 5 --report-dir /nowhere", 2, "cannot read the folder"),
+        ("report --since 1y6M", 2, "`min` for minutes, or `months`"),
+        ("report --by user,user", 2, "two different ones"),
         ("report --since 7", 2, "such as 7d"),
         ("report --since 1d --until 2d", 2, "not before"),
     ] {
@@ -108,7 +105,10 @@ fn a_report_ranks_by_idle_time_and_unmeasured_time_is_no_waste() {
         record(1, "alice", "n2", &[100, 50]),
         record(2000, "bob", "n1", &[0, 0]),
         with(record(3, "carol", "n1", &[0; 8]), unmeasured),
-        with(record(4, "alice", "n1", &[100]), json!({ "time": "2026-12-09T00:00:00Z" })),
+        with(
+            record(4, "alice", "n1", &[100]),
+            json!({ "started": "2026-12-08T23:00:00Z", "time": "2026-12-09T00:00:00Z" }),
+        ),
     ]);
     let column = |arguments: &str, key: &str| -> Value {
         let report = run(&node, &format!("report --json {arguments}")).json();
@@ -124,14 +124,6 @@ fn a_report_ranks_by_idle_time_and_unmeasured_time_is_no_waste() {
     assert_eq!(column("--by account", "gpu_seconds"), json!([54_000.0]));
     assert_eq!(column("--by job --since 2026-12-02", "job_id"), json!(["4"]));
     assert_eq!(column("--by job --until 2026-12-02", "job_id"), json!(["2000", "1", "3"]));
-}
-
-#[test]
-fn reports_of_periods_that_follow_one_another_count_a_running_job_once() {
-    let running = json!({ "state": "running", "time": "2099-01-01T00:00:00Z" });
-    let node = node_with(&[with(record(1, "alice", "n1", &[0]), running)]);
-    assert!(run(&node, "report --since 7d").stdout.contains("Running jobs count"));
-    assert_eq!(run(&node, "report --json --since 7d --until 2100-01-01").json()["rows"], json!([]));
 }
 
 #[test]

@@ -192,7 +192,7 @@ fn gpus_that_cannot_be_tied_to_uuids_are_not_guessed_and_still_count() {
     assert_eq!(of_gpus(&record, "held"), json!([null]));
     assert!((number(&record["efficiency"]) - 0.45).abs() < 0.01, "{record}");
     assert!(record["energy_joules"].is_null() && number(&record["coverage"]) <= 0.5, "{record}");
-    assert!(!Ran::of(&mut job.command("job")).stdout.contains("busy"));
+    assert!(!Ran::of(&mut job.command("job")).stdout.contains("keeps its GPU"));
     let row = &Ran::of(&mut job.command("report --json")).json()["rows"][0];
     assert_eq!(row["efficiency"], record["efficiency"]);
 }
@@ -417,4 +417,40 @@ fn a_sample_of_eight_busy_gpus_takes_fewer_than_80_driver_calls() {
     sizes.sort_unstable();
     // Each tenth second has four more for each GPU.
     assert!(sizes[sizes.len() / 2] + 1 + 4 * 8 / 10 < 80, "{sizes:?}");
+}
+
+#[test]
+fn activity_counts_where_the_job_is_alone_and_idleness_ends_with_any_work_or_loading() {
+    let node = Node::new("");
+    let job = Job::new(&node, 1, &["GPU-a", "GPU-b"]);
+    let (step, visitor) = (job.step(), Job::new(&node, 2, &[]).step());
+    let show = |first: String| {
+        let active = |text: String| {
+            text.replacen(
+                "\n",
+                "\ngpm = true\nsm_active_percent = 4\ntensor_active_percent = 1\n",
+                1,
+            )
+        };
+        node.rewrite(
+            &[first, gpu("GPU-b", &[(&step, 1, 50), (&visitor, 1, 50)])].map(active).concat(),
+        );
+    };
+    let idle_for = |record: &Value| record["gpus"][0]["idle_for_seconds"].as_f64();
+    show(gpu("GPU-a", &[(&step, 1, 0)]));
+    let job = job.begin();
+    for change in
+        [gpu("GPU-a", &[(&step, 3, 0)]), gpu("GPU-a", &[(&step, 3, 0)]) + "encoder_percent = 30\n"]
+    {
+        let before = job.until("idleness", |record| idle_for(record) > Some(3.0));
+        show(change);
+        job.until("its end", |record| {
+            idle_for(record).is_some_and(|it| Some(it) < idle_for(&before))
+        });
+    }
+    until("the live file", || node.path("records/live/n1.json").exists().then_some(()));
+    let record = job.end();
+    assert_eq!(of_gpus(&record, "sm_active_mean_percent"), json!([4.0, null]));
+    assert_eq!(of_gpus(&record, "tensor_active_mean_percent"), json!([1.0, null]));
+    until("the live file to go", || (!node.path("records/live/n1.json").exists()).then_some(()));
 }

@@ -1,9 +1,12 @@
 //! Tests with real processes, pipes and libraries. Only the driver is simulated.
 
 mod accounting;
+mod actions;
+mod advice;
 mod agent;
 mod amd;
 mod amd_faults;
+mod bills;
 mod command_line;
 mod confined_steps;
 mod doctor;
@@ -12,6 +15,7 @@ mod field_reports;
 mod forbearance;
 mod gpu_health;
 mod health_check;
+mod history;
 mod hostile_host;
 mod job_records;
 mod job_recovery;
@@ -32,6 +36,7 @@ mod sampler;
 mod status;
 mod switch;
 mod terminal;
+mod top;
 mod totals;
 mod truth;
 mod watch;

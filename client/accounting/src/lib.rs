@@ -25,6 +25,7 @@
     )
 )]
 
+mod activity;
 mod census;
 mod checkpoint;
 mod energy;
@@ -41,6 +42,7 @@ mod members;
 mod notes;
 pub mod schedule;
 pub mod shares;
+mod stillness;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -49,6 +51,7 @@ mod totals;
 mod unit;
 
 use gpu_sampler_os::procfs;
+pub use gpu_sampler_protocol::figures::PROGRAMS_XIDS;
 use gpu_sampler_protocol::{Gpu, GpuId, GpuStatus, Process, Sample, Slice, ThrottleReasons};
 pub use gpu_sampler_protocol::{Problem, ProblemKind, Source};
 

@@ -47,3 +47,32 @@ impl Timeline {
         self.steps.iter().map(|step| step.mean()).collect()
     }
 }
+
+/// The last eight minutes of a job's SM use.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Recent {
+    /// The number of the last step since the job's start.
+    last: u64,
+    steps: Vec<Integral>,
+}
+
+impl Recent {
+    const STEPS: usize = 16;
+    const STEP_SECONDS: f64 = 30.0;
+
+    /// As for a [`Timeline`].
+    pub fn add(&mut self, end: f64, seconds: f64, percent: Option<u32>) {
+        let last = (end / Self::STEP_SECONDS) as u64;
+        let new = last.saturating_sub(self.last).min(Self::STEPS as u64) as usize;
+        self.steps.resize(self.steps.len().max(1) + new, Integral::default());
+        self.steps.drain(..self.steps.len().saturating_sub(Self::STEPS));
+        self.last = self.last.max(last);
+        if let (Some(step), Some(percent)) = (self.steps.last_mut(), percent) {
+            step.add(percent.into(), seconds);
+        }
+    }
+
+    pub fn means(&self) -> Vec<Option<f64>> {
+        self.steps.iter().map(|step| step.mean()).collect()
+    }
+}

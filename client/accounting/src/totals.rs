@@ -24,6 +24,8 @@ pub struct Totals {
     pub gpus: Vec<GpuTotals>,
     /// The job's SM use in percent, over at most 64 equal steps of time.
     pub sm_timeline: Vec<Option<f64>>,
+    /// The same for its last eight minutes, in steps of 30 s.
+    pub sm_recent: Vec<Option<f64>>,
     /// Why coverage is below 1 or a figure is unknown: the first of each kind, at most 32.
     pub problems: Vec<Problem>,
 }
@@ -62,6 +64,12 @@ pub struct GpuTotals {
     pub incidents: Incidents,
     /// How its SM use was measured.
     pub sm_method: Option<SmMethod>,
+    /// Where a scheduler gave it to the job alone: the mean share of its SMs that were active.
+    pub sm_active_mean_percent: Option<f64>,
+    /// The same for its tensor cores.
+    pub tensor_active_mean_percent: Option<f64>,
+    /// For a running job: for how long it is known to have neither worked nor loaded anything.
+    pub idle_for_seconds: Option<f64>,
 }
 
 impl GpuTotals {

@@ -15,8 +15,17 @@ pub enum Readers {
     Everyone,
     /// Its owner and this user. Where there are no POSIX ACLs, only its owner.
     Only(u32),
+    /// The same with two users.
+    Both(u32, u32),
     /// As for the file that it replaces, or else as the umask says.
     AsUsual,
+}
+
+impl Readers {
+    /// For a file that is private to `user` if there is one, and that a `second` may then read too.
+    pub fn of(user: Option<u32>, second: Option<u32>) -> Self {
+        user.map_or(Self::Everyone, |user| Self::Both(user, second.unwrap_or(user)))
+    }
 }
 
 /// A file that is hidden, so that no reader picks it up. Dropping it removes it.
@@ -34,8 +43,9 @@ impl Draft {
         let mut file = draft.as_file();
         match readers {
             Readers::Everyone => file.set_permissions(Permissions::from_mode(0o644))?,
-            Readers::Only(0) => {}
-            Readers::Only(uid) => _ = let_read(file, uid),
+            Readers::Only(0) | Readers::Both(0, 0) => {}
+            Readers::Only(uid) => _ = let_read(file, &[uid]),
+            Readers::Both(one, other) => _ = let_read(file, &[one.min(other), one.max(other)]),
             Readers::AsUsual => {
                 if let Ok(existing) = fs::metadata(path) {
                     file.set_permissions(existing.permissions())?;
@@ -63,22 +73,20 @@ impl Draft {
 
     /// Whether its file system can open it to a single user.
     pub fn has_acls(&self) -> bool {
-        let_read(self.0.as_file(), 0).is_ok()
+        let_read(self.0.as_file(), &[0]).is_ok()
     }
 }
 
-/// Sets a POSIX ACL, in the format of `linux/posix_acl_xattr.h`.
-fn let_read(file: &File, uid: u32) -> io::Result<()> {
+/// Sets a POSIX ACL, in the format of `linux/posix_acl_xattr.h`. `uids` must rise.
+fn let_read(file: &File, uids: &[u32]) -> io::Result<()> {
     let (read, write, nobody) = (4_u16, 2, u32::MAX);
     let (owner, user, group, mask, others) = (0x01_u16, 0x02, 0x04, 0x10, 0x20);
+    let mut entries = vec![(owner, read | write, nobody)];
+    entries.extend(uids.iter().map(|uid| (user, read, *uid)));
+    entries.extend([(group, 0, nobody), (mask, read, nobody), (others, 0, nobody)]);
+    entries.dedup();
     let mut acl = 2_u32.to_le_bytes().to_vec();
-    for (tag, rights, id) in [
-        (owner, read | write, nobody),
-        (user, read, uid),
-        (group, 0, nobody),
-        (mask, read, nobody),
-        (others, 0, nobody),
-    ] {
+    for (tag, rights, id) in entries {
         acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
     }
     Ok(fsetxattr(file, "system.posix_acl_access", &acl, XattrFlags::empty())?)

@@ -6,8 +6,9 @@ use gpu_sampler_accounting::json::{self, rounded};
 use gpu_sampler_accounting::{Problem, ProblemKind};
 use gpu_sampler_records::{GpuRecord, Record, State, Sums, hostlist};
 
-/// Slurm uses an id again in time, so of the jobs in `records` this is the latest.
-pub fn latest_job(mut records: Vec<Record>) -> Option<Record> {
+/// Slurm uses an id again in time, so of the jobs in `records` this is the latest. It leaves in `records`
+/// those of that job's last run.
+pub fn latest_job(records: &mut Vec<Record>) -> Option<(Record, Sums)> {
     // Latest first. Of two records of one node and run, the one that has ended or is fresher stays.
     let run = |record: &Record| (record.started, record.restarts);
     records.sort_by(|a, b| {
@@ -35,18 +36,24 @@ pub fn latest_job(mut records: Vec<Record>) -> Option<Record> {
             format!("only {found} of its {all} runs have a record, so the others are left out"),
         );
     }
-    job.set_sums(sums.beside_missing(found, all));
+    let sums = sums.beside_missing(found, all);
+    job.set_sums(sums);
     job.gpus.sort_by(|a, b| (&a.node, a.index).cmp(&(&b.node, b.index)));
-    Some(job)
+    let last = run(&records[0]);
+    records.retain(|record| run(record) == last);
+    Some((job, sums))
 }
 
-fn of_nodes(records: &[Record]) -> (Record, Sums) {
+/// For the records of one run, of which there must be some. [`Record::set_sums`] is left to the caller.
+pub fn of_nodes(records: &[Record]) -> (Record, Sums) {
     let most =
         |figure: fn(&Record) -> Option<f64>| records.iter().filter_map(figure).reduce(f64::max);
     let all = |figure: fn(&Record) -> Option<f64>| {
         records.iter().map(figure).sum::<Option<f64>>().map(rounded)
     };
-    let mut peaks = records.iter().map(|record| record.memory_peak_bytes);
+    let bytes = |figure: fn(&Record) -> Option<u64>| {
+        records.iter().try_fold(0_u64, |sum, record| sum.checked_add(figure(record)?))
+    };
     let mut run = Record {
         state: State::Ended,
         nodes: Vec::new(),
@@ -55,7 +62,12 @@ fn of_nodes(records: &[Record]) -> (Record, Sums) {
         elapsed_seconds: most(|it| Some(it.elapsed_seconds)).unwrap_or(0.0),
         setup_seconds: most(|it| it.setup_seconds),
         suspended_seconds: most(|it| it.suspended_seconds),
-        memory_peak_bytes: peaks.try_fold(0_u64, |sum, bytes| sum.checked_add(bytes?)),
+        memory_peak_bytes: bytes(|it| it.memory_peak_bytes),
+        cpus: bytes(|it| it.cpus.map(u64::from)).and_then(|count| count.try_into().ok()),
+        cpu_seconds: all(|it| it.cpu_seconds),
+        host_memory_peak_bytes: bytes(|it| it.host_memory_peak_bytes),
+        host_memory_limit_bytes: bytes(|it| it.host_memory_limit_bytes),
+        recent: joined_recent(records),
         energy_joules: all(|it| it.energy_joules),
         energy_share_joules: all(|it| it.energy_share_joules),
         timeline: joined_timeline(records),
@@ -91,6 +103,8 @@ fn of_nodes(records: &[Record]) -> (Record, Sums) {
     let mut missing = run.node_list.as_deref().and_then(hostlist::expand).unwrap_or_default();
     missing.retain(|node| !heard.contains(node));
     if !missing.is_empty() {
+        (run.cpus, run.cpu_seconds) = (None, None);
+        (run.host_memory_peak_bytes, run.host_memory_limit_bytes) = (None, None);
         let (named, others) = missing.split_at(missing.len().min(4));
         let more =
             if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
@@ -113,6 +127,16 @@ fn joined_timeline(records: &[Record]) -> Vec<Option<u32>> {
     (0..steps).map(at).collect()
 }
 
+/// They end together.
+fn joined_recent(records: &[Record]) -> Option<Vec<Option<u32>>> {
+    let each: Vec<_> =
+        records.iter().map(|record| record.recent.as_ref()).collect::<Option<_>>()?;
+    let at = |ago: usize| {
+        each.iter().try_fold(0_u32, |sum, steps| sum.checked_add((*steps.iter().rev().nth(ago)?)?))
+    };
+    Some((0..each.iter().map(|steps| steps.len()).min()?).rev().map(at).collect())
+}
+
 /// The timelines stay those of the latest run.
 fn add_run(job: &mut Record, earlier: Record) {
     for gpu in earlier.gpus {
@@ -131,6 +155,8 @@ fn add_run(job: &mut Record, earlier: Record) {
     job.setup_seconds = both(job.setup_seconds, earlier.setup_seconds);
     job.suspended_seconds = both(job.suspended_seconds, earlier.suspended_seconds);
     job.memory_peak_bytes = job.memory_peak_bytes.max(earlier.memory_peak_bytes);
+    job.cpu_seconds = both(job.cpu_seconds, earlier.cpu_seconds);
+    job.host_memory_peak_bytes = job.host_memory_peak_bytes.max(earlier.host_memory_peak_bytes);
     job.energy_joules = both(job.energy_joules, earlier.energy_joules);
     job.energy_share_joules = both(job.energy_share_joules, earlier.energy_share_joules);
 }
@@ -141,7 +167,18 @@ fn add_gpu(gpu: &mut GpuRecord, more: &GpuRecord) {
     let weighted = |it: &GpuRecord| it.sm_mean_percent.unwrap_or(0.0) * it.sm_measured_seconds;
     let mean =
         sums.work().map(|_| rounded((weighted(gpu) + weighted(more)) / sums.sm_measured_seconds));
+    let activity = |figure: fn(&GpuRecord) -> Option<f64>| {
+        let sum = figure(gpu)? * gpu.gpu_seconds + figure(more)? * more.gpu_seconds;
+        (sums.gpu_seconds > 0.0).then(|| rounded(sum / sums.gpu_seconds))
+    };
     *gpu = GpuRecord {
+        sm_active_mean_percent: activity(|it| it.sm_active_mean_percent),
+        tensor_active_mean_percent: activity(|it| it.tensor_active_mean_percent),
+        days: more
+            .days
+            .clone()
+            .zip(gpu.days.clone())
+            .map(|(earlier, later)| [earlier, later].concat()),
         used: gpu.used || more.used,
         shared: gpu.shared || more.shared,
         gpu_seconds: rounded(sums.gpu_seconds),

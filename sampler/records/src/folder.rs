@@ -46,10 +46,10 @@ pub fn files(folder: &Path, prefix: &str) -> io::Result<Vec<(String, PathBuf)>> 
 /// `buffer` can serve for one file after another. A damaged file gives `InvalidData`.
 pub fn read<T: DeserializeOwned>(path: &Path, buffer: &mut Vec<u8>) -> io::Result<T> {
     buffer.clear();
-    // A named pipe would wait for a writer.
+    // A named pipe would wait for a writer, and a link could lead root to any file.
     File::options()
         .read(true)
-        .custom_flags(libc::O_NONBLOCK)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
         .open(path)?
         .take(MOST_BYTES)
         .read_to_end(buffer)?;

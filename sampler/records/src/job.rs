@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_sampler_accounting::{Extent, GpuTotals, Incidents};
+use gpu_sampler_accounting::{Extent, GpuTotals, Incidents, PROGRAMS_XIDS};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -64,9 +64,26 @@ pub struct Record {
     pub energy_share_joules: Option<f64>,
     pub energy_measured_joules: Option<f64>,
     pub energy_coverage: Option<f64>,
+    pub cpus: Option<u32>,
+    pub cpu_seconds: Option<f64>,
+    pub host_memory_peak_bytes: Option<u64>,
+    pub host_memory_limit_bytes: Option<u64>,
     pub gpus: Vec<GpuRecord>,
     pub problems: Vec<Value>,
     pub timeline: Vec<Option<u32>>,
+    /// For a running job: its last minutes.
+    pub recent: Option<Vec<Option<u32>>>,
+}
+
+/// A job's figures on one GPU in one of the node's calendar days.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Day {
+    pub started: Timestamp,
+    pub time: Timestamp,
+    pub gpu_seconds: f64,
+    pub sm_seconds: Option<f64>,
+    pub sm_measured_seconds: f64,
+    pub energy_measured_joules: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,6 +94,7 @@ pub struct GpuRecord {
     /// For a slice, partition or die: the UUID of the GPU that has its board's meters.
     pub parent_uuid: Option<String>,
     pub name: Option<String>,
+    pub gpu_type: Option<String>,
     /// Whether Slurm gave it to the job.
     pub held: Option<bool>,
     pub held_share: Option<f64>,
@@ -88,6 +106,8 @@ pub struct GpuRecord {
     pub sm_seconds: Option<f64>,
     pub sm_measured_seconds: f64,
     pub sm_method: Option<String>,
+    pub sm_active_mean_percent: Option<f64>,
+    pub tensor_active_mean_percent: Option<f64>,
     pub memory_peak_bytes: Option<u64>,
     pub memory_total_bytes: Option<u64>,
     pub energy_joules: Option<f64>,
@@ -97,9 +117,11 @@ pub struct GpuRecord {
     /// At the last sample of a running job.
     pub sm_percent: Option<u32>,
     pub memory_bytes: Option<u64>,
+    pub idle_for_seconds: Option<f64>,
     #[serde(flatten)]
     pub incidents: IncidentRecord,
     pub timeline: Vec<Option<u32>>,
+    pub days: Option<Vec<Day>>,
 }
 
 impl GpuRecord {
@@ -114,6 +136,11 @@ impl GpuRecord {
             uuid: gpu.uuid.clone(),
             parent_uuid: gpu.parent_uuid.clone(),
             name: gpu.name.clone(),
+            gpu_type: gpu.name.clone(),
+            sm_active_mean_percent: gpu.sm_active_mean_percent.map(rounded),
+            tensor_active_mean_percent: gpu.tensor_active_mean_percent.map(rounded),
+            idle_for_seconds: gpu.idle_for_seconds.map(rounded),
+            days: None,
             held: gpu.held,
             used: gpu.used,
             shared: gpu.shared,
@@ -154,6 +181,15 @@ impl GpuRecord {
         Extent::of(self.coverage * seconds, seconds)
     }
 
+    /// An older record has only the name.
+    pub fn type_or_name(&self) -> Option<&str> {
+        self.gpu_type.as_deref().or(self.name.as_deref())
+    }
+
+    pub fn is_slice(&self) -> bool {
+        self.uuid.starts_with("MIG-")
+    }
+
     pub fn is_unused(&self) -> bool {
         !self.used && self.memory_peak_bytes.is_some() && self.extent() == Extent::All
     }
@@ -171,6 +207,11 @@ pub struct IncidentRecord {
 impl IncidentRecord {
     pub fn of(incidents: &Incidents) -> Self {
         serde_json::from_value(json::incidents(incidents)).unwrap_or_default()
+    }
+
+    /// Those that a program does not usually cause.
+    pub fn serious_xids(&self) -> impl Iterator<Item = u32> {
+        self.xids.iter().flatten().copied().filter(|xid| !PROGRAMS_XIDS.contains(xid))
     }
 
     /// Adds those of another run. Each figure is of the runs in which it is known.

@@ -6,8 +6,11 @@
 pub mod folder;
 pub mod hostlist;
 mod job;
+pub mod live;
+mod slurm_length;
 pub mod stored;
 mod sums;
 
-pub use job::{GpuRecord, IncidentRecord, Record, State, whole_percents};
+pub use job::{Day, GpuRecord, IncidentRecord, Record, State, whole_percents};
+pub use slurm_length::slurm_length;
 pub use sums::{Sums, share};

@@ -22,10 +22,20 @@ impl Stored for Record {
 
 /// The record, and a remark for its reader if any of it had to be guessed or left out.
 pub fn read<T: Stored>(path: &Path, buffer: &mut Vec<u8>) -> io::Result<(T, Option<String>)> {
+    let read = folder::read(path, buffer);
+    with_remark(read, buffer)
+}
+
+/// The same for the `text` of a record that has been stored elsewhere.
+pub fn parse<T: Stored>(text: &[u8]) -> io::Result<(T, Option<String>)> {
+    with_remark(serde_json::from_slice(text).map_err(io::Error::from), text)
+}
+
+fn with_remark<T: Stored>(read: io::Result<T>, text: &[u8]) -> io::Result<(T, Option<String>)> {
     let mut remarks = Vec::new();
-    let record: T = match folder::read(path, buffer) {
+    let record: T = match read {
         Err(error) if error.kind() == ErrorKind::InvalidData => {
-            let Ok(mut value @ Value::Object(_)) = serde_json::from_slice(buffer) else {
+            let Ok(mut value @ Value::Object(_)) = serde_json::from_slice(text) else {
                 return Err(error);
             };
             mend(&mut value, &mut remarks);
@@ -37,7 +47,7 @@ pub fn read<T: Stored>(path: &Path, buffer: &mut Vec<u8>) -> io::Result<(T, Opti
         let schema = record.schema();
         remarks.push(format!("it has schema {schema}, and is read as schema {SCHEMA}"));
     }
-    let remark = (!remarks.is_empty()).then(|| format!("{path:?}: {}", remarks.join("; ")));
+    let remark = (!remarks.is_empty()).then(|| remarks.join("; "));
     Ok((record, remark))
 }
 

@@ -5,8 +5,9 @@ use std::ops::AddAssign;
 
 use gpu_sampler_accounting::Extent;
 use gpu_sampler_accounting::json::rounded;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Sums {
     pub gpu_seconds: f64,
     /// An estimate of the time that is not in `gpu_seconds`, because its records are missing.

@@ -37,6 +37,7 @@ pub struct Caller {
     pub complaints: Vec<String>,
     slurm_conf: Option<PathBuf>,
     slurm_hides_jobs: OnceLock<bool>,
+    slurm_user: OnceLock<Option<u32>>,
     /// The GPUs that a step's cgroup keeps it from.
     pub denied_minors: Vec<u32>,
 }
@@ -63,6 +64,7 @@ impl Caller {
             complaints,
             slurm_conf,
             slurm_hides_jobs: OnceLock::new(),
+            slurm_user: OnceLock::new(),
             denied_minors,
         })
     }
@@ -93,18 +95,25 @@ impl Caller {
 
     /// Who may read the figures of a job or step that has this `owner`.
     pub fn readers(&self, owner: Option<u32>) -> Readers {
-        if self.is_private() { Readers::Only(owner.unwrap_or(0)) } else { Readers::Everyone }
+        Readers::of(self.only_reader(owner), None)
+    }
+
+    /// `None` if everyone may.
+    pub fn only_reader(&self, owner: Option<u32>) -> Option<u32> {
+        self.is_private().then(|| owner.unwrap_or(0))
     }
 
     /// Puts a record in the outbox, if there is a report folder.
     pub fn post(&self, owner: Option<u32>, contents: Contents) -> io::Result<()> {
         let Some(report_dir) = self.site.report_dir.clone() else { return Ok(()) };
-        let only_reader = self.is_private().then(|| owner.unwrap_or(0));
-        self.site.outbox(&self.settings.run_dir).post(&WaitingRecord {
-            report_dir,
-            only_reader,
-            contents,
-        })
+        let only_reader = self.only_reader(owner);
+        let read = || {
+            let file = self.slurm_conf.clone()?;
+            deadline::within(FILE_WAIT, move || privacy::slurm_user(&file))?
+        };
+        let slurm_user = only_reader.and(owner).and_then(|_| *self.slurm_user.get_or_init(read));
+        let record = WaitingRecord { report_dir, only_reader, slurm_user, contents };
+        self.site.outbox(&self.settings.run_dir).post(&record)
     }
 
     /// A step needs the processes and peaks that come and go between Slurm's polls. A record needs

@@ -3,7 +3,7 @@
 use gpu_sampler_client::Gpu;
 
 use super::units;
-use crate::backend::nvml::PROGRAMS_XIDS;
+use gpu_sampler_accounting::PROGRAMS_XIDS;
 use gpu_sampler_records::IncidentRecord;
 
 pub struct Ailment {

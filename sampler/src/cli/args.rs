@@ -10,12 +10,10 @@ use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::parse_duration;
 use gpu_sampler_client::{Builder, Client, Fallback};
-use gpu_sampler_cluster::rows::Grouping;
 use gpu_sampler_os::settings_file::Variables;
 use gpu_sampler_os::settings_table::{SETTINGS, Setting};
-use jiff::Timestamp;
 
-use super::when;
+use super::cluster_args::{JobOptions, ReportOptions, SweepOptions, TopOptions};
 
 const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
@@ -80,10 +78,14 @@ pub enum Command {
     Watch(Watch),
     /// Run a command and account for its GPU use, like time(1)
     Run(Run),
-    /// Show what a Slurm job held, used and drew
+    /// Show what a Slurm job held, used and drew, and why it was slow
     Job(JobOptions),
-    /// Rank Slurm's jobs or users by the GPU time that they left idle
+    /// Show what the cluster's GPUs are doing now, the most idle jobs first
+    Top(TopOptions),
+    /// Add up GPU time, idleness, energy and cost over a period
     Report(ReportOptions),
+    /// Fold ended jobs into the history, and run the site's actions
+    Sweep(SweepOptions),
     /// Check whether this node's driver is safe to call
     #[command(after_help = VERDICTS)]
     Doctor(Doctor),
@@ -165,46 +167,6 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct JobOptions {
-    /// Such as 1234, or 1234_7 for a task of an array [default: the job that this runs in]
-    pub id: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// Show every GPU and every problem, however many
-    #[arg(long)]
-    pub all: bool,
-    /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
-    #[arg(long, value_name = "DIR", value_parser = trimmed())]
-    pub report_dir: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct ReportOptions {
-    /// Leave out jobs that ended before this, such as 7d or 2026-12-01
-    #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
-    pub since: Option<Timestamp>,
-    /// Leave out jobs that had not ended by then; a date means its first moment
-    #[arg(long, value_name = "WHEN", value_parser = when::parse, allow_hyphen_values = true)]
-    pub until: Option<Timestamp>,
-    /// What each row is
-    #[arg(long, value_name = "WHAT", default_value = "user", ignore_case = true)]
-    pub by: Grouping,
-    /// Print JSON
-    #[arg(long, conflicts_with = "csv")]
-    pub json: bool,
-    /// Print CSV
-    #[arg(long)]
-    pub csv: bool,
-    /// Show every row of the table, and not only the first 20
-    #[arg(long)]
-    pub all: bool,
-    /// The folder of records [default: GPU_SAMPLER_REPORT_DIR]
-    #[arg(long, value_name = "DIR", value_parser = trimmed())]
-    pub report_dir: Option<PathBuf>,
-}
-
-#[derive(Args)]
 pub struct Doctor {
     /// Print JSON, for a bug report
     #[arg(long)]
@@ -263,7 +225,7 @@ pub struct HealthCheck {
 }
 
 /// Flags take what their variables take, such as the end of a line in a CRLF script.
-fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
+pub fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
 }
 
@@ -336,10 +298,10 @@ impl Cli {
             {
                 "`status`, `off` and `on` never load a driver, and take no driver options"
             }
-            Some(Command::Job(_) | Command::Report(_))
+            Some(Command::Job(_) | Command::Top(_) | Command::Report(_) | Command::Sweep(_))
                 if cli.driver != DriverOptions::default() =>
             {
-                "`job` and `report` read records, and take no driver options"
+                "`job`, `top`, `report` and `sweep` read records, and take no driver options"
             }
             Some(Command::Agent(_)) if cli.driver != DriverOptions::default() => {
                 "`agent` takes its settings from each caller, and no driver options"

@@ -3,22 +3,27 @@
 mod agent;
 mod ailments;
 mod args;
+mod cluster_args;
 mod doctor;
 mod health_check;
 mod inventory;
 pub mod job;
+pub mod mail;
 mod node;
 mod once;
 mod outcome;
 mod people;
+mod progress;
 mod prometheus;
 mod replace;
 mod report;
 mod run;
 mod sink;
 mod status;
+mod sweep;
 pub mod switch;
 mod table;
+mod top;
 mod units;
 mod watch;
 mod when;
@@ -36,6 +41,7 @@ use gpu_sampler_simulator::Scenario;
 
 use crate::site::Site;
 use args::{Cli, Command};
+use cluster_args::Folder;
 use outcome::{Exit, Outcome};
 
 /// The flags and their help, for generating manual pages and completions.
@@ -64,6 +70,8 @@ pub fn main() -> ExitCode {
         Some(Command::Watch(options)) => watch::main(settings, options).map(ExitCode::from),
         Some(Command::Run(options)) => run::main(settings, options),
         Some(Command::Job(options)) => job::main(&settings, &site, options),
+        Some(Command::Top(options)) => top::main(&site, options),
+        Some(Command::Sweep(options)) => sweep::main(&site, options),
         Some(Command::Report(options)) => report::main(&site, options),
         Some(Command::Doctor(options)) => Ok(doctor::main(settings, &site, options).into()),
         Some(Command::Status(options)) => {
@@ -95,6 +103,8 @@ fn settings(cli: &Cli) -> Result<(Settings, Site), Problem> {
         Some(
             Command::Run(_)
                 | Command::Job(_)
+                | Command::Top(_)
+                | Command::Sweep(_)
                 | Command::Report(_)
                 | Command::Status(_)
                 | Command::Off(_)
@@ -136,8 +146,14 @@ fn settings(cli: &Cli) -> Result<(Settings, Site), Problem> {
     Ok((settings, Site::of(&variables)))
 }
 
-fn report_dir<'a>(flag: Option<&'a Path>, site: &'a Site) -> Result<&'a Path, Problem> {
-    flag.or(site.report_dir.as_deref()).ok_or_else(|| {
+/// For a command that may wait for its disk.
+fn readable_report_dir<'a>(flag: &'a Folder, site: &'a Site) -> Result<&'a Path, Problem> {
+    let folder = report_dir(flag, site)?;
+    std::fs::read_dir(folder).map(|_| folder).map_err(|error| unreadable(folder, &error))
+}
+
+fn report_dir<'a>(flag: &'a Folder, site: &'a Site) -> Result<&'a Path, Problem> {
+    flag.report_dir.as_deref().or(site.report_dir.as_deref()).ok_or_else(|| {
         usage(
             "name the folder of records with --report-dir, or with GPU_SAMPLER_REPORT_DIR in /etc/gpu-sampler.conf",
         )

@@ -92,7 +92,7 @@ fn redraw(text: &str) -> io::Result<()> {
     for line in text.lines() {
         let plain = anstream::adapter::strip_str(line).to_string();
         let Some(left) = rows.checked_sub(plain.chars().count().div_ceil(columns).max(1)) else {
-            screen += "\x1b[2K(more than fits; --once prints it all)\n";
+            screen += "\x1b[2K(more than fits; a pipe or a file gets it all)\n";
             break;
         };
         rows = left;

@@ -59,10 +59,7 @@ pub fn problem(problem: impl Display, destination: impl AsFd) -> String {
 pub fn wrapped(line: &str, indent: &str, destination: impl AsFd) -> String {
     let width =
         rustix::termios::tcgetwinsize(destination).map_or(0, |size| usize::from(size.ws_col));
-    let options = textwrap::Options::new(if width > 0 { width } else { usize::MAX });
-    let options =
-        options.subsequent_indent(indent).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(line, options) + "\n"
+    fill(line, indent, if width > 0 { width } else { usize::MAX })
 }
 
 /// Aligned columns. A heading that starts with `>` is set to the right.
@@ -83,6 +80,31 @@ pub fn columns(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -
         format!("{style}{}{style:#}\n", line.trim_end())
     };
     table.lines().enumerate().map(line).collect()
+}
+
+/// Shortens one `column` to what the others leave of the screen, but to no less than `least`.
+pub fn fit(headings: &[&str], rows: &mut [Vec<String>], column: usize, least: usize) {
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
+        cells.fold(headings[column].trim_start_matches('>').len(), usize::max)
+    };
+    let others: usize =
+        (0..headings.len()).filter(|it| *it != column).map(|it| width(it) + 2).sum();
+    for row in rows {
+        row[column] = units::plain(&row[column], SCREEN.saturating_sub(others).max(least));
+    }
+}
+
+/// Wrapped to the terminal, or to 80 columns.
+pub fn paragraph(line: &str, indent: &str) -> String {
+    let width =
+        rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| usize::from(size.ws_col));
+    fill(line, indent, if width > 0 { width } else { SCREEN })
+}
+
+fn fill(line: &str, indent: &str, width: usize) -> String {
+    let options = textwrap::Options::new(width).subsequent_indent(indent);
+    textwrap::fill(line, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
 }
 
 fn gpus(sample: &Sample) -> String {
@@ -117,17 +139,7 @@ fn gpus(sample: &Sample) -> String {
         }));
     }
     let headings = ["GPU", "UUID", "NAME", ">MEMORY", ">OF", ">UTIL", ">POWER", ">TEMP"];
-    let width = |column: usize| {
-        let cells = rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
-        cells.fold(headings[column].trim_start_matches('>').len(), usize::max)
-    };
-    let others: usize = (0..headings.len())
-        .filter(|column| *column != NAME_COLUMN)
-        .map(|column| width(column) + 2)
-        .sum();
-    for row in &mut rows {
-        row[NAME_COLUMN] = units::plain(&row[NAME_COLUMN], SCREEN.saturating_sub(others).max(15));
-    }
+    fit(&headings, &mut rows, NAME_COLUMN, 15);
     columns(&headings, rows)
 }
 

@@ -94,3 +94,19 @@ pub fn plain(text: &str, most: usize) -> String {
     }
     characters.into_iter().collect()
 }
+
+/// One step of a sparkline for several of a timeline, in which `full` is the most that there can be.
+pub fn bar_of_mean(steps: &[Option<u32>], full: f64) -> char {
+    let known: Vec<f64> = steps.iter().flatten().map(|percent| f64::from(*percent)).collect();
+    bar((!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64 / full))
+}
+
+/// Its two largest units.
+pub fn brief_length(seconds: f64) -> String {
+    match seconds as u64 {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}

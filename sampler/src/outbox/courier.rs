@@ -13,6 +13,7 @@ use std::{env, thread};
 use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_os::whole_file::Readers;
 use gpu_sampler_os::{settings_file, syslog};
+use gpu_sampler_records::live::{self, Live};
 use gpu_sampler_records::{Record, State, folder};
 use rustix::fs::{FlockOperation, flock};
 
@@ -124,10 +125,13 @@ fn deliver(record: &WaitingRecord) -> io::Result<()> {
 }
 
 fn write(waiting: &WaitingRecord, report_dir: &Path) -> io::Result<()> {
-    let readers = waiting.only_reader.map_or(Readers::Everyone, Readers::Only);
+    let readers = Readers::of(waiting.only_reader, waiting.slurm_user);
     // The report folder itself is never made: it may be on a file system that is not mounted.
     let written = fs::metadata(report_dir).and_then(|_| match &waiting.contents {
         Contents::Job(record) => write_job(record, report_dir, readers),
+        Contents::Live(live) => {
+            write_live(live, &report_dir.join(live::FOLDER), waiting.only_reader, readers)
+        }
         Contents::Step { stem, record } => {
             folder::add(report_dir, stem, &format!("{record:#}\n"), readers)
         }
@@ -148,4 +152,13 @@ fn write_job(record: &Record, report_dir: &Path, readers: Readers) -> io::Result
     }
     fs::create_dir_all(&place)?;
     folder::replace(&place.join(name), record, readers)
+}
+
+fn write_live(live: &Live, place: &Path, user: Option<u32>, readers: Readers) -> io::Result<()> {
+    let path = place.join(live.name(user));
+    if live.jobs.is_empty() {
+        return if path.try_exists()? { fs::remove_file(path) } else { Ok(()) };
+    }
+    fs::create_dir_all(place)?;
+    folder::replace(&path, live, readers)
 }

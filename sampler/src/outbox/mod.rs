@@ -11,6 +11,7 @@ use std::{fs, io};
 
 use gpu_sampler_os::run_dir::RunDir;
 use gpu_sampler_os::whole_file::Readers;
+use gpu_sampler_records::live::Live;
 use gpu_sampler_records::{Record, State, folder};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,8 @@ pub const COURIER: &str = "deliver";
 pub const MOST_WAITING: usize = 10_000;
 /// A file that cannot be read is kept under its name with this before it, for an admin to look at.
 pub const DAMAGED: &str = ".damaged-";
+/// Before the name of a node's live file, which is no record that could be lost.
+const LIVE: &str = "live-";
 const DISK_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +36,7 @@ pub struct WaitingRecord {
     pub report_dir: PathBuf,
     /// For a private record.
     pub only_reader: Option<u32>,
+    pub slurm_user: Option<u32>,
     #[serde(flatten)]
     pub contents: Contents,
 }
@@ -44,6 +48,8 @@ pub enum Contents {
     /// `stem` is `JOB.STEP.NODE`.
     #[serde(rename = "step")]
     Step { stem: String, record: Value },
+    #[serde(rename = "live")]
+    Live(Live),
 }
 
 impl WaitingRecord {
@@ -53,6 +59,8 @@ impl WaitingRecord {
             // The last record has a name of its own, so that delivering an earlier one cannot remove it.
             Contents::Job(record) => folder::name(record) + ".2",
             Contents::Step { stem, .. } => format!("{stem}.{}", Timestamp::now().as_microsecond()),
+            // Each replaces the one before.
+            Contents::Live(live) => format!("{LIVE}{}", live.name(self.only_reader)),
         }
     }
 }
@@ -85,7 +93,8 @@ impl Outbox {
     pub fn waiting(&self) -> Option<usize> {
         let Self { run_dir, state_dir } = self.clone();
         // The run folder comes first, so that a record which moves meanwhile is not missed.
-        deadline::within(DISK_WAIT, move || files(&run_dir).len() + files(&state_dir).len())
+        let count = |base: &Path| files(base).iter().filter(|it| !it.0.starts_with(LIVE)).count();
+        deadline::within(DISK_WAIT, move || count(&run_dir) + count(&state_dir))
     }
 
     pub fn damaged(&self) -> Vec<PathBuf> {

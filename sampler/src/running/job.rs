@@ -8,9 +8,12 @@ use gpu_sampler_accounting::{GpuTotals, Ledger, Problem, ProblemKind};
 use gpu_sampler_client::Sample;
 use gpu_sampler_records::{GpuRecord, Record, State, Sums, whole_percents};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
+use super::host_use::HostUse;
+use super::midnights::Midnights;
 use crate::slurm::allocation::{self, Grant};
 use crate::slurm::gpu_list::Device;
 use crate::slurm::job::Job;
@@ -35,6 +38,10 @@ pub struct JobState {
     pub is_unvouched: bool,
     #[serde(default)]
     pub doubts: Doubts,
+    #[serde(default)]
+    pub host: HostUse,
+    #[serde(default)]
+    midnights: Midnights,
     ended: Option<Moment>,
     #[serde(default)]
     has_missed_epilog: bool,
@@ -58,6 +65,8 @@ impl JobState {
             grants,
             is_unvouched: false,
             doubts: Doubts::default(),
+            host: HostUse::default(),
+            midnights: Midnights::default(),
             failure: None,
             confirmed: None,
             ended: None,
@@ -100,6 +109,21 @@ impl JobState {
         self.confirmed = Some((now, self.ledger.clone()));
     }
 
+    /// Call it before anything from after a midnight is booked.
+    pub fn pass_midnights(&mut self, now: Moment, zone: &TimeZone) {
+        while let Some(midnight) =
+            self.midnights.next(self.started(), zone).filter(|it| *it <= now.time)
+        {
+            let ago = now.time.duration_since(midnight).unsigned_abs();
+            let then = now.back_to(now.since_boot.saturating_sub(ago));
+            self.midnights.add(midnight, &self.record(State::Running, then).gpus);
+        }
+    }
+
+    fn started(&self) -> Timestamp {
+        Timestamp::from_second(self.job.started as i64).unwrap_or_default()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended.is_some()
     }
@@ -131,6 +155,12 @@ impl JobState {
         let mut gpus: Vec<_> =
             totals.gpus.iter().map(|gpu| GpuRecord::of(gpu, &job.node, elapsed_seconds)).collect();
         gpus.sort_by_key(|gpu| gpu.index);
+        let time = until.time.round(jiff::Unit::Millisecond).unwrap_or_default();
+        for gpu in &mut gpus {
+            let grant = self.grants.iter().find(|it| it.device.uuid().as_ref() == Some(&gpu.uuid));
+            gpu.gpu_type = grant.and_then(|it| it.gpu_type.clone()).or(gpu.gpu_type.take());
+            gpu.days = Some(self.midnights.days(gpu, self.started(), time));
+        }
         let mut record = Record {
             schema: json::SCHEMA,
             source: totals.source.name().into(),
@@ -144,8 +174,13 @@ impl JobState {
             nodes: vec![job.node.clone()],
             node_list: job.node_list.clone(),
             restarts: job.restarts,
-            started: Timestamp::from_second(job.started as i64).unwrap_or_default(),
-            time: until.time.round(jiff::Unit::Millisecond).unwrap_or_default(),
+            started: self.started(),
+            time,
+            cpus: job.cpus,
+            cpu_seconds: self.host.cpu_seconds(elapsed_seconds, until.since_boot).map(rounded),
+            host_memory_peak_bytes: self.host.memory_peak_bytes,
+            host_memory_limit_bytes: self.host.memory_limit_bytes,
+            recent: (state == State::Running).then(|| whole_percents(&totals.sm_recent)),
             elapsed_seconds,
             setup_seconds: Some(rounded(totals.setup_seconds)),
             suspended_seconds: Some(rounded(

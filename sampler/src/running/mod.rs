@@ -3,7 +3,9 @@
 
 mod caller;
 mod files;
+mod host_use;
 mod job;
+mod midnights;
 pub mod migration;
 
 use std::time::Duration;

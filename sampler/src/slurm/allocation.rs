@@ -16,6 +16,7 @@ pub struct Grant {
     pub part: f64,
     /// If not, `part` is the least that it can be.
     pub is_exact: bool,
+    pub gpu_type: Option<String>,
 }
 
 /// What one node's entry in `scontrol show job` says.
@@ -80,7 +81,8 @@ fn grants(job: &Job, places: &[usize], part_at: impl Fn(usize) -> (f64, bool)) -
             let copies =
                 job.list().map_or(1, |list| list.devices().filter(|it| **it == device).count());
             let (part, is_exact) = part_at(place);
-            grants.push(Grant { device, part: part / copies.max(1) as f64, is_exact });
+            let gpu_type = job.list().and_then(|list| list.type_at(place));
+            grants.push(Grant { device, part: part / copies.max(1) as f64, is_exact, gpu_type });
         }
     }
     grants

@@ -16,13 +16,19 @@ struct Membership {
     root: PathBuf,
     folder: PathBuf,
     is_v2: bool,
-    is_freezer: bool,
+    /// Under v1, with commas between them.
+    controllers: String,
 }
 
 impl Membership {
     /// Slurm 26.05 names a job's cgroup by a random id, so under v2 only the step's tells.
     fn step(&self) -> Option<&Path> {
         self.ancestor("step_")
+    }
+
+    /// Under v2 there is one hierarchy for all.
+    fn has(&self, controller: &str) -> bool {
+        self.is_v2 || self.controllers.split(',').any(|name| name == controller)
     }
 
     fn is_in_job(&self) -> bool {
@@ -54,8 +60,15 @@ pub fn of_step(slurmstepd: u32) -> Option<PathBuf> {
 /// The file that tells whether a process of a job is frozen, which is how Slurm stops it under cgroups.
 pub fn freezer_of(pid: u32) -> Option<PathBuf> {
     let mut memberships = memberships(&pid.to_string()).into_iter();
-    let freezer = memberships.find(|it| it.is_in_job() && (it.is_v2 || it.is_freezer))?;
+    let freezer = memberships.find(|it| it.is_in_job() && it.has("freezer"))?;
     Some(freezer.folder.join(if freezer.is_v2 { "cgroup.events" } else { "freezer.state" }))
+}
+
+/// The cgroup of the whole job of a process, in the hierarchy that has this `controller`.
+pub fn of_job(pid: u32, controller: &str) -> Option<PathBuf> {
+    let memberships = memberships(&pid.to_string());
+    let mut folders = memberships.iter().filter(|it| it.has(controller));
+    Some(folders.find_map(|it| it.step()?.parent())?.into())
 }
 
 pub fn is_in_job() -> bool {
@@ -129,7 +142,7 @@ fn parse(cgroups: &str, mounts: &str) -> Vec<Membership> {
             let mut fields = place.split(' ').skip(3);
             let (subtree, root) = (fields.next()?, PathBuf::from(fields.next()?));
             let folder = root.join(Path::new(path).strip_prefix(subtree).ok()?);
-            Some(Membership { root, folder, is_v2, is_freezer: controller == "freezer" })
+            Some(Membership { root, folder, is_v2, controllers: controllers.into() })
         })
     };
     cgroups.lines().filter_map(membership).collect()

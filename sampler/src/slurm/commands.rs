@@ -7,6 +7,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 use std::{env, fs, io};
 
+use gpu_sampler_cluster::slurm::Slurm;
 use gpu_sampler_os::daemon::Daemon;
 use gpu_sampler_os::procfs::{self, ProcessStatus};
 use gpu_sampler_os::settings_file::Variables;
@@ -49,8 +50,15 @@ impl Installation {
 
     /// What one of Slurm's commands prints.
     pub fn run(&self, name: &str, arguments: &[&str]) -> io::Result<String> {
-        let mut command = self.command(name)?;
-        output(name, command.args(arguments), COMMAND_WAIT)
+        self.ask(name, arguments, COMMAND_WAIT)
+    }
+
+    /// Where Slurm's commands find `slurm.conf`, as far as that can be told without asking.
+    pub fn configuration_file(&self) -> Option<PathBuf> {
+        let usual =
+            ["/etc/slurm/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf/slurm.conf"];
+        let named = self.configuration.iter().map(PathBuf::from);
+        named.chain(usual.map(PathBuf::from)).find(|file| file.exists())
     }
 
     fn command(&self, name: &str) -> io::Result<Command> {
@@ -62,7 +70,10 @@ impl Installation {
         let mut candidates = folders.iter().map(|folder| folder.join(name));
         let program =
             candidates.find(|path| path.is_absolute() && path.is_file()).ok_or_else(|| {
-                io::Error::other(format!("{name} is not beside slurmd. Put its folder in PATH"))
+                io::Error::new(
+                    io::ErrorKind::NotFound,
+                    format!("{name} is not beside slurmd. Put its folder in PATH"),
+                )
             })?;
         let mut command = Command::new(program);
         // A user's defaults, such as SQUEUE_FORMAT, would change what it prints.
@@ -74,6 +85,12 @@ impl Installation {
         command.env("SLURM_TIME_FORMAT", "%s");
         command.envs(self.configuration.iter().map(|file| ("SLURM_CONF", file)));
         Ok(command)
+    }
+}
+
+impl Slurm for Installation {
+    fn ask(&self, name: &str, arguments: &[&str], wait: Duration) -> io::Result<String> {
+        output(name, self.command(name)?.args(arguments), wait)
     }
 }
 

@@ -42,6 +42,9 @@ pub struct GpuList {
     /// How many shards or MPS shares the GPU at each place has.
     #[serde(default)]
     shares: Vec<u64>,
+    /// The type of each, or an empty text.
+    #[serde(default)]
+    types: Vec<String>,
 }
 
 impl GpuList {
@@ -61,23 +64,28 @@ impl GpuList {
         minor_of: &dyn Fn(&str) -> Option<u32>,
     ) -> Result<Self, String> {
         let mut places = Vec::new();
-        let mut types = BTreeSet::new();
+        let mut types = Vec::new();
         let mut files_at = Vec::new();
         for gres in records.iter().filter(|gres| gres.name == "gpu" && gres.count > 0) {
-            types.insert(&gres.kind);
             let files = hostlist::expand(&gres.files).filter(|_| !gres.files.is_empty());
             let files = files.ok_or("gres.conf names no device file for a GPU")?;
             let files_of_each = if gres.count == 1 { files.len() } else { 1 };
             for files in files.chunks(files_of_each) {
                 places.push(devices_at(places.len(), files, &gres.uuid, minor_of));
                 files_at.push(files.to_vec());
+                types.push(gres.kind.clone());
             }
         }
         if places.is_empty() {
             return Err("slurmd has no GPU with a device file".into());
         }
         let shares = shares(records, &files_at);
-        Ok(Self { places, has_several_types: types.len() > 1, shares })
+        let has_several_types = types.iter().any(|kind| *kind != types[0]);
+        Ok(Self { places, has_several_types, shares, types })
+    }
+
+    pub fn type_at(&self, place: usize) -> Option<String> {
+        self.types.get(place).filter(|kind| !kind.is_empty()).cloned()
     }
 
     /// Whether the node has shards or MPS, so that jobs may hold one GPU together.
@@ -216,7 +224,12 @@ mod tests {
         ];
         assert_eq!(
             list(&records),
-            Ok(GpuList { places, has_several_types: false, shares: vec![4, 0, 0, 0, 0, 0, 0] })
+            Ok(GpuList {
+                places,
+                has_several_types: false,
+                shares: vec![4, 0, 0, 0, 0, 0, 0],
+                types: vec!["h".into(); 7]
+            })
         );
     }
 

@@ -8,11 +8,11 @@ use gpu_sampler_os::daemon::Daemon;
 use gpu_sampler_os::procfs;
 use gpu_sampler_os::settings_file::Variables;
 use gpu_sampler_protocol::{limits, text};
+use gpu_sampler_records::hostlist;
 use serde::{Deserialize, Serialize};
 
 use super::commands::{self, Installation};
 use super::gpu_list::{self, Device, GpuList};
-use crate::process_id::ProcessId;
 
 /// A job that seems to have started longer before its Prolog shows a wrong clock.
 const LONGEST_LEAD: Duration = Duration::from_secs(24 * 60 * 60);
@@ -33,6 +33,8 @@ pub struct Job {
     /// In seconds of Unix time. It is the same on all nodes, and new after a requeue.
     pub started: u64,
     pub restarts: u32,
+    /// On this node.
+    pub cpus: Option<u32>,
     /// Its GPUs as the Prolog names them: their places in slurmd's list, and what each is.
     pub places: Vec<usize>,
     pub devices: Vec<Device>,
@@ -80,8 +82,26 @@ fn variable(name: &str) -> Option<String> {
     let value = env::var_os(name).filter(|value| !value.is_empty())?;
     Some(text::printable(
         value.as_bytes(),
-        if name.ends_with("LIST") { 1 << 16 } else { limits::TEXT_BYTES },
+        if name.ends_with("LIST") || name.ends_with("PER_NODE") {
+            1 << 16
+        } else {
+            limits::TEXT_BYTES
+        },
     ))
+}
+
+/// `counts` has one for each node of the list, in a form such as `4(x2),2`.
+fn cpus_on(node: &str, node_list: Option<&str>, counts: Option<String>) -> Option<u32> {
+    let mut place =
+        hostlist::expand(node_list.unwrap_or(node))?.iter().position(|it| it == node)?;
+    for run in counts?.split(',') {
+        let (count, times) = run.trim_end_matches(')').split_once("(x").unwrap_or((run, "1"));
+        match place.checked_sub(times.parse().ok()?) {
+            Some(rest) => place = rest,
+            None => return count.parse().ok(),
+        }
+    }
+    None
 }
 
 impl Job {
@@ -101,6 +121,8 @@ impl Job {
             number("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").filter(|it| (1..=100).contains(it));
         let gpu_list = slurmd.map(GpuList::of);
         let list = gpu_list.as_ref().and_then(|list| list.as_ref().ok());
+        let node = text::printable(commands::node_name().as_bytes(), 64).replace('/', "_");
+        let node_list = variable("SLURM_JOB_NODELIST");
         Some(Self {
             id: id_in_environment()?,
             devices: gpu_list::devices(&places, list, &names),
@@ -111,8 +133,9 @@ impl Job {
             user: variable("SLURM_JOB_USER"),
             account: variable("SLURM_JOB_ACCOUNT"),
             partition: variable("SLURM_JOB_PARTITION"),
-            node: text::printable(commands::node_name().as_bytes(), 64).replace('/', "_"),
-            node_list: variable("SLURM_JOB_NODELIST"),
+            cpus: cpus_on(&node, node_list.as_deref(), variable("SLURM_JOB_CPUS_PER_NODE")),
+            node,
+            node_list,
             started: started.unwrap_or(now.as_secs()),
             lead: lead.filter(|lead| *lead < LONGEST_LEAD).unwrap_or_default(),
             mps_percent: percent.map(|percent| percent as u8),
@@ -151,48 +174,6 @@ impl Job {
     }
 }
 
-/// Slurm's daemons on this node at one moment. A slurmstepd comes with the ids of its job and step.
-#[derive(Default)]
-pub struct Daemons(Vec<(ProcessId, Option<(String, String)>)>);
-
-impl Daemons {
-    pub fn find() -> Self {
-        let pids = procfs::pids().filter(|pid| commands::daemon(*pid).is_some());
-        Self(pids.filter_map(|pid| Some((ProcessId::of(pid)?, step_of(pid)))).collect())
-    }
-
-    /// The slurmstepd of its oldest step, and whether that is the extern one, which comes last.
-    pub fn first_step_of(&self, job: &Job) -> Option<(ProcessId, bool)> {
-        let steps = self.0.iter().filter_map(|(daemon, ids)| Some((*daemon, ids.as_ref()?)));
-        let own = steps
-            .filter(|(_, (id, _))| job.has_tag(id))
-            .map(|(it, (_, step))| (it, step == "extern"));
-        own.min_by_key(|(daemon, is_extern)| (*is_extern, daemon.started))
-    }
-
-    /// slurmd runs the scripts of a Prolog, or under `PrologFlags=RunInJob` the extern step does.
-    pub fn run_prolog_of(&self, job: &Job) -> bool {
-        let is_script = |pid: u32| {
-            let variables = commands::environment(pid);
-            let has = |name: &str, value: &str| variables.get(name).is_some_and(|it| it == value);
-            has("SLURM_SCRIPT_CONTEXT", "prolog_slurmd") && has("SLURM_JOB_ID", &job.id.to_string())
-        };
-        let runners =
-            self.0.iter().filter(|(_, ids)| ids.as_ref().is_none_or(|it| it.1 == "extern"));
-        let mut children = runners.flat_map(|(daemon, _)| children(daemon.pid));
-        children.any(|pid| {
-            procfs::ProcessStatus::of(pid).is_some_and(|it| it.is_trusted()) && is_script(pid)
-        })
-    }
-}
-
-pub fn children(pid: u32) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
-    lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
-}
-
 /// The id or SLUID of the job of a process, which comes first in `lineage`. Its cgroup also covers
 /// orphans, containers and adopted logins, and its slurmstepd covers a site without cgroups.
 pub fn tag_of(lineage: &[(u32, u64)]) -> io::Result<Option<String>> {
@@ -216,7 +197,7 @@ fn shepherded_by(pid: u32) -> Option<String> {
 }
 
 /// The ids of the job and of the step, if `pid` is a slurmstepd.
-fn step_of(pid: u32) -> Option<(String, String)> {
+pub fn step_of(pid: u32) -> Option<(String, String)> {
     commands::daemon(pid).filter(|daemon| *daemon == Daemon::Slurmstepd)?;
     super::ids(&fs::read(format!("/proc/{pid}/cmdline")).ok()?)
 }
@@ -235,6 +216,15 @@ fn tag_in_cgroup(line: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_node_finds_its_count_of_cpus() {
+        let on = |node| cpus_on(node, Some("n[1-4]"), Some("4(x2),16".into()));
+        assert_eq!(
+            ["n1", "n2", "n3", "n4", "n5"].map(on),
+            [Some(4), Some(4), Some(16), None, None]
+        );
+    }
 
     #[test]
     fn only_slurms_own_cgroups_name_a_job() {

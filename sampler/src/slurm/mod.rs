@@ -3,9 +3,11 @@
 pub mod allocation;
 pub mod cgroups;
 pub mod commands;
+pub mod daemons;
 pub mod drain;
 pub mod gpu_list;
 mod gres_message;
+pub mod host_meter;
 pub mod job;
 pub mod namespaces;
 pub mod privacy;

@@ -11,12 +11,21 @@ const MOST_DEPTH: u32 = 8;
 struct Found {
     cluster_name: String,
     private_data: String,
+    slurm_user: String,
 }
 
 /// A configuration that cannot be read may hide them, so it counts as one that does.
 pub fn hides_jobs(slurm_conf: &Path) -> bool {
     let mut found = Found::default();
     found.read(slurm_conf, slurm_conf, 0).is_err() || names_jobs(&found.private_data)
+}
+
+/// The uid of `SlurmUser`, who may read every record, since it sends the mail at a job's end.
+pub fn slurm_user(slurm_conf: &Path) -> Option<u32> {
+    let mut found = Found::default();
+    found.read(slurm_conf, slurm_conf, 0).ok()?;
+    let by_name = uzers::get_user_by_name(&found.slurm_user).map(|user| user.uid());
+    by_name.or(found.slurm_user.parse().ok())
 }
 
 /// For the value of `PrivateData`, in which Slurm looks for just these letters.
@@ -43,6 +52,8 @@ impl Found {
                 let ["=", value, rest @ ..] = &words[at + 1..] else { continue };
                 if key.eq_ignore_ascii_case("ClusterName") {
                     self.cluster_name = value.trim_matches('"').to_lowercase();
+                } else if key.eq_ignore_ascii_case("SlurmUser") {
+                    self.slurm_user = value.trim_matches('"').into();
                 } else if key.eq_ignore_ascii_case("PrivateData") {
                     // A value in quotes can have spaces.
                     self.private_data = format!("{value}{}", quoted_rest(value, rest));

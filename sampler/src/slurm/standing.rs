@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use gpu_sampler_records::hostlist;
+use gpu_sampler_records::{hostlist, slurm_length};
 
 use super::job::Job;
 
@@ -46,7 +46,7 @@ fn read(row: &str, id: u32, node: &str, started: u64, now: u64) -> Option<Standi
     };
     let is_here = nodes.iter().filter_map(|it| hostlist::expand(it)).flatten().any(|it| it == node);
     let (used, start) =
-        (length(used).filter(|_| job.parse() == Ok(id))?, start.parse::<u64>().ok()?);
+        (slurm_length(used).filter(|_| job.parse() == Ok(id))?, start.parse::<u64>().ok()?);
     match *state {
         "SUSPENDED" => is_here.then_some(Standing::Suspended { used }),
         // A job that its user has stopped keeps its GPUs, and its clock runs.
@@ -57,17 +57,6 @@ fn read(row: &str, id: u32, node: &str, started: u64, now: u64) -> Option<Standi
         "PENDING" => None,
         _ => (start == started).then_some(Standing::Ended { at: end.parse().ok()?, used }),
     }
-}
-
-/// From a text such as `0:07` or `3-01:00:07`. The controller's clock may be ahead of ours.
-fn length(text: &str) -> Option<Duration> {
-    let mut seconds = 0;
-    for (part, unit) in
-        text.rsplit(['-', ':']).zip([1, 60, 3600, 86_400]).filter(|_| text != "INVALID")
-    {
-        seconds += part.parse::<u64>().ok()? * unit;
-    }
-    Some(Duration::from_secs(seconds))
 }
 
 #[cfg(test)]

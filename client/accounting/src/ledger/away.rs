@@ -16,6 +16,8 @@ pub struct Draw {
 pub struct Away {
     /// Since the scheduler last told the job's time.
     pub open: Draw,
+    /// Whether there has been a gap in that time.
+    pub has_gap: bool,
     /// What has been found not to be the job's.
     pub excused: Draw,
     /// More time that is not the job's, of which nobody knows the energy.
@@ -56,12 +58,16 @@ impl Draw {
 
 impl Away {
     /// This many `seconds` were not the job's. Returns the draw that was seen in them. `usual` stands in for
-    /// those that are not among the open ones, if they are no more than `most_unseen`.
-    pub fn excuse(&mut self, seconds: f64, usual: Draw, most_unseen: f64) -> Draw {
+    /// those that are not among the open ones.
+    ///
+    /// Their energy is unknown if more than `slack` of them may have been in a gap or were not seen. So it is
+    /// if other jobs shared the board, and more than `slack` of the open time was the job's after all.
+    pub fn excuse(&mut self, seconds: f64, usual: Draw, slack: f64) -> Draw {
         let seen = self.open.over(seconds.min(self.open.seconds));
         let unseen = usual.over(seconds - seen.seconds);
-        if unseen.seconds > most_unseen {
-            self.unknown_seconds += unseen.seconds;
+        let is_mixed = seen.joules_beside_others > 0.0 && self.open.seconds > seconds + slack;
+        if seconds > slack && (self.has_gap || is_mixed || unseen.seconds > slack) {
+            self.unknown_seconds += seconds;
         }
         self.open = self.open.minus(seen);
         self.excused = self.excused.plus(seen).plus(unseen);

@@ -53,8 +53,14 @@ impl Ledger {
     /// not to have had is taken from its idle time, and any that it has had unseen is a gap.
     pub fn correct_clock(&mut self, now: Duration, seconds: f64) -> Vec<Refund> {
         let refunds = self.excuse(self.clock(now) - seconds, MOST_UNSEEN_STOP);
+        self.gpus.values_mut().for_each(|gpu| gpu.away.has_gap = false);
         self.presume_own();
         refunds
+    }
+
+    /// Its GPUs are not idle since before now, because some of that time may not have been the job's.
+    pub fn restart_idleness(&mut self) {
+        self.gpus.values_mut().for_each(|gpu| gpu.stillness.interrupt());
     }
 
     /// A later correction is to go by the time that it is away from now on, and not by any before.
@@ -74,6 +80,9 @@ impl Ledger {
         self.excused += seconds;
         let mut refunds = Vec::new();
         for (uuid, gpu) in &mut self.gpus {
+            if seconds != 0.0 {
+                gpu.interrupt();
+            }
             let usual = gpu.draw(self.split.as_secs_f64());
             let joules = gpu
                 .away
@@ -91,7 +100,10 @@ impl Ledger {
             self.book_standing(age);
             self.split = age;
             self.paused_at = Some(age);
-            self.gpus.values_mut().for_each(|gpu| gpu.energy.interrupt(age.as_secs_f64()));
+            for gpu in self.gpus.values_mut() {
+                gpu.energy.interrupt(age.as_secs_f64());
+                gpu.interrupt();
+            }
         }
     }
 
@@ -193,6 +205,7 @@ impl Ledger {
         self.job = copy.job;
         self.gpus = copy.gpus;
         self.timeline = copy.timeline;
+        self.recent = copy.recent;
         self.notes = copy.notes;
         refunds
     }

@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::away::{Away, Draw};
+use crate::activity::Activity;
 use crate::energy::Energy;
 use crate::incidents::IncidentLog;
 use crate::shares::Share;
+use crate::stillness::Stillness;
 use crate::tally::{Integral, Tally};
 use crate::timeline::Timeline;
 use crate::unit::Unit;
@@ -34,6 +36,10 @@ pub struct GpuLedger {
     pub unsplit_seconds: f64,
     pub away: Away,
     pub log: IncidentLog,
+    pub activity: Activity,
+    pub stillness: Stillness,
+    /// Whether the last sample showed a process on it that was not the job's.
+    pub has_strangers: bool,
     /// Its use by anybody.
     pub device_sm: Integral,
     pub device_memory_peak: Option<u64>,
@@ -57,6 +63,9 @@ impl Default for GpuLedger {
             unsplit_seconds: 0.0,
             away: Away::default(),
             log: IncidentLog::default(),
+            activity: Activity::default(),
+            stillness: Stillness::default(),
+            has_strangers: false,
             device_sm: Integral::default(),
             device_memory_peak: None,
         }
@@ -83,6 +92,12 @@ impl GpuLedger {
             self.board.clone_from(&board.uuid);
         }
         board.unwrap_or(gpu)
+    }
+
+    /// Time passes that no sample speaks for, or that is not the job's.
+    pub fn interrupt(&mut self) {
+        self.activity.interrupt();
+        self.stillness.interrupt();
     }
 
     /// What has been split in the job's first `seconds`.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::notes::Notes;
 use crate::tally::Tally;
-use crate::timeline::Timeline;
+use crate::timeline::{Recent, Timeline};
 use crate::{Problem, Source};
 pub use clock::{History, Refund};
 use gpu::GpuLedger;
@@ -67,6 +67,7 @@ pub struct Ledger {
     /// Whether some GPU was ever lost. A job that is never seen may have been meant for that one.
     saw_lost_gpu: bool,
     timeline: Timeline,
+    recent: Recent,
     notes: Notes,
 }
 
@@ -101,6 +102,7 @@ impl Ledger {
     pub fn miss(&mut self, now: Duration, why: Problem) {
         if self.ended.is_none() && !self.is_paused() {
             self.tallies().for_each(Tally::skip);
+            self.gpus.values_mut().for_each(GpuLedger::interrupt);
             self.book(self.age(now), Duration::ZERO);
             self.notes.add_for_all(why);
         }
@@ -200,6 +202,7 @@ impl Ledger {
         let end = self.booked.saturating_sub(self.setup).as_secs_f64();
         let seconds = measured.as_secs_f64();
         self.timeline.add(end, seconds, self.job.sm_percent());
+        self.recent.add(end, seconds, self.job.sm_percent());
         for (uuid, gpu) in &mut self.gpus {
             if gpu.tally.used || self.given.contains(uuid) {
                 gpu.timeline.add(end, seconds, gpu.tally.sm_percent());

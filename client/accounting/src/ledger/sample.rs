@@ -8,10 +8,10 @@ use crate::census::Census;
 use crate::finding::{Circumstances, Finding, Tenure};
 use crate::holding::Holding;
 use crate::members::Claim;
-use crate::notes;
 use crate::tally::COARSE;
 use crate::unit::Unit;
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
+use crate::{notes, stillness};
 
 /// A sample, and whose its processes are.
 #[derive(Clone, Copy)]
@@ -139,10 +139,20 @@ impl Ledger {
             let Some((uuid, holding)) = unit.uuid().zip(self.find(unit, evidence)) else {
                 continue;
             };
+            let is_own = self.parts.get(uuid).is_some_and(|part| *part >= 1.0);
             let is_away = self.holds(uuid) == Some(false) && !holding.present;
             let Some(ledger) = self.gpus.get_mut(uuid) else { continue };
             if reach < span {
                 ledger.tally.skip();
+                ledger.interrupt();
+            }
+            let is_active =
+                stillness::shows_work(unit, evidence.claim, is_own && !ledger.has_strangers);
+            ledger.stillness.add(unit, holding, is_active, reach.as_secs_f64());
+            if ledger.has_strangers || !is_own {
+                ledger.activity.interrupt();
+            } else {
+                ledger.activity.add(unit.gpu, reach.as_secs_f64());
             }
             ledger.tally.add(holding, 1.0, if is_away { 0.0 } else { reach.as_secs_f64() });
             holdings.insert(uuid, holding);
@@ -153,6 +163,7 @@ impl Ledger {
         }
         for (_, ledger) in self.gpus.iter_mut().filter(|(uuid, _)| !holdings.contains_key(uuid)) {
             ledger.tally.add(Holding::UNKNOWN, 0.0, 0.0);
+            ledger.interrupt();
         }
         (holdings, seconds)
     }
@@ -209,6 +220,7 @@ impl Ledger {
             Circumstances { crowd, tenure, was_present, has_stray_use, pids_match },
         );
         ledger.has_only_device_use |= finding.is_of_device;
+        ledger.has_strangers = finding.has_strangers;
         ledger.shared |= finding.has_strangers && self.ended.is_none();
         if let (Some(doubt), false) = (finding.doubt, is_explained) {
             let message = format!("GPU {} {doubt}", gpu.index);

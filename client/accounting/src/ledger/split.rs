@@ -50,7 +50,7 @@ pub fn split_energy(jobs: &mut [&mut Ledger], kin: &[(usize, usize)], now: Durat
             gpu.share.add(part, gpu.energy.so_far());
             if seconds > COARSE.as_secs_f64() {
                 // What was seen before a gap says nothing of the gap.
-                gpu.away.open = Draw::default();
+                (gpu.away.open, gpu.away.has_gap) = (Draw::default(), true);
             } else if ledger.is_away {
                 gpu.away.open = gpu.away.open.plus(gpu.draw(seconds).minus(before));
             }

@@ -45,6 +45,7 @@ impl Ledger {
             elapsed_seconds: self.elapsed(age),
             setup_seconds: (self.lead + self.setup).as_secs_f64().min(self.elapsed(age)),
             sm_timeline: self.means(&self.timeline, age, &usage),
+            sm_recent: self.recent.means(),
             device_sm_mean_percent,
             device_memory_peak_bytes,
             usage,
@@ -65,7 +66,13 @@ impl Ledger {
         self.add_energy(uuid, gpu, age, &mut usage);
         let method = if gpu.has_only_device_use { SmMethod::Device } else { SmMethod::Process };
         let shares_board = |other: &GpuLedger| other.shared && other.board == gpu.board;
+        let after_setup = self.elapsed(age) - (self.lead + self.setup).as_secs_f64();
+        let [sm_active_mean_percent, tensor_active_mean_percent] = gpu.activity.means(after_setup);
+        let is_current = self.ended.is_none() && age < self.booked + self.stands;
         GpuTotals {
+            sm_active_mean_percent,
+            tensor_active_mean_percent,
+            idle_for_seconds: gpu.stillness.seconds.filter(|_| is_current),
             uuid: uuid.into(),
             index: self.gpus.contains_key(uuid).then_some(gpu.index),
             parent_uuid: gpu.board.clone(),

@@ -14,7 +14,7 @@ pub struct Detail {
     pub meters: bool,
     /// Errors and throttling.
     pub health: bool,
-    /// What only a sample shows, and no total: memory in use, temperature, clocks and activity.
+    /// What only a sample shows, and no total: memory in use, temperature and clocks.
     pub gauges: bool,
 }
 

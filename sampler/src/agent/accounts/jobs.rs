@@ -10,10 +10,12 @@ use crossbeam_channel::Sender;
 use gpu_sampler_os::daemon::SLURM_CONF;
 use gpu_sampler_os::procfs::{self, since_boot};
 use gpu_sampler_records::{Record, State};
+use jiff::tz::TimeZone;
 
 use super::Work;
 use super::life::{Fact, Task};
-use super::look::{Lookout, Subject};
+use super::live_files::LiveFiles;
+use super::look::Lookout;
 use super::open_jobs::OpenJobs;
 use super::owners::Owners;
 use crate::agent::caller::Caller;
@@ -24,6 +26,7 @@ use crate::os;
 use crate::outbox::Contents;
 use crate::running::{self, Files, JobState, Key, Moment};
 use crate::slurm::allocation::{self, Grant};
+use crate::slurm::daemons::Daemons;
 use crate::slurm::job::{self, Job};
 use crate::slurm::standing::{self, Standing};
 
@@ -40,7 +43,9 @@ pub struct Jobs {
     /// When each Epilog that has been read ran.
     epilogs: BTreeMap<Key, Duration>,
     owners: Owners,
-    lookout: Lookout,
+    daemons: Daemons,
+    lookouts: BTreeMap<Key, Lookout>,
+    live_files: LiveFiles,
     files: Files,
     work: Sender<Work>,
 }
@@ -52,7 +57,9 @@ impl Jobs {
             callers: BTreeMap::new(),
             epilogs: BTreeMap::new(),
             owners: Owners::default(),
-            lookout: Lookout::default(),
+            daemons: Daemons::default(),
+            lookouts: BTreeMap::new(),
+            live_files: LiveFiles::default(),
             files,
             work,
         }
@@ -104,19 +111,16 @@ impl Jobs {
 
     /// Looks at the node's processes.
     pub fn look(&mut self, now: Duration) {
-        let mut subjects = Vec::new();
-        for (&key, open) in self.open.0.iter().filter(|(_, open)| !open.state.has_ended()) {
-            let (job, is_setting_up) =
-                (&open.state.job, open.state.ledger.setting_up_since().is_some());
-            subjects.push(Subject {
-                key,
-                job,
-                expects_step: is_setting_up || self.owners.has_process_of(job),
-            });
+        let running = self.open.0.iter().filter(|(_, open)| !open.state.has_ended());
+        let keys: Vec<Key> = running.map(|(key, _)| *key).collect();
+        if !keys.is_empty() {
+            self.daemons.refresh();
         }
-        let keys: Vec<Key> = subjects.iter().map(|subject| subject.key).collect();
-        for (key, sight) in keys.into_iter().zip(self.lookout.look(&subjects, now)) {
-            self.open.see(key, &sight, now);
+        for key in keys {
+            let Some(open) = self.open.0.get_mut(&key) else { continue };
+            open.state.pass_midnights(Moment::now(), &TimeZone::system());
+            let sight = self.lookouts.entry(key).or_default().look(&open.state, &self.daemons);
+            self.open.see(key, sight, now);
         }
     }
 
@@ -138,6 +142,9 @@ impl Jobs {
                 }
             }
         }
+        let running = self.open.0.iter().filter(|(_, open)| !open.state.has_ended());
+        let running = running.map(|(key, open)| (*key, &open.state, &self.callers[key]));
+        self.live_files.renew(&running.collect::<Vec<_>>(), Moment::now());
     }
 
     /// Writes the hooks' notices too, since the run folder may be a new one.
@@ -228,5 +235,6 @@ impl Jobs {
         self.open.0.remove(&key);
         self.callers.remove(&key);
         self.epilogs.remove(&key);
+        self.lookouts.remove(&key);
     }
 }

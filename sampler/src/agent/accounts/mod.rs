@@ -8,6 +8,7 @@ mod callers;
 mod days;
 mod jobs;
 mod life;
+mod live_files;
 mod look;
 mod open_jobs;
 mod owners;

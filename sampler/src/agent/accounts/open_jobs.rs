@@ -13,6 +13,7 @@ use super::life::{Ending, Fact, Life, Presence, Task, Verdict};
 use super::owners::Owners;
 use crate::running::{JobState, Key, Moment};
 use crate::slurm::allocation::Grant;
+use crate::slurm::host_meter::Reading;
 use crate::slurm::standing::Standing;
 
 /// Samples are a second apart, and one may take another.
@@ -33,6 +34,7 @@ pub struct Sight {
     pub has_prolog: bool,
     /// When its oldest step began, other than the extern one.
     pub step_began: Option<Duration>,
+    pub host: Reading,
 }
 
 pub struct OpenJob {
@@ -80,9 +82,10 @@ impl OpenJobs {
         self.pass_on(&refunds, key);
     }
 
-    pub fn see(&mut self, key: Key, sight: &Sight, now: Duration) {
+    pub fn see(&mut self, key: Key, sight: Sight, now: Duration) {
         let Some(open) = self.0.get_mut(&key) else { return };
-        let is_setting_up = open.follow_setup(sight, now);
+        let is_setting_up = open.follow_setup(&sight, now);
+        open.state.host.add(sight.host, now);
         let presence = if is_setting_up { Presence::Running } else { sight.presence };
         let (then, before) = std::mem::replace(&mut open.looked, (now, presence));
         let since = now.saturating_sub(then).min(PACE);
@@ -94,6 +97,9 @@ impl OpenJobs {
             ledger.resume(now - since / 2);
         }
         let booked = if ledger.sampled_at().is_some() { since } else { Duration::ZERO };
+        if before == Presence::Stopped && presence != before {
+            ledger.restart_idleness();
+        }
         // A stop is a likelier suspension than an earlier time without a step.
         if presence == Presence::Stopped && doubts.stopped.is_zero() {
             ledger.presume_own();

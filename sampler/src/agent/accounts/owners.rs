@@ -57,9 +57,4 @@ impl Owners {
             ..Claim::default()
         }
     }
-
-    /// Whether the last sample has a process of `job`.
-    pub fn has_process_of(&self, job: &Job) -> bool {
-        self.of_jobs.keys().any(|tag| job.has_tag(tag))
-    }
 }

@@ -1,77 +1,176 @@
-//! `job`: what one Slurm job held, used and drew, on all its nodes.
+//! `job`: what a Slurm job held, used and drew, on all its nodes.
 
+mod gpu_table;
 pub mod reader;
 mod screen;
 
-use std::env;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use gpu_sampler_client::{Problem, Settings};
-use gpu_sampler_cluster::merge;
+use gpu_sampler_cluster::find::Found;
+use gpu_sampler_cluster::ids::{Label, Wanted};
+use gpu_sampler_cluster::job::{self, Job};
+use gpu_sampler_cluster::slurm::{self, Facts, SlurmJob};
+use gpu_sampler_records::{Record, State};
+use jiff::Timestamp;
 
-use super::args::{Format, JobOptions};
+use super::args::Format;
+use super::cluster_args::JobOptions;
 use super::outcome::Exit;
 use super::sink::Sink;
+use super::units::plain;
 use super::{complain, report_dir, unreadable, usage};
 use crate::running::Files;
 use crate::site::Site;
 use crate::slurm::commands::Installation;
 use crate::slurm::job::id_in_environment;
-use gpu_sampler_records::Record;
 
-pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<ExitCode, Problem> {
-    if let Some(id) = &options.id {
-        return show(raw_id(id.trim())?, settings, site, options);
-    }
-    let id = id_in_environment().ok_or_else(|| usage("say which job: `gpu-sampler job ID`"))?;
-    // Under `set -e`, a failure in a script's trap would become that of the job.
-    if let Err(problem) = show(id, settings, site, options) {
-        complain(problem);
-    }
-    Ok(ExitCode::SUCCESS)
+/// Once Slurm has ended a job, `--wait` waits this long for its last records.
+const RECORD_WAIT: Duration = Duration::from_secs(20);
+/// The pauses of `--wait` grow from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+struct Search<'a> {
+    settings: &'a Settings,
+    site: &'a Site,
+    options: &'a JobOptions,
 }
 
-fn show(
-    id: u32,
-    settings: &Settings,
-    site: &Site,
-    options: &JobOptions,
-) -> Result<ExitCode, Problem> {
-    // This node's own record of a running job is fresher than the one in the folder.
-    let mut records = Files::new(&settings.run_dir).records(false);
-    records.retain(|record| record.job_id == id.to_string());
-    let mut of_steps = None;
-    let mut place = String::new();
-    if options.id.is_some() || !is_all_on_this_node(&records) {
-        let found = report_dir(options.report_dir.as_deref(), site).and_then(|folder| {
-            place = format!(" in {folder:?}");
-            reader::read(folder, id).map_err(|error| unreadable(folder, &error))
-        });
-        match found {
-            Ok(found) => {
-                found.complaints.into_iter().for_each(complain);
-                records.extend(found.records);
-                of_steps = found.of_steps;
+/// One look at Slurm and at the folder.
+struct Look {
+    jobs: Vec<Option<Job>>,
+    of_slurm: Vec<SlurmJob>,
+    complaints: Vec<String>,
+}
+
+pub fn main(settings: &Settings, site: &Site, options: &JobOptions) -> Result<ExitCode, Problem> {
+    let search = Search { settings, site, options };
+    if options.ids.is_empty() {
+        let id = id_in_environment().ok_or_else(|| usage("say which job: `gpu-sampler job ID`"))?;
+        // Under `set -e`, a failure in a script's trap would become that of the job.
+        if let Err(problem) = search.own_job(id) {
+            complain(problem);
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let words: Result<Vec<_>, _> = options.ids.iter().map(|word| Wanted::parse_all(word)).collect();
+    let wanted = words.map_err(usage)?.concat();
+    let (mut pause, mut over_since) = (FIRST_PAUSE, None);
+    loop {
+        let look = search.look(&wanted)?;
+        let is_running =
+            |job: &Job| look.of_slurm.is_empty() && job.record().state == State::Running;
+        let is_over = look.of_slurm.iter().all(SlurmJob::is_over)
+            && !look.jobs.iter().flatten().any(is_running);
+        let may_come = look.of_slurm.iter().any(SlurmJob::had_gpus);
+        let is_final = look.jobs.iter().all(|job| job.as_ref().map_or(!may_come, Job::is_final));
+        if is_over && over_since.is_none() {
+            (over_since, pause) = (Some(Instant::now()), FIRST_PAUSE);
+        }
+        if !options.wait
+            || over_since.is_some_and(|since| is_final || since.elapsed() >= RECORD_WAIT)
+        {
+            return search.show(&wanted, look);
+        }
+        thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause.mul_f32(1.3));
+    }
+}
+
+impl Search<'_> {
+    /// It asks Slurm nothing, since every job of a cluster may do this.
+    fn own_job(&self, id: u32) -> Result<ExitCode, Problem> {
+        let (wanted, variable) = ([Wanted::Raw(id)], |name| env::var(name).ok());
+        let found = self.find(&wanted, true)?;
+        let mut job = Job::gather(&wanted[0], &[], &found);
+        if let Some(job) = &mut job {
+            let task = variable("SLURM_ARRAY_JOB_ID").zip(variable("SLURM_ARRAY_TASK_ID"));
+            let label = task.and_then(|(array, task)| Label::parse(&format!("{array}_{task}")));
+            job.facts = Facts {
+                label,
+                name: variable("SLURM_JOB_NAME"),
+                qos: variable("SLURM_JOB_QOS"),
+                state: None,
+            };
+        }
+        self.show(
+            &wanted,
+            Look { jobs: vec![job], of_slurm: Vec::new(), complaints: found.complaints },
+        )
+    }
+
+    fn look(&self, wanted: &[Wanted]) -> Result<Look, Problem> {
+        let mut complaints = Vec::new();
+        let ids: Vec<String> = wanted.iter().map(Wanted::to_string).collect();
+        let mut of_slurm = slurm::by_ids(&Installation::find(), &ids).unwrap_or_else(|error| {
+            if error.kind() != std::io::ErrorKind::NotFound {
+                complaints
+                    .push(format!("{error}, so other tasks or parts of the job may be left out"));
             }
-            Err(problem) if records.is_empty() => return Err(problem),
-            Err(problem) if !place.is_empty() => complain(problem),
+            Vec::new()
+        });
+        of_slurm.retain(|job| wanted.iter().any(|it| it.takes(job.id, job.facts.label)));
+        let mut found = self.find(
+            &wanted.iter().flat_map(|it| job::resolve(it, &of_slurm)).collect::<Vec<_>>(),
+            false,
+        )?;
+        complaints.append(&mut found.complaints);
+        let jobs = wanted.iter().map(|it| Job::gather(it, &of_slurm, &found)).collect();
+        Ok(Look { jobs, of_slurm, complaints })
+    }
+
+    fn find(&self, wanted: &[Wanted], is_own_job: bool) -> Result<Found, Problem> {
+        // This node's own record of a running job is fresher than the one in the folder.
+        let mut local = Files::new(&self.settings.run_dir).records(false);
+        local.retain(|record| {
+            record.job_id.parse().is_ok_and(|id| wanted.iter().any(|it| it.takes(id, None)))
+        });
+        let mut found = Found::default();
+        match report_dir(&self.options.folder, self.site) {
+            _ if is_own_job && is_all_on_this_node(&local) => {}
+            Ok(folder) => {
+                match reader::read(folder, wanted).map_err(|error| unreadable(folder, &error)) {
+                    Ok(read) => found = read,
+                    Err(problem) if local.is_empty() => return Err(problem),
+                    Err(problem) => found.complaints.push(problem.to_string()),
+                }
+            }
+            Err(problem) if local.is_empty() => return Err(problem),
             // A node needs no folder to tell of its own running job.
             Err(_) => {}
         }
+        local.into_iter().for_each(|record| found.add(record));
+        Ok(found)
     }
 
-    let Some(record) = merge::latest_job(records).or(of_steps) else {
-        complain(format!(
-            "there is no record of job {id} that you may read{place}. It may have had no GPU, or not have \
-             started. An admin can check a node's set-up with `gpu-sampler doctor`"
-        ));
-        return Ok(ExitCode::FAILURE);
-    };
-    let text = match options.json {
-        true => format!("{}\n", serde_json::json!(record)),
-        false => screen::render(&record, options.all),
-    };
-    Ok(Sink::open(&Format::default(), false)?.write_text(&text).exit(Exit::Complete).into())
+    fn show(&self, wanted: &[Wanted], look: Look) -> Result<ExitCode, Problem> {
+        look.complaints.iter().take(20).for_each(|it| complain(plain(it, 1000)));
+        let (format, now) =
+            (Format { json: self.options.json, ..Format::default() }, Timestamp::now());
+        let (mut sink, mut exit) = (Sink::open(&format, false)?, Exit::Complete);
+        for (wanted, job) in wanted.iter().zip(look.jobs) {
+            let Some(job) = job else {
+                let place =
+                    report_dir(&self.options.folder, self.site).map(|it| format!(" in {it:?}"));
+                complain(format!(
+                    "there is no record of job {wanted} that you may read{}. It may have had no GPU, or not have \
+                     started. An admin can check a node's set-up with `gpu-sampler doctor`",
+                    place.unwrap_or_default()
+                ));
+                exit = Exit::Partial;
+                continue;
+            };
+            let text = match self.options.json {
+                true => serde_json::to_string(&job.document(now)).map_err(usage)? + "\n",
+                false => screen::render(&job, self.options.all, now),
+            };
+            exit = sink.write_text(&text).exit(exit);
+        }
+        Ok(exit.into())
+    }
 }
 
 /// Whether the folder can add nothing to what this node has of the job that we run in. The job then
@@ -83,30 +182,4 @@ fn is_all_on_this_node(records: &[Record]) -> bool {
         && env::var_os("SLURM_RESTART_COUNT").is_none_or(|count| count == "0");
     let has_gpus = ["SLURM_JOB_GPUS", "SLURM_STEP_GPUS"].into_iter().any(is_set);
     is_first_run_on_one_node && (!records.is_empty() || !has_gpus)
-}
-
-/// A task of an array, or a part of a heterogeneous job, has an id of its own that only Slurm knows.
-fn raw_id(id: &str) -> Result<u32, Problem> {
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    if let (true, Ok(raw)) = (is_number(id), id.parse()) {
-        return Ok(raw);
-    }
-    if !id.split_once(['_', '+']).is_some_and(|(job, part)| is_number(job) && is_number(part)) {
-        return Err(usage(format!(
-            "{id:?} is no job id. Write one such as 1234, or 1234_7 for a task of an array"
-        )));
-    }
-    let (slurm, jobs) = (Installation::find(), format!("--jobs={id}"));
-    let ask = |command, options: &[&str]| -> Option<u32> {
-        let listing = slurm.run(command, &[&["--noheader", &jobs], options].concat()).ok()?;
-        let mut rows = listing.lines().filter_map(|row| row.split_once('|'));
-        rows.find(|(name, _)| *name == id)?.1.parse().ok()
-    };
-    ask("squeue", &["--array", "--states=all", "--format=%i|%A"])
-        .or_else(|| ask("sacct", &["--allocations", "--parsable2", "--format=jobid,jobidraw"]))
-        .ok_or_else(|| {
-            usage(format!(
-                "neither squeue nor sacct knows {id}. Give its raw id, which is its SLURM_JOB_ID"
-            ))
-        })
 }

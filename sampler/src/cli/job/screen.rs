@@ -1,34 +1,40 @@
 //! A job on one screen of 80 columns.
 
-use std::io::stdout;
-
-use gpu_sampler_accounting::Extent;
+use gpu_sampler_cluster::advice;
+use gpu_sampler_cluster::job::{Job, Part};
+use gpu_sampler_records::{GpuRecord, Record, State};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::cli::ailments;
+use super::gpu_table;
 use crate::cli::table::{self, WARNING};
 use crate::cli::units::{self, or_unknown, plain};
-use gpu_sampler_records::{GpuRecord, Record, State};
 
 /// With more GPUs than this, only the least busy get a line.
-const MOST_LINES: usize = 8;
-const MOST_PROBLEMS: usize = 3;
+pub const MOST_LINES: usize = 8;
+pub const MOST_PROBLEMS: usize = 3;
+const MOST_TASKS: usize = 5;
 /// A shorter set-up or suspension is not worth a word.
 const BRIEF_SECONDS: f64 = 5.0;
 const BAR: usize = 40;
-const SPARKLINE: usize = 16;
 
-pub fn render(job: &Record, shows_all: bool) -> String {
-    let mut page = heading(job) + "\n" + &figures(job);
-    if !job.gpus.is_empty() {
-        page += &format!("\n{}", gpus(job, shows_all));
+pub fn render(whole: &Job, shows_all: bool, now: Timestamp) -> String {
+    let job = whole.record();
+    let mut page = heading(whole, now) + "\n" + &figures(job);
+    for (name, text) in [("Activity", activity(job)), ("Host", host(whole))] {
+        page.extend(text.map(|text| format!("{name:12}{text}\n")));
     }
-    let advice = [incidents(job, shows_all), advice(job)].concat();
+    if whole.is_array() {
+        page += &tasks(whole, shows_all);
+    } else if !job.gpus.is_empty() {
+        page += &format!("\n{}", gpu_table::gpus(job, shows_all));
+    }
+    let advice = [gpu_table::incidents(job, shows_all), remarks(whole)].concat();
     if !advice.is_empty() || !job.problems.is_empty() {
         page += "\n";
     }
     for line in advice {
-        page += &table::wrapped(&line, "", stdout());
+        page += &table::paragraph(&line, "  ");
     }
     let shown = if shows_all { usize::MAX } else { MOST_PROBLEMS };
     // Those of the job as a whole have no node, and come first.
@@ -40,7 +46,8 @@ pub fn render(job: &Record, shows_all: bool) -> String {
             .filter(|_| job.nodes.len() > 1)
             .map(|node| format!("{node}: "));
         let line = node.unwrap_or_default() + problem["message"].as_str().unwrap_or_default();
-        page += &table::problem(plain(&line, 400), stdout());
+        page +=
+            &table::paragraph(&format!("{WARNING}Problem:{WARNING:#} {}", plain(&line, 400)), "  ");
     }
     if problems.len() > shown {
         page += &format!("--all shows {} more problems.\n", problems.len() - shown);
@@ -48,14 +55,17 @@ pub fn render(job: &Record, shows_all: bool) -> String {
     page
 }
 
-fn heading(job: &Record) -> String {
-    let mut who = format!("Job {}", plain(&job.job_id, 20));
+fn heading(whole: &Job, now: Timestamp) -> String {
+    let job = whole.record();
+    let mut who =
+        format!("{} {}", if whole.is_array() { "Array" } else { "Job" }, plain(&whole.label(), 20));
     for (word, name) in
         [(" of", &job.user), (", account", &job.account), (", partition", &job.partition)]
     {
         who.extend(name.as_ref().map(|name| format!("{word} {}", plain(name, 14))));
     }
     let verb = match job.state {
+        _ if whole.is_array() => "Its tasks have run for up to",
         State::Ended => "Ran for",
         State::Running => "Running for",
         State::Interrupted => "Interrupted after",
@@ -76,7 +86,26 @@ fn heading(job: &Record) -> String {
             when += &format!(", {} {what}", units::seconds(seconds));
         }
     }
-    let mut lines = table::wrapped(&who, "  ", stdout()) + &table::wrapped(&when, "  ", stdout());
+    if let Some(age @ 3.0..) = whole.age_seconds(now) {
+        when += &format!(", as of {} ago", units::brief_length(age));
+    }
+    let facts = &whole.facts;
+    let parts =
+        format!("{} {}", whole.parts.len(), if whole.is_array() { "tasks" } else { "parts" });
+    let what = [
+        facts.name.as_ref().map(|name| format!("Name {}", plain(name, 30))),
+        facts.qos.as_ref().map(|qos| format!("QOS {}", plain(qos, 14))),
+        facts.state.as_ref().map(|state| plain(state, 14)),
+        whole
+            .has_parts()
+            .then_some(parts + if whole.goes_on && whole.is_array() { " so far" } else { "" }),
+    ];
+    let what = what.into_iter().flatten().reduce(|line, more| format!("{line}, {more}"));
+    let mut lines: String = [Some(who), what, Some(when)]
+        .iter()
+        .flatten()
+        .map(|it| table::paragraph(it, "  "))
+        .collect();
     if job.source == "simulated" {
         lines += &format!("{WARNING}Its GPUs were simulated: no figure is real.{WARNING:#}\n");
     }
@@ -123,135 +152,88 @@ fn figures(job: &Record) -> String {
     lines.map(|(name, text)| format!("{name:12}{text}\n")).concat()
 }
 
-fn gpus(job: &Record, shows_all: bool) -> String {
-    let mut shown: Vec<&GpuRecord> = job.gpus.iter().collect();
-    let mut footnote = String::new();
-    if shown.len() > MOST_LINES && !shows_all {
-        let use_of = |gpu: &GpuRecord| gpu.sm_mean_percent.unwrap_or(f64::INFINITY);
-        shown.sort_by(|a, b| use_of(a).total_cmp(&use_of(b)));
-        shown.truncate(MOST_LINES);
-        footnote = format!(
-            "These are the least busy of its {} GPUs. --all shows them all.\n",
-            job.gpus.len()
-        );
-    }
-    if shown.iter().any(|gpu| gpu.used && gpu.sm_method.as_deref() == Some("device")) {
-        footnote += table::BY_DEVICE;
-    }
-    if shown.iter().any(|gpu| is_peak_partial(gpu)) {
-        footnote += "≥ marks a peak that is at least that, since not all the time was measured.\n";
-    }
-    let row = |gpu: &GpuRecord| {
-        let note = match gpu {
-            GpuRecord { held: Some(false), .. } => "not its",
-            _ if gpu.is_unused() => "unused",
-            GpuRecord { shared: true, .. } => "shared",
-            _ => "",
-        };
-        let gibibytes = |bytes: Option<u64>| {
-            or_unknown(bytes, |it| format!("{:.1}", it as f64 / f64::from(1 << 30)))
-        };
+fn host(job: &Job) -> Option<String> {
+    let record = job.record();
+    let running = record.elapsed_seconds - record.setup_seconds.unwrap_or(0.0);
+    let of = |all: Option<String>| all.map(|all| format!(" of {all}")).unwrap_or_default();
+    let cpus = record.cpu_seconds.filter(|_| !job.is_array() && running > 0.0).map(|seconds| {
+        format!("{:.1}{} CPUs busy", seconds / running, of(record.cpus.map(|it| it.to_string())))
+    });
+    let memory = record.host_memory_peak_bytes.map(|peak| {
+        let limit = record.host_memory_limit_bytes.map(|limit| units::bytes(Some(limit)));
+        format!("{}{} memory at the peak", units::bytes(Some(peak)), of(limit))
+    });
+    cpus.into_iter().chain(memory).reduce(|cpus, memory| format!("{cpus}, {memory}"))
+}
+
+fn activity(job: &Record) -> Option<String> {
+    let mean = |figure: fn(&GpuRecord) -> Option<f64>| {
+        let each: Vec<f64> =
+            job.gpus.iter().filter(|gpu| gpu.used).map(figure).collect::<Option<_>>()?;
+        (!each.is_empty()).then(|| each.iter().sum::<f64>() / each.len() as f64)
+    };
+    let (sm, tensor) =
+        (mean(|it| it.sm_active_mean_percent)?, mean(|it| it.tensor_active_mean_percent));
+    Some(format!(
+        "{} of the SMs, {} of the tensor cores",
+        units::percent(Some(sm)),
+        units::percent(tensor)
+    ))
+}
+
+/// An array's spread, and its least efficient tasks.
+fn tasks(job: &Job, shows_all: bool) -> String {
+    let mut parts: Vec<&Part> = job.parts.iter().collect();
+    parts.sort_by(|a, b| {
+        a.record.efficiency.unwrap_or(2.0).total_cmp(&b.record.efficiency.unwrap_or(2.0))
+    });
+    let percent = |share: Option<f64>| units::percent(share.map(|it| 100.0 * it));
+    let known: Vec<f64> = parts.iter().filter_map(|part| part.record.efficiency).collect();
+    let at =
+        |quarter: usize| percent(known.get(quarter * known.len().saturating_sub(1) / 4).copied());
+    let spread = format!(
+        "Spread      {} to {}, with a median of {} and half from {} to {}\n",
+        at(0),
+        at(4),
+        at(2),
+        at(1),
+        at(3)
+    );
+    let row = |Part { record, facts, .. }: &Part, label: String| {
         vec![
-            name(job, gpu),
-            sparkline(&gpu.timeline),
-            units::percent(gpu.sm_mean_percent),
-            format!(
-                "{}{} of {}",
-                if is_peak_partial(gpu) { "≥" } else { "" },
-                gibibytes(gpu.memory_peak_bytes),
-                gibibytes(gpu.memory_total_bytes)
-            ),
-            or_unknown(gpu.energy_share_joules.or(gpu.energy_joules), units::kilowatt_hours),
-            note.into(),
+            plain(&label, 18),
+            or_unknown(facts.state.as_deref(), |state| plain(state, 13)),
+            plain(&record.nodes.join(","), 12),
+            units::brief_length(record.elapsed_seconds),
+            percent(record.efficiency),
+            units::bytes(record.memory_peak_bytes),
         ]
     };
-    table::columns(
-        &["GPU", "USE OVER TIME", ">MEAN", ">PEAK GiB", ">kWh", ""],
-        shown.into_iter().map(row),
-    ) + &footnote
-}
-
-fn is_peak_partial(gpu: &GpuRecord) -> bool {
-    gpu.memory_peak_bytes.is_some() && gpu.held != Some(false) && gpu.extent() < Extent::All
-}
-
-fn name(job: &Record, gpu: &GpuRecord) -> String {
-    let slice = if gpu.uuid.starts_with("MIG-") { " slice" } else { "" };
-    let name = gpu.index.map_or_else(
-        || plain(&units::short_uuid(&gpu.uuid), 12),
-        |index| format!("{index}{slice}"),
-    );
-    if job.nodes.len() > 1 { format!("{}:{name}", plain(&gpu.node, 12)) } else { name }
-}
-
-/// Errors come before throttling, which a healthy GPU has too.
-fn incidents(job: &Record, shows_all: bool) -> Vec<String> {
-    let of_gpu = |gpu| ailments::during_job(&format!("GPU {}", name(job, gpu)), &gpu.incidents);
-    let mut lines: Vec<String> = job.gpus.iter().flat_map(of_gpu).collect();
-    lines.sort_by_key(|line| line.contains(" was slowed "));
-    if lines.len() > MOST_PROBLEMS && !shows_all {
-        let more = lines.split_off(MOST_PROBLEMS - 1).len();
-        lines.push(format!("--all shows {more} more such lines."));
-    }
-    lines
-}
-
-fn sparkline(timeline: &[Option<u32>]) -> String {
-    let bar = |place: usize| {
-        let first = place * timeline.len() / SPARKLINE;
-        let steps =
-            timeline.get(first..((place + 1) * timeline.len() / SPARKLINE).max(first + 1))?;
-        let known: Vec<f64> = steps.iter().flatten().map(|percent| f64::from(*percent)).collect();
-        Some(units::bar(
-            (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64 / 100.0),
-        ))
-    };
-    (0..SPARKLINE).filter_map(bar).collect()
-}
-
-/// Only of what was measured nearly throughout.
-fn advice(job: &Record) -> Vec<String> {
-    let held = || job.gpus.iter().filter(|gpu| gpu.held != Some(false));
-    let measured = || held().filter(|gpu| gpu.coverage >= 0.9);
-    let (all, unused) = (held().count(), held().filter(|gpu| gpu.is_unused()).count());
-    let (were, was) = if job.state == State::Running {
-        ("have not been", "has not been")
-    } else {
-        ("were never", "was never")
-    };
-    let mut lines = Vec::new();
-    match unused {
-        0 => {}
-        1 if all == 1 => {
-            lines.push(format!("The GPU {was} used. Check that the program is set to use one."))
-        }
-        _ if unused == all => lines.push(format!(
-            "All {all} GPUs {were} used. Check that the program is set to use them."
-        )),
-        1 => lines.push(format!("1 of {all} GPUs {was} used. Ask for fewer, or spread the work.")),
-        _ => lines.push(format!(
-            "{unused} of {all} GPUs {were} used. Ask for fewer, or spread the work."
-        )),
-    }
-    let silent = measured().filter(|gpu| !gpu.used && gpu.extent() < Extent::All).count();
-    if silent > 0 {
-        lines.push(format!("{silent} of {all} GPUs showed no use in the time that was measured."));
-    }
-    // Of what the job holds, which may be a part of a GPU.
-    let percent = |gpu: &GpuRecord| Some(100.0 * gpu.sums().measured_efficiency()?);
-    let means: Vec<f64> = measured().filter(|gpu| gpu.used).filter_map(percent).collect();
-    let mean = means.iter().sum::<f64>() / means.len() as f64;
-    if mean < 30.0 {
-        lines.push(
-            "Where a GPU was used, it mostly waited. Look at data loading and batch size.".into(),
+    let shown = if shows_all { parts.len() } else { parts.len().min(MOST_TASKS) };
+    let headings = ["TASK", "STATE", "NODES", ">TIME", ">EFFICIENCY", ">PEAK"];
+    let mut page = spread
+        + "\n"
+        + &table::columns(&headings, parts[..shown].iter().map(|it| row(it, it.label())));
+    if shown < parts.len() {
+        page += &format!(
+            "These are the least efficient of its {} tasks. --all shows them all.\n",
+            parts.len()
         );
-    } else if mean >= 70.0 && means.len() == all && lists_every_gpu(job) {
-        lines.push(format!("The job keeps its GPU{} busy.", if all > 1 { "s" } else { "" }));
     }
-    lines
+    page
 }
 
-/// The GPUs that a job has used are always listed, and its idle ones only if they are tied to UUIDs.
-fn lists_every_gpu(job: &Record) -> bool {
-    job.coverage >= 0.9 && job.efficiency.is_some()
+fn remarks(job: &Job) -> Vec<String> {
+    let (record, advice) = (job.record(), advice::of(job));
+    let mut lines: Vec<String> = advice.iter().map(|it| plain(&it.message, 400)).collect();
+    if !job.is_array() && advice.iter().all(|it| it.kind != "unused_gpus") {
+        lines.extend(advice::unused_gpus(record));
+    }
+    if lines.is_empty() && record.coverage >= 0.9 && record.efficiency >= Some(0.7) {
+        lines.push(format!(
+            "The job keeps its GPU{} busy.",
+            if record.gpus.len() > 1 { "s" } else { "" }
+        ));
+    }
+    lines
 }

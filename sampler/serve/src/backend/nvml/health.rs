@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::figures::PROGRAMS_XIDS;
 use gpu_sampler_protocol::{Gpu, ThrottleReasons, figures};
 
 use super::answer::{Answer, answer, bounded};
@@ -13,10 +14,10 @@ use super::query::Query;
 
 /// How long the figures that change slowly stand, unless there is an Xid.
 const SLOW_PACE: Duration = Duration::from_secs(10);
+/// Activity is a mean since its last reading, so for totals one sample in so many is enough.
+const ACTIVITY_PACE: u64 = 10;
 /// The most events that are fetched in one sample.
 const MOST_EVENTS: usize = 256;
-/// The Xids that NVIDIA's catalogue puts down to the user's own program, or to cleaning up after one.
-pub const PROGRAMS_XIDS: [u32; 5] = [13, 31, 43, 45, 68];
 /// NVML's bit for each of [`ThrottleReasons::NAMES`].
 const REASON_BITS: [u32; 5] = [
     nvmlClocksThrottleReasonSwPowerCap,
@@ -32,6 +33,7 @@ pub struct Health {
     slow_read: Option<Instant>,
     xids: Option<Xids>,
     counters: GpuCounters,
+    samples: u64,
 }
 
 struct Xids {
@@ -67,7 +69,8 @@ impl Health {
         if query.detail.gauges {
             answers.extend(gauges(query.calls, device));
         }
-        if query.detail.gauges && !has_mig {
+        self.samples += 1;
+        if !has_mig && (query.detail.gauges || self.samples % ACTIVITY_PACE == 1) {
             answers.extend(self.counters.activity(query.calls, device));
         }
         for (key, answer) in answers {

@@ -26,7 +26,6 @@ use super::activity::Activity;
 use super::walk::{Backend, Detail};
 use calls::Calls;
 use gpu::Known;
-pub use health::PROGRAMS_XIDS;
 use query::Query;
 
 /// An initialised driver.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use gpu_sampler_accounting::{Census, Problem, ProblemKind};
 use gpu_sampler_records::{Record, State};
 
+use super::idleness::{self, Finding};
 use super::node::{EPOCH, Node};
 use super::world::{Day, Fault, Run};
 use crate::agent::accounts::life::{Fact, Task};
@@ -36,13 +37,18 @@ struct RunFolder<'a> {
     states: BTreeMap<Key, String>,
 }
 
-pub fn records(day: &Day) -> Records {
+/// Also returns what a sweep finds at every half minute.
+pub fn records(day: &Day) -> (Records, Vec<Finding>) {
+    let (mut live, mut findings) = (Vec::new(), Vec::new());
     let mut node = Node { day, runs: Vec::new(), now: 0, booted: 0, joules: [1e6; 4] };
     let (mut agent, mut folder, mut records) = <(Agent, RunFolder, Records)>::default();
     let hooks = day.runs.iter().flat_map(|run| [run.prolog, run.epilog]).flatten();
     let times: BTreeSet<u64> = (370..day.length + AFTERMATH).step_by(1000).chain(hooks).collect();
     for now in times {
         node.advance(now);
+        if now % 30_000 == 12_370 {
+            findings.extend(idleness::sweep(&node, live.clone()));
+        }
         if day.has(Fault::Reboot, now) {
             (agent, folder, node.booted) = (Agent::default(), RunFolder::default(), now);
             continue;
@@ -54,9 +60,13 @@ pub fn records(day: &Day) -> Records {
             agent.read_notices(&folder, &node);
             agent.charge(&folder, &node);
             agent.do_tasks(&mut folder, &node, &mut records);
+            if now % 30_000 == 370 {
+                let running = agent.jobs.0.values().filter(|it| !it.state.has_ended());
+                live = running.map(|it| it.state.record(State::Running, node.moment())).collect();
+            }
         }
     }
-    records
+    (records, findings)
 }
 
 impl<'a> RunFolder<'a> {
@@ -101,7 +111,7 @@ impl Agent {
         let now = node.moment().since_boot;
         for (key, run) in &folder.notices {
             if !self.jobs.0[key].state.has_ended() {
-                self.jobs.see(*key, &node.sight(run), now);
+                self.jobs.see(*key, node.sight(run), now);
             }
         }
         if node.day.has(Fault::DriverDown, node.now) {

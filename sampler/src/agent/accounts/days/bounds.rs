@@ -63,7 +63,7 @@ fn check_time(day: &Day, run: &Run, record: &Record) -> Result<(), String> {
 }
 
 fn check_use(run: &Run, record: &Record) -> Result<(), String> {
-    let running = || run.phases.iter().filter(|phase| phase.doing != Doing::Suspended);
+    let running = || run.phases.iter().filter(|phase| !phase.doing.is_suspended());
     let seconds = |time: &std::ops::Range<u64>| (time.end - time.start) as f64 / 1000.0;
     let work: f64 = running().map(|it| seconds(&it.time) * f64::from(it.percent())).sum();
     let work = run.scale() * work / 100.0;
@@ -77,8 +77,7 @@ fn check_use(run: &Run, record: &Record) -> Result<(), String> {
     if let Some(found) = record.idle_gpu_seconds {
         require!(found <= time - work + bound, "it is idle for {found} s, not {}", time - work);
     }
-    let was_there =
-        running().any(|it| it.doing != Doing::NoStep && seconds(&it.time) > EDGE_SECONDS);
+    let was_there = running().any(|it| it.doing.has_step() && seconds(&it.time) > EDGE_SECONDS);
     let is_whole = record.state == State::Ended && record.problems.is_empty();
     let seems_unused = record.gpus.iter().all(|gpu| gpu.is_unused()) && is_whole;
     require!(!was_there || !seems_unused, "it is said to have used no GPU");
@@ -126,7 +125,7 @@ fn check_shares(day: &Day, records: &Records) -> Result<(), String> {
             // Slurm rounds a job's start and end down.
             let has_it =
                 |run: &Run| (run.time.start / 1000..run.time.end / 1000).contains(&(now / 1000));
-            runs.iter().any(|it| has_it(it) && it.doing(*now) != Some(Doing::Suspended))
+            runs.iter().any(|it| has_it(it) && !it.doing(*now).is_some_and(Doing::is_suspended))
         };
         let held = (0..day.length).step_by(250).filter(is_held);
         let drawn: f64 = held.map(|now| joules(runs.iter().copied(), gpu, &(now..now + 250))).sum();
@@ -150,7 +149,7 @@ fn check_requeues(day: &Day, records: &Records) -> Result<(), String> {
     for id in day.runs.iter().filter(|run| run.restarts == 0).map(|run| run.id) {
         let runs: Vec<Record> =
             records.range((id, 0)..(id + 1, 0)).map(|it| it.1.clone()).collect();
-        let Some(job) = merge::latest_job(runs.clone()) else { continue };
+        let Some((job, _)) = merge::latest_job(&mut runs.clone()) else { continue };
         let sum = |figure: fn(&Record) -> f64| runs.iter().map(figure).sum::<f64>();
         let idle = |record: &Record| record.idle_gpu_seconds.unwrap_or(0.0);
         require!((job.gpu_seconds - sum(|it| it.gpu_seconds)).abs() < 0.01, "job {id} loses time");
@@ -161,15 +160,25 @@ fn check_requeues(day: &Day, records: &Records) -> Result<(), String> {
     Ok(())
 }
 
-/// The two limits that the manual states.
+/// The limits that the manual states.
 fn is_beyond_knowing(day: &Day, run: &Run, record: &Record) -> bool {
-    // Only its Epilog or the controller can show the end of a job that never has a step.
-    let is_cut_off = !run.has_step() && record.state != State::Ended && is_rebooted(day, run);
+    // Only its Epilog or the controller can show the end of a job that never has a step, or for which a
+    // process of no job seems to go on working.
+    let escapes = |it: &Run| {
+        it.gpu() == run.gpu() && it.phases.iter().any(|it| matches!(it.doing, Doing::Escaped(_)))
+    };
+    let seems_alive = !run.has_step() || (run.epilog.is_none() && day.runs.iter().any(escapes));
+    let is_cut_off = seems_alive && record.state != State::Ended && is_rebooted(day, run);
     // Two runs of a job look like one if neither hook runs between them.
     let is_next = |it: &&Run| (it.id, it.restarts) == (run.id, run.restarts + 1);
     let is_joined =
         run.epilog.is_none() && day.runs.iter().find(is_next).is_some_and(|it| it.prolog.is_none());
-    is_cut_off || is_joined
+    // Only the controller can show a suspension without a step, and a requeue wipes what it knows.
+    let is_unvouched = run.phases.iter().any(|it| it.doing == Doing::SuspendedWithoutStep)
+        && (record.state != State::Ended
+            || day.runs.iter().any(|it| is_next(&it))
+            || day.during(Fault::ControllerDown, &(run.time.start..run.time.end + 330_000)));
+    is_cut_off || is_joined || is_unvouched
 }
 
 fn is_rebooted(day: &Day, run: &Run) -> bool {

@@ -91,15 +91,16 @@ impl Node<'_> {
         let is_still_to_stop =
             run.doing(self.now.saturating_sub(run.stop_delay)) != run.doing(self.now);
         let presence = match run.doing(self.now) {
-            None | Some(Doing::NoStep) => Presence::Absent,
+            None | Some(Doing::NoStep | Doing::SuspendedWithoutStep) => Presence::Absent,
             Some(Doing::Suspended) if is_still_to_stop => Presence::Running,
             Some(Doing::Suspended | Doing::StoppedByUser) => Presence::Stopped,
             Some(Doing::Work(_) | Doing::Escaped(_)) => Presence::Running,
         };
         let phases = run.phases.iter().filter(|phase| phase.time.start <= self.now);
-        let step = phases.rev().take_while(|it| it.doing != Doing::NoStep).last();
+        let step = phases.rev().take_while(|it| it.doing.has_step()).last();
         Sight {
             presence,
+            host: Default::default(),
             has_prolog: self.now + 100 < run.phases[0].time.start,
             step_began: step
                 .filter(|_| presence != Presence::Absent)
@@ -110,7 +111,7 @@ impl Node<'_> {
     pub fn standing(&self, run: &Run) -> Option<Standing> {
         let used = Duration::from_secs(run.used(self.now));
         let is_requeued = |next: &Run| next.id == run.id && next.restarts > run.restarts;
-        let standing = if run.doing(self.now) == Some(Doing::Suspended) {
+        let standing = if run.doing(self.now).is_some_and(Doing::is_suspended) {
             Standing::Suspended { used }
         } else if self.now < run.time.end {
             let age = Duration::from_secs(self.now / 1000 - run.time.start / 1000);
@@ -130,7 +131,7 @@ impl Node<'_> {
             return Err("scontrol does not answer".into());
         }
         let device = Device::Uuid(UUIDS[SHARDED].into());
-        Ok(vec![allocation::Grant { device, part: run.held(), is_exact: true }])
+        Ok(vec![allocation::Grant { device, part: run.held(), is_exact: true, gpu_type: None }])
     }
 
     pub fn tag_of(&self, pid: u32) -> Option<String> {
@@ -199,7 +200,7 @@ impl Node<'_> {
 
     fn processes(&self) -> impl Iterator<Item = (&Run, &Phase)> {
         let phases = self.runs.iter().flat_map(|run| run.phases.iter().map(move |it| (*run, it)));
-        phases.filter(|(_, phase)| phase.doing != Doing::NoStep)
+        phases.filter(|(_, phase)| phase.doing.has_step())
     }
 
     fn living(&self, pid: u32) -> Option<(&Run, &Phase)> {

@@ -29,6 +29,17 @@ pub enum Doing {
     NoStep,
     StoppedByUser,
     Suspended,
+    SuspendedWithoutStep,
+}
+
+impl Doing {
+    pub fn is_suspended(self) -> bool {
+        matches!(self, Self::Suspended | Self::SuspendedWithoutStep)
+    }
+
+    pub fn has_step(self) -> bool {
+        !matches!(self, Self::NoStep | Self::SuspendedWithoutStep)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -69,7 +80,7 @@ pub struct Day {
     pub length: u64,
     pub runs: Vec<Run>,
     pub faults: Vec<(Fault, Range<u64>)>,
-    /// Whether it has no fault, no missing or late hook, and no work that a shared GPU hides.
+    /// Whether it has no fault, no missing or late hook, and nothing that a shared GPU hides.
     pub is_faultless: bool,
 }
 
@@ -138,14 +149,28 @@ impl Day {
         let (count, mut phases) = (random.u32(1..6), Vec::<Phase>::new());
         for number in 0..count {
             let has_step = phases.last().is_some_and(|it| matches!(it.doing, Doing::Work(_)));
-            let doing = match random.u8(..10) {
+            let mut doing = match random.u8(..10) {
                 0 => Doing::NoStep,
+                1..4 if is_rough && phases.last().is_some_and(|it| it.doing == Doing::NoStep) => {
+                    Doing::SuspendedWithoutStep
+                }
                 1 if has_step => Doing::StoppedByUser,
                 2 | 3 if has_step => Doing::Suspended,
                 4 if is_rough || !matches!(grant, Grant::Shards(_)) => Doing::Escaped(most),
                 5 => Doing::Work(0),
                 _ => Doing::Work(random.u8(10..=most)),
             };
+            // On a shared board, the energy is unknown if a suspension cannot be told from other time away.
+            let is_away = |it: Doing| !matches!(it, Doing::Work(_) | Doing::Escaped(_));
+            let is_confusing =
+                |it: &Phase| is_away(it.doing) && it.doing.is_suspended() != doing.is_suspended();
+            if !is_rough
+                && !matches!(grant, Grant::Gpus(_))
+                && is_away(doing)
+                && phases.iter().any(is_confusing)
+            {
+                doing = Doing::Work(0);
+            }
             let time = now..now + 3000 + random.u64(..20_000) + sometimes(random, 6, 150_000);
             now = time.end;
             phases.push(Phase { doing, time, pid: 100 + 10 * self.runs.len() as u32 + number });
@@ -187,7 +212,7 @@ impl Run {
     }
 
     pub fn suspensions(&self) -> impl Iterator<Item = &Range<u64>> {
-        self.phases.iter().filter(|it| it.doing == Doing::Suspended).map(|it| &it.time)
+        self.phases.iter().filter(|it| it.doing.is_suspended()).map(|it| &it.time)
     }
 
     /// The time that it has had by `now`, in Slurm's whole seconds.
@@ -197,7 +222,7 @@ impl Run {
     }
 
     pub fn has_step(&self) -> bool {
-        self.phases.iter().any(|phase| phase.doing != Doing::NoStep)
+        self.phases.iter().any(|phase| phase.doing.has_step())
     }
 
     fn is_plain(&self) -> bool {
