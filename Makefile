@@ -109,7 +109,7 @@ $(built)/package: all
 	$(MAKE) --silent install GLIBC=$(GLIBC) PREFIX=/usr DESTDIR=$@
 	sed -i 's|^prefix=.*|prefix=/usr|' $@/usr/lib/pkgconfig/gpu-sampler.pc
 	install -D -m 644 -t $(doc) README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT
-	install -D -m 644 -t $(doc)/docs docs/*.md
+	install -D -m 644 -t $(doc)/docs docs/*.md docs/*.png
 	packaging/licences.sh >$(doc)/LICENSE-THIRD-PARTY
 	gzip -9n $@/usr/share/man/man1/* $(doc)/LICENSE-THIRD-PARTY
 	chmod -R u=rwX,go=rX $@

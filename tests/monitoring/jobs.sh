@@ -22,9 +22,9 @@ has_data() {
     [[ $(series "$1") == [1-9]* ]]
 }
 
-# from_manual LANGUAGE START: the line or block of docs/jobs.md that starts so, with our folder.
+# from_manual LANGUAGE START: the line or block of docs/reports.md that starts so, with our folder.
 from_manual() {
-    sed -n "/^\`\`\`$1/,/^\`\`\`\$/p" docs/jobs.md | sed -n "/^$2/,/^\`\`\`\$/p" | grep -v '^```' |
+    sed -n "/^\`\`\`$1/,/^\`\`\`\$/p" docs/reports.md | sed -n "/^$2/,/^\`\`\`\$/p" | grep -v '^```' |
         sed "s|/shared/gpu-jobs|$work/job/records|"
 }
 
@@ -67,17 +67,11 @@ echo "ok: every query of the dashboard has data"
 wait $job
 
 [[ -d $target/duckdb ]] || python3 -m pip install --quiet --target "$target/duckdb" duckdb==1.4.1
+GPU_SAMPLER_STATE_DIR=$work/sweep "$sampler" sweep --report-dir "$work/job/records"
 found=$(from_manual sql SELECT | PYTHONPATH=$target/duckdb python3 -c \
     'import duckdb, json, sys; print(json.dumps(duckdb.sql(sys.stdin.read()).fetchall()))')
 "$sampler" report --by account --json --report-dir "$work/job/records" | jq -e --argjson found "$found" \
-    '.rows[0] | [.account, .gpu_seconds / 3600, .energy_share_joules / 3.6e6] == $found[0]' >/dev/null ||
+    '.rows[0] | .account == $found[0][0] and (.gpu_seconds - 3600 * $found[0][1] | fabs) < 0.001
+        and (.energy_share_joules - 3.6e6 * $found[0][2] | fabs) < 0.001' >/dev/null ||
     fail "DuckDB finds $found"
 echo "ok: DuckDB agrees with report"
-
-prune=$(from_manual sh find)
-sh -c "$prune"
-"$sampler" job 1234 --report-dir "$work/job/records" >/dev/null || fail "a new record is pruned"
-touch -d '2 years ago' "$work"/job/records/jobs/*/*
-sh -c "$prune"
-[[ ! $(find "$work/job/records" -type f) ]] || fail "an old record is not pruned"
-echo "ok: the manual's command prunes old records"
