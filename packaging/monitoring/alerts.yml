@@ -79,6 +79,7 @@ groups:
         expr: |
           gpu_sampler_gpu_ecc_uncorrected_errors_total > 0
           or gpu_sampler_gpu_remap_pending == 1 or gpu_sampler_gpu_remap_failed == 1
+          or gpu_sampler_gpu_needs_reset == 1
         labels: { severity: critical }
         annotations:
           summary: "The memory of GPU {{ $labels.gpu }} of {{ $labels.instance }} is failing. Run gpu-sampler doctor there."

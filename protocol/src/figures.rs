@@ -24,6 +24,7 @@ macro_rules! gpu_figures {
             29 sm_active_percent: u8, Percent, 100, "The share of its SMs that were busy since the sample before.";
             30 tensor_active_percent: u8, Percent, 100, "The share of that time in which its SMs did tensor operations.";
             31 board_index: u32, Code, 63, "For one of several GPUs on a board: the index of the one that has the power and energy of them all.";
+            32 needs_reset: bool, Flag, 1, "Whether the driver asks for it to be reset, or for the node to be rebooted.";
         }
     };
 }

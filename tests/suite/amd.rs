@@ -68,6 +68,51 @@ fn totals(scenario: &str, worker: &Bystander) -> Totals {
 }
 
 #[test]
+fn the_errors_of_every_block_count_once_and_fail_the_health_check() {
+    for files in [
+        &["gfx_err_count"][..],
+        &["aca_xgmi_wafl"],
+        &["sdma_err_count", "aca_sdma", "gpu_vram_bad_pages"],
+    ] {
+        let node = amd_node(&board("mi210", 100, "part = 0"));
+        for file in files {
+            node.put(&format!("class/drm/renderD128/device/ras/{file}"), "ue: 3\nce: 1\nde: 0\n");
+        }
+        let sample = node.run("--once --json").json();
+        let counts =
+            ["ecc_uncorrected_errors", "ecc_corrected_errors"].map(|it| column(&sample, it));
+        assert_eq!(counts, [json!([3]), json!([1])], "{files:?}");
+        let mut check = node.cli("health-check --no-drain");
+        assert_eq!(
+            gpu_sampler_tests::Ran::of(check.env("GPU_SAMPLER_DRAIN_ON", "ecc")).code,
+            Some(1)
+        );
+    }
+}
+
+#[test]
+fn the_energy_is_found_among_the_tagged_values_of_version_1_9() {
+    let tagged = |kind: u64, id: u64, count: u64, values: &[u8]| {
+        [&((3 << 24) | (kind << 20) | (id << 10) | count).to_le_bytes(), values].concat()
+    };
+    let temperature = tagged(2, 0, 1, &[42, 0]);
+    let clocks = tagged(4, 30, 8, &[7; 32]);
+    let energy = tagged(6, 7, 1, &(1000_u64 << 16).to_le_bytes());
+    let energy_of = |values: &[&[u8]], cut: usize| {
+        let node = amd_node(&board("mi210", 100, "part = 0"));
+        let values = (values.len() as u32, values.concat());
+        let size = (8 + values.1.len()) as u16;
+        let file = [&size.to_le_bytes()[..], &[1, 9], &values.0.to_le_bytes(), &values.1].concat();
+        node.put("class/drm/renderD128/device/gpu_metrics", &file[..file.len() - cut]);
+        let sample = node.run("--once --json").json();
+        json!([column(&sample, "energy_millijoules"), sample["problems"][0]["kind"]])
+    };
+    assert_eq!(energy_of(&[&temperature, &clocks, &energy], 0), json!([[1_000_000], null]));
+    assert_eq!(energy_of(&[&temperature, &clocks], 0), json!([[null], null]));
+    assert_eq!(energy_of(&[&temperature, &energy], 3), json!([[null], "implausible"]));
+}
+
+#[test]
 fn every_figure_comes_from_the_files_and_no_library_is_loaded() {
     let node = amd_node(&board("mi210", 100, "part = 0"));
     let mut metrics = [&[120, 0, 1, 3][..], &[0; 116]].concat();
@@ -96,7 +141,7 @@ fn every_figure_comes_from_the_files_and_no_library_is_loaded() {
         (Some(0), &json!("simulated"), 0)
     );
 
-    metrics[3] = 9;
+    metrics[3] = 10;
     node.put("class/drm/renderD128/device/gpu_metrics", &metrics);
     fs::remove_file(node.path("sys/gpu-sampler-simulated")).unwrap();
     let sample = node.run("--once --json").json();

@@ -43,7 +43,7 @@ fn the_json_is_the_contract() {
     let health = json!({
         "vendor": "nvidia", "temperature_celsius": 45, "power_limit_milliwatts": 700_000, "sm_clock_mhz": 1980,
         "memory_clock_mhz": 2619, "memory_bandwidth_percent": 0, "throttle_reasons": [], "ecc_corrected_errors": 0,
-        "ecc_uncorrected_errors": 0, "remap_pending": false, "remap_failed": false, "last_xid": null, "xid_errors": 0,
+        "ecc_uncorrected_errors": 0, "remap_pending": false, "remap_failed": false, "needs_reset": false, "last_xid": null, "xid_errors": 0,
         "sm_active_percent": null, "tensor_active_percent": null, "board_index": null,
     });
     expected["gpus"][0].as_object_mut().unwrap().extend(health.as_object().unwrap().clone());

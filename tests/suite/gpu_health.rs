@@ -224,6 +224,7 @@ fn doctor_names_each_sickness_with_its_remedy_and_passes_a_gpu_at_its_power_limi
         ("ecc_uncorrected_errors = 1", Some("ecc")),
         ("remap_pending = true", Some("remap_pending")),
         ("remap_failed = true", Some("remap_failed")),
+        ("recovery_action = 1", Some("needs_reset")),
     ] {
         let ran = Node::new(&format!("[[gpu]]\n[[gpu]]\n{keys}")).run("doctor --json");
         let report = ran.json();
@@ -255,12 +256,23 @@ fn the_health_check_fails_a_sick_gpu_only_for_the_causes_that_are_asked_for() {
         assert_eq!(ran.stderr.contains("\"los\" is ignored"), causes.contains("los,"));
     };
     let unopened = fault("*HandleByIndex*", "{ return = 999 }", "gpu = 1");
+    let fails = |call, code: u32| fault(call, &format!("{{ return = {code} }}"), "gpu = 1");
+    let no_meters = fails("*PowerUsage", 999) + &fails("*EnergyConsumption", 999);
+    let mute = fails("*UtilizationRates", 3) + &no_meters;
+    let mute_and_asks = format!("recovery_action = 1\n{mute}");
     thread::scope(|scope| {
         for (more, causes, said) in [
             (&*lost, "", ""),
             (&lost, "los,ecc", ""),
             (&lost, "ECC, Lost", "is lost"),
             (&unopened, "lost", "is lost"),
+            (&mute_and_asks, "lost", "needs a reset"),
+            (&mute_and_asks, "ecc,missing", ""),
+            (&mute, "lost", "is lost"),
+            (&no_meters, "lost", ""),
+            ("recovery_action = 2", "lost", "needs a reset"),
+            ("recovery_action = 4", "lost", "needs a reset"),
+            ("recovery_action = 3", "lost", ""),
             (ecc, "lost", ""),
             (ecc, "los,ecc", "uncorrected"),
             (past, "lost,ecc", ""),

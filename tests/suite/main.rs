@@ -28,6 +28,7 @@ mod policy;
 mod polled_figures;
 mod preload;
 mod procfs;
+mod proxied_monitors;
 mod proxy;
 mod record;
 mod rogue;

@@ -169,7 +169,7 @@ fn discovery_gets_the_real_answers_even_when_switched_off_and_then_frees_the_dri
             assert_eq!(slurmd.ask::<(u32, Vec<u32>)>(&call), direct.ask(&call), "{call}");
         }
     }
-    assert_eq!(code(&mut slurmd, "nvmlDeviceGetFieldValues device 0 out"), 3);
+    assert_eq!(code(&mut slurmd, "nvmlDeviceGetP2PStatus device device 0 out"), 3);
     node.assert_nothing_left();
     assert_eq!(code(&mut slurmd, "nvmlShutdown"), 0);
     slurmd.assert_untouched();

@@ -267,6 +267,8 @@ typedef struct gpu_sampler_gpu {
   struct gpu_sampler_u64 board_index;
   // Memory in use that no listed process accounts for, such as managed allocations.
   struct gpu_sampler_u64 memory_unattributed_bytes;
+  // 1 if the driver asks for it to be reset, or for the node to be rebooted.
+  struct gpu_sampler_u64 needs_reset;
 } gpu_sampler_gpu;
 
 // One MIG slice of a GPU.

@@ -139,6 +139,8 @@ pub struct Gpu {
     board_index: MaybeU64,
     /// Memory in use that no listed process accounts for, such as managed allocations.
     memory_unattributed_bytes: MaybeU64,
+    /// 1 if the driver asks for it to be reset, or for the node to be rebooted.
+    needs_reset: MaybeU64,
 }
 
 /// One MIG slice of a GPU.
@@ -254,6 +256,7 @@ impl Device {
                 tensor_active_percent: whole(gpu.tensor_active_percent),
                 board_index: whole(gpu.board_index),
                 memory_unattributed_bytes: whole(gpu.memory_unattributed_bytes()),
+                needs_reset: whole(gpu.needs_reset),
             },
             slices: gpu.mig.iter().flatten().map(|slice| Slice::new(slice, strings)).collect(),
             processes: gpu.processes.iter().flatten().map(|p| Process::new(p, strings)).collect(),

@@ -81,16 +81,16 @@ impl Proxy {
     }
 
     /// With the snapshot for this call.
-    pub fn polls(&self, meters: bool) -> Answer<MutexGuard<'_, Polls>> {
+    pub fn polls(&self) -> Answer<MutexGuard<'_, Polls>> {
         let mut polls = lock(&self.polls);
-        polls.update(self.host, meters).map(|()| polls)
+        polls.update(self.host, false).map(|()| polls)
     }
 
     /// A poll starts by counting the GPUs, and so does discovery.
     pub fn count(&self) -> Answer<u32> {
         let polls = match self.host.is_slurmstepd() {
             true if loading::caller_is_another_library() => None,
-            true => Some(self.polls(false)?),
+            true => Some(self.polls()?),
             false => self.current_polls(),
         };
         if let Some(polls) = polls {
@@ -192,7 +192,7 @@ impl Proxy {
         is_current.then_some(polls)
     }
 
-    fn handle(&self, device: Device) -> Answer<nvmlDevice_t> {
+    pub fn handle(&self, device: Device) -> Answer<nvmlDevice_t> {
         let mut devices = lock(&self.devices);
         let place = devices.iter().position(|known| *known == device).unwrap_or(devices.len());
         if place == MOST_HANDLES {

@@ -121,6 +121,7 @@ class Gpu(Record):
     sm_active_percent: int | None
     tensor_active_percent: int | None
     board_index: int | None
+    needs_reset: bool | None
     window_milliseconds: int | None
     mig: list[Slice] | None
     processes: list[Process] | None

@@ -5,7 +5,7 @@ use gpu_sampler_nvml_abi::*;
 /// Ours ends with one element of an array whose length changes from release to release.
 const OPEN_ENDED: (&str, &str) = ("nvmlGpmMetricsGet_t", "metrics");
 /// Names that older headers lack, with the first CUDA release that is checked to have them.
-const NEWER: [(&str, u32); 8] = [
+const NEWER: [(&str, u32); 12] = [
     ("ClocksEventReasons", 1209),
     ("UtilizationInfo", 1209),
     ("nvmlTemperature_v1", 1209),
@@ -14,6 +14,10 @@ const NEWER: [(&str, u32); 8] = [
     ("NVML_ERROR_GPU_NOT_FOUND", 1209),
     ("NVML_ERROR_INVALID_STATE", 1209),
     ("NVML_ERROR_RESET_TYPE", 1305),
+    ("C2cModeInfo", 1209),
+    ("ACTION_BUS_RESET", 1305),
+    ("ACTION_SYSTEM_REBOOT", 1305),
+    ("RECOVERY_ACTION", 1209),
 ];
 
 fn main() {
@@ -59,6 +63,7 @@ fn in_c(rust: &str) -> String {
         "c_char" => "char",
         "c_double" => "double",
         "c_int" => "int",
+        "c_longlong" => "long long",
         "c_uint" => "unsigned int",
         "c_ulong" => "unsigned long",
         "c_ulonglong" => "unsigned long long",

@@ -5,8 +5,9 @@
 #![allow(missing_docs, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 mod describe;
+mod getters;
 
-pub use std::ffi::{c_char, c_double, c_int, c_uint, c_ulong, c_ulonglong};
+pub use std::ffi::{c_char, c_double, c_int, c_longlong, c_uint, c_ulong, c_ulonglong};
 
 pub use describe::{Field, Plain, Signature, Struct};
 use describe::{constants, structs};
@@ -63,6 +64,15 @@ constants! {
     NVML_MEMORY_ERROR_TYPE_CORRECTED = 0,
     NVML_MEMORY_ERROR_TYPE_UNCORRECTED = 1,
     NVML_VOLATILE_ECC = 0,
+    NVML_VALUE_TYPE_UNSIGNED_INT = 1,
+    NVML_FI_DEV_POWER_AVERAGE = 185,
+    NVML_FI_DEV_POWER_INSTANT = 186,
+    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION = 230,
+    NVML_GPU_RECOVERY_ACTION_GPU_RESET = 1,
+    NVML_GPU_RECOVERY_ACTION_NODE_REBOOT = 2,
+    NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET = 4,
+    NVML_GPU_RECOVERY_ACTION_BUS_RESET = 6,
+    NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT = 7,
     nvmlClocksThrottleReasonSwPowerCap = 0x04,
     nvmlClocksThrottleReasonHwSlowdown = 0x08,
     nvmlClocksThrottleReasonSwThermalSlowdown = 0x20,
@@ -95,6 +105,12 @@ structs! {
     nvmlMemory_v2_t {
         version: c_uint, total: c_ulonglong, reserved: c_ulonglong, free: c_ulonglong,
         used: c_ulonglong
+    }
+    nvmlBAR1Memory_t { bar1Total: c_ulonglong, bar1Free: c_ulonglong, bar1Used: c_ulonglong }
+    nvmlC2cModeInfo_v1_t { isC2cEnabled: c_uint }
+    nvmlFieldValue_t {
+        fieldId: c_uint, scopeId: c_uint, timestamp: c_longlong, latencyUsec: c_longlong,
+        valueType: c_uint, nvmlReturn: nvmlReturn_t, value: [c_uint; 2]
     }
     nvmlUtilization_t { gpu: c_uint, memory: c_uint }
     nvmlPciInfo_t {
@@ -130,7 +146,7 @@ pub struct nvmlProcessInfo_t([u8; 0]);
 #[macro_export]
 macro_rules! functions {
     ($with:ident) => {
-        $with! {
+        $crate::getters! { $crate::with_getters, [$with
             nvmlInit_v2();
             nvmlInitWithFlags(flags: c_uint);
             nvmlShutdown();
@@ -139,14 +155,8 @@ macro_rules! functions {
             nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: *mut nvmlDevice_t);
             nvmlDeviceGetUUID(device: nvmlDevice_t, uuid: *mut c_char, length: c_uint);
             nvmlDeviceGetName(device: nvmlDevice_t, name: *mut c_char, length: c_uint);
-            nvmlDeviceGetMinorNumber(device: nvmlDevice_t, minor: *mut c_uint);
             nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, pci: *mut nvmlPciInfo_t);
-            nvmlDeviceGetMemoryInfo(device: nvmlDevice_t, memory: *mut nvmlMemory_t);
             nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t);
-            nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t);
-            nvmlDeviceGetPowerUsage(device: nvmlDevice_t, power: *mut c_uint);
-            nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, limit: *mut c_uint);
-            nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, energy: *mut c_ulonglong);
             nvmlDeviceGetComputeRunningProcesses(
                 device: nvmlDevice_t, count: *mut c_uint, records: *mut nvmlProcessInfo_v1_t);
             nvmlDeviceGetComputeRunningProcesses_v2(
@@ -170,50 +180,31 @@ macro_rules! functions {
                 count: *mut c_uint, since: c_ulonglong);
             nvmlDeviceGetProcessesUtilizationInfo(
                 device: nvmlDevice_t, request: *mut nvmlProcessesUtilizationInfo_v1_t);
-            nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint);
             nvmlDeviceGetMaxMigDeviceCount(device: nvmlDevice_t, count: *mut c_uint);
             nvmlDeviceGetMigDeviceHandleByIndex(
                 device: nvmlDevice_t, index: c_uint, slice: *mut nvmlDevice_t);
-            nvmlDeviceGetGpuInstanceId(device: nvmlDevice_t, id: *mut c_uint);
             nvmlGpmQueryDeviceSupport(device: nvmlDevice_t, support: *mut nvmlGpmSupport_t);
             nvmlGpmSampleAlloc(sample: *mut nvmlGpmSample_t);
             nvmlGpmSampleFree(sample: nvmlGpmSample_t);
             nvmlGpmMigSampleGet(device: nvmlDevice_t, instance: c_uint, sample: nvmlGpmSample_t);
             nvmlGpmSampleGet(device: nvmlDevice_t, sample: nvmlGpmSample_t);
             nvmlGpmMetricsGet(request: *mut nvmlGpmMetricsGet_t);
-            nvmlDeviceGetTemperature(device: nvmlDevice_t, sensor: c_uint, celsius: *mut c_uint);
             nvmlDeviceGetTemperatureV(device: nvmlDevice_t, request: *mut nvmlTemperature_v1_t);
-            nvmlDeviceGetClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
-            nvmlDeviceGetCurrentClocksEventReasons(device: nvmlDevice_t, bits: *mut c_ulonglong);
-            nvmlDeviceGetCurrentClocksThrottleReasons(device: nvmlDevice_t, bits: *mut c_ulonglong);
-            nvmlDeviceGetTotalEccErrors(
-                device: nvmlDevice_t, kind: c_uint, counter: c_uint, count: *mut c_ulonglong);
             nvmlDeviceGetRemappedRows(
                 device: nvmlDevice_t, corrected: *mut c_uint, uncorrected: *mut c_uint,
                 pending: *mut c_uint, failed: *mut c_uint);
+            nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, fields: *mut nvmlFieldValue_t);
             nvmlEventSetCreate(set: *mut nvmlEventSet_t);
             nvmlEventSetFree(set: nvmlEventSet_t);
             nvmlDeviceRegisterEvents(device: nvmlDevice_t, kinds: c_ulonglong, set: nvmlEventSet_t);
             nvmlEventSetWait_v2(set: nvmlEventSet_t, event: *mut nvmlEventData_t, timeout: c_uint);
 
             // The rest are only relayed, for Slurm's discovery and clock control, hwloc, monitors and `doctor`.
-            nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut c_uint);
             nvmlSystemGetNVMLVersion(version: *mut c_char, length: c_uint);
             nvmlDeviceGetSerial(device: nvmlDevice_t, serial: *mut c_char, length: c_uint);
             nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, words: c_uint, set: *mut c_ulong);
-            nvmlDeviceGetComputeInstanceId(device: nvmlDevice_t, id: *mut c_uint);
-            nvmlDeviceGetAttributes_v2(device: nvmlDevice_t, out: *mut nvmlDeviceAttributes_t);
-            nvmlDeviceGetCurrPcieLinkGeneration(device: nvmlDevice_t, generation: *mut c_uint);
-            nvmlDeviceGetCurrPcieLinkWidth(device: nvmlDevice_t, lanes: *mut c_uint);
-            nvmlDeviceGetNvLinkState(device: nvmlDevice_t, link: c_uint, active: *mut c_uint);
-            nvmlDeviceGetNvLinkVersion(device: nvmlDevice_t, link: c_uint, version: *mut c_uint);
-            nvmlDeviceGetNvLinkRemoteDeviceType(
-                device: nvmlDevice_t, link: c_uint, kind: *mut c_uint);
             nvmlDeviceGetNvLinkRemotePciInfo_v2(
                 device: nvmlDevice_t, link: c_uint, pci: *mut nvmlPciInfo_t);
-            nvmlDeviceGetMaxClockInfo(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
-            nvmlDeviceGetPowerManagementLimit(device: nvmlDevice_t, limit: *mut c_uint);
-            nvmlDeviceGetApplicationsClock(device: nvmlDevice_t, clock: c_uint, mhz: *mut c_uint);
             nvmlDeviceGetSupportedMemoryClocks(
                 device: nvmlDevice_t, count: *mut c_uint, mhz: *mut c_uint);
             nvmlDeviceGetSupportedGraphicsClocks(
@@ -224,7 +215,12 @@ macro_rules! functions {
             nvmlDeviceResetApplicationsClocks(device: nvmlDevice_t);
             nvmlDeviceResetGpuLockedClocks(device: nvmlDevice_t);
             nvmlDeviceResetMemoryLockedClocks(device: nvmlDevice_t);
-        }
+            nvmlSystemGetCudaDriverVersion(version: *mut c_int);
+            nvmlSystemGetCudaDriverVersion_v2(version: *mut c_int);
+            nvmlDeviceGetMemoryErrorCounter(
+                device: nvmlDevice_t, kind: c_uint, counter: c_uint, place: c_uint,
+                count: *mut c_ulonglong);
+        ]}
     };
 }
 

@@ -41,6 +41,9 @@ pub fn of(gpu: &Gpu) -> Vec<Ailment> {
     if let Some(count @ 1..) = gpu.ecc_uncorrected_errors {
         add("ecc", format!("has had {}", memory_errors(count)), "Jobs on it may fail.", reset);
     }
+    if gpu.needs_reset == Some(true) {
+        add("needs_reset", "needs a reset, as its driver says".into(), "Jobs on it fail.", reset);
+    }
     if gpu.remap_failed == Some(true) {
         add(
             "remap_failed",

@@ -13,7 +13,7 @@ use gpu_sampler_client::{
 use gpu_sampler_os::syslog;
 
 use super::args::HealthCheck;
-use super::{complain, inventory};
+use super::{complain, inventory, sickness};
 use crate::agent::hook;
 use crate::running::Files;
 use crate::site::Site;
@@ -133,9 +133,13 @@ fn examine_node(settings: &Settings, site: &Site) -> Verdict {
     });
     let nvidia_counts = vendors.nvidia_computes || vendors.is_amd_for_a_screen;
     let (mut gpus, mut dead, mut undecided) = (Vec::new(), None, None);
+    let mut lacks_library = None;
     for (driver, verdict) in drivers.iter().zip(verdicts) {
         let counts = if *driver == settings.driver { nvidia_counts } else { vendors.amd_computes };
         match verdict {
+            Verdict::Unknown(problem) if problem.kind == ProblemKind::NoLibrary => {
+                lacks_library = Some(problem);
+            }
             Verdict::Dead(problem) if counts => return Verdict::Dead(problem),
             Verdict::Dead(problem) => dead = dead.or(Some(problem)),
             Verdict::Answers(mut more) => gpus.append(&mut more),
@@ -148,9 +152,15 @@ fn examine_node(settings: &Settings, site: &Site) -> Verdict {
     let lacks_some = || {
         inventory::configured_and_listed(&gpus, settings).is_some_and(|(all, listed)| listed < all)
     };
+    if let Some(problem) = lacks_library {
+        return match sickness::is_asked(site, "missing") && lacks_some() {
+            true => Verdict::Sick("GPUs are missing, because NVML cannot be loaded".into()),
+            false => Verdict::Unknown(problem),
+        };
+    }
     match dead {
         Some(problem) if gpus.is_empty() || lacks_some() => Verdict::Dead(problem),
-        _ => sickness(&gpus, settings, site).map_or(Verdict::Fit, Verdict::Sick),
+        _ => sickness::of(&gpus, settings, site).map_or(Verdict::Fit, Verdict::Sick),
     }
 }
 
@@ -199,29 +209,10 @@ fn judge(mut sample: Sample, stuck: u32) -> Verdict {
         return Verdict::Dead(Problem::new(ProblemKind::Stuck, "a sampler cannot be killed"));
     }
     if sample.gpus.iter().any(|gpu| gpu.status == GpuStatus::Ok) {
-        return Verdict::Answers(sample.gpus);
+        return Verdict::Answers(sickness::with_mute_gpus_lost(sample));
     }
     match sample.problems.pop() {
         Some(problem) if problem.kind == ProblemKind::NoPermission => Verdict::Unknown(problem),
         problem => Verdict::Dead(problem.unwrap_or(Problem::new(ProblemKind::NoGpus, "no GPU"))),
     }
-}
-
-/// No Xid counts, since a user can cause many, and neither does an error from before the last reset.
-fn sickness(gpus: &[Gpu], settings: &Settings, site: &Site) -> Option<String> {
-    let is_asked = |cause: &str| site.drain_on.iter().any(|asked| asked == cause);
-    for gpu in gpus {
-        // For a GPU that was lost before it started, the driver often has only an unknown error.
-        if is_asked("lost") && !matches!(gpu.status, GpuStatus::Ok | GpuStatus::NoPermission) {
-            return Some(format!("{} is lost", gpu.id()));
-        }
-        if is_asked("ecc") && gpu.ecc_uncorrected_errors > Some(0) {
-            return Some(format!("{} has uncorrected ECC errors", gpu.id()));
-        }
-    }
-    let (configured, listed) =
-        is_asked("missing").then(|| inventory::configured_and_listed(gpus, settings))??;
-    let files = inventory::device_files(gpus);
-    (listed < configured)
-        .then(|| format!("a GPU is missing: the driver lists {listed} of {configured}, as {files}"))
 }

@@ -18,6 +18,7 @@ mod prometheus;
 mod replace;
 mod report;
 mod run;
+mod sickness;
 mod sink;
 mod status;
 mod sweep;

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
+use gpu_sampler_client::Gpu;
 use serde::{Deserialize, Serialize};
 
 use super::gres_message::{self, Gres};
@@ -31,6 +32,16 @@ pub enum Device {
 impl Device {
     pub fn uuid(&self) -> Option<String> {
         if let Self::Uuid(uuid) = self { Some(uuid.clone()) } else { None }
+    }
+
+    /// Whether it is known to be this GPU, or one of its slices.
+    pub fn is_on(&self, gpu: &Gpu) -> bool {
+        let mut uuids = gpu.uuid.iter().chain(gpu.mig.iter().flatten().map(|slice| &slice.uuid));
+        match self {
+            Self::Uuid(own) => uuids.any(|uuid| uuid == own),
+            Self::Minor(minor) => gpu.minor == Some(*minor),
+            Self::Place(_) | Self::SliceAt(_) => false,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 
 import driver
@@ -140,3 +141,45 @@ def drain_on_missing(node):
 def drain_on_ecc(node):
     error = "ecc_uncorrected_errors = 1"
     drains_only_when_asked(node, "ecc", lambda gpus: gpus + error, "GPU 3 (GPU-00000003-")
+
+
+@case(stock=None, gpus=3)
+def drain_only_for_slurms_gpus(node):
+    def check(scenario):
+        node.driver.write(scenario)
+        answer = attempt(CHECK, "--no-drain", env={"SLURMD_NODENAME": node.name})
+        return answer.stdout.partition(" (")[0].partition(": the")[0].removeprefix("gpu-sampler: ")
+
+    def gpus(sick=None, minors=range(4)):
+        keys = {sick: "ecc_uncorrected_errors = 1\nrecovery_action = 1\n"}
+        return "".join(f"[[gpu]]\nminor = {minor}\n{keys.get(minor, '')}" for minor in minors)
+
+    def unopened(gpu):
+        return f'[[fault]]\ncall = "*HandleByIndex*"\ngpu = {gpu}\naction = {{ return = 15 }}'
+
+    if not os.path.exists("/dev/nvidia3"):
+        os.mknod("/dev/nvidia3", 0o666 | stat.S_IFCHR, os.makedev(195, 3))
+    node.driver.write(gpus())
+    Path("/etc/slurm/gres.conf").write_text("Name=gpu File=/dev/nvidia[0,2-3]\n")
+    Path("/etc/gpu-sampler.conf").write_text("GPU_SAMPLER_DRAIN_ON=lost,missing,ecc\n")
+    node.start()
+    for scenario in gpus(sick=1), gpus() + unopened(1), gpus(minors=[0, 2, 3]):
+        same(check(scenario), "", f"a GPU that Slurm does not have fails the node: {scenario}")
+    same(check(gpus(sick=2)), "GPU 2", "one of Slurm's may be sick")
+    require(check(gpus() + unopened(2)), "one of Slurm's may be lost")
+    same(check(gpus(minors=[0, 1, 3])), "a GPU is missing", "the spare stands in for one of Slurm's")
+
+
+@case(stock=None)
+def drain_on_broken_library(node):
+    def check(causes):
+        Path("/etc/gpu-sampler.conf").write_text(f"GPU_SAMPLER_DRAIN_ON={causes}\n")
+        return check_by_hand(node), node.state()
+
+    node.start()
+    library = driver.LIBRARY.resolve()
+    library.unlink()
+    library.touch()
+    same(check("lost,ecc"), (2, "idle"), "it drains unasked")
+    same(check("lost,missing,ecc"), (1, "drained"), "it does not drain")
+    require("cannot be loaded" in reason(node), "the reason is wrong", reason(node))

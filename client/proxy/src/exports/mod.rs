@@ -1,6 +1,7 @@
 //! The C interface. Like NVML, it takes the caller's word for pointers that are not null.
 #![allow(unsafe_code, non_snake_case)]
 
+mod handles;
 mod polled;
 mod relayed;
 mod unsupported;

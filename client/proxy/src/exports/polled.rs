@@ -1,12 +1,11 @@
 //! The functions of a poll, answered from a snapshot.
 
 use gpu_sampler_nvml_abi::*;
-use gpu_sampler_protocol::agent::PolledGpu;
 
 use super::{checked, export, put, put_bytes};
 use crate::lists::List::{self, Compute, Graphics, Mps};
 use crate::polls::Polls;
-use crate::proxy::{Proxy, buffer};
+use crate::proxy::Proxy;
 use crate::{Answer, lists};
 
 /// Stores `needed` as the count, and fails if the caller's capacity was less.
@@ -38,7 +37,7 @@ unsafe fn processes(
     bytes: usize,
 ) -> Answer<()> {
     let device = proxy.device(device)?;
-    let mut polls = proxy.polls(false)?;
+    let mut polls = proxy.polls()?;
     // Slurm prints an error in the job's output, and would add up the value that means "unknown".
     let is_slurm = proxy.host.is_slurmstepd();
     if !is_slurm && !lists::gpu(&polls.snapshot, &device).is_some_and(|gpu| gpu.has_list) {
@@ -58,30 +57,6 @@ unsafe fn processes(
             put_bytes(out.add(place * bytes), &record.as_flattened()[..bytes])
         })
     }
-}
-
-/// # Safety
-/// `out` is null or writable.
-unsafe fn meter<T>(
-    proxy: &Proxy,
-    function: &str,
-    device: nvmlDevice_t,
-    out: *mut T,
-    read: fn(&PolledGpu) -> Option<T>,
-) -> Answer<()> {
-    let device = proxy.device(device)?;
-    // No poll of slurmstepd's asks for these, so the index is one of the step's.
-    if proxy.host.is_slurmstepd() {
-        let bytes = proxy.fetch(function, Some(&device), &[buffer(size_of::<T>())])?;
-        // SAFETY: the caller's promise.
-        return unsafe { put_bytes(out, &bytes) };
-    }
-    let polls = proxy.polls(true)?;
-    let gpu = lists::gpu(&polls.snapshot, &device).filter(|_| device.slice.is_none());
-    let has_failed = gpu.is_some_and(|gpu| !gpu.has_list);
-    let code = if has_failed { NVML_ERROR_UNKNOWN } else { NVML_ERROR_NOT_SUPPORTED };
-    // SAFETY: the caller's promise.
-    unsafe { put(out, gpu.and_then(read).ok_or(code)?) }
 }
 
 macro_rules! process_lists {
@@ -120,7 +95,7 @@ export! {
         device: nvmlDevice_t, out: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint,
         since: c_ulonglong
     ) |proxy| {
-        let (device, mut polls) = (proxy.device(device)?, proxy.polls(false)?);
+        let (device, mut polls) = (proxy.device(device)?, proxy.polls()?);
         // Slurm has one cursor for all GPUs, so a later GPU's rows must be newer.
         let timeStamp = polls.microseconds + u64::from(device.gpu.index);
         let mut rows = lists::entries(&polls.snapshot, &device);
@@ -143,9 +118,4 @@ export! {
             put(out.add(place), row)
         })
     };
-
-    nvmlDeviceGetPowerUsage(device: nvmlDevice_t, out: *mut c_uint) |proxy|
-        meter(proxy, "nvmlDeviceGetPowerUsage", device, out, |gpu| gpu.power_milliwatts);
-    nvmlDeviceGetTotalEnergyConsumption(device: nvmlDevice_t, out: *mut c_ulonglong) |proxy|
-        meter(proxy, "nvmlDeviceGetTotalEnergyConsumption", device, out, |gpu| gpu.energy_millijoules);
 }

@@ -1,7 +1,6 @@
 //! The functions that are relayed to the real library. Only the documented size of each answer is
 //! copied back, whatever the driver wrote.
 
-use std::ffi::CStr;
 use std::mem::offset_of;
 
 use gpu_sampler_nvml_abi::*;
@@ -28,7 +27,7 @@ fn fetch(
 }
 
 /// `link` chooses the far end of an NVLink.
-fn pci(
+pub fn pci(
     proxy: &'static Proxy,
     device: nvmlDevice_t,
     link: Option<c_uint>,
@@ -93,40 +92,21 @@ unsafe fn clocks(
     }
 }
 
-/// Functions of a device and some numbers, that fill in one value.
-macro_rules! plain {
-    ($($function:ident($($number:ident),*) -> $type:ty;)*) => {$(
+/// Exports each row of the table of getters.
+macro_rules! relay_getters {
+    ($($function:ident($($number:ident),*) -> $($out:ident: $type:ty),+;)*) => {$(
         export! {
-            $function(device: nvmlDevice_t $(, $number: c_uint)*, out: *mut $type) |proxy| {
-                let arguments = [$(Number($number),)* buffer(size_of::<$type>())];
-                put_bytes(out, &fetch(proxy, stringify!($function), device, &arguments)?)
+            $function(device: nvmlDevice_t $(, $number: c_uint)* $(, $out: *mut $type)+) |proxy| {
+                let arguments = [$(Number($number),)* $(buffer(size_of::<$type>())),+];
+                let mut bytes = fetch(proxy, stringify!($function), device, &arguments)?.into_iter();
+                $(put_bytes($out, &Vec::from_iter(bytes.by_ref().take(size_of::<$type>())))?;)+
+                Ok(())
             };
         }
     )*};
 }
 
-plain! {
-    nvmlDeviceGetMinorNumber() -> c_uint;
-    nvmlDeviceGetMemoryInfo() -> nvmlMemory_t;
-    nvmlDeviceGetUtilizationRates() -> nvmlUtilization_t;
-    nvmlDeviceGetGpuInstanceId() -> c_uint;
-    nvmlDeviceGetComputeInstanceId() -> c_uint;
-    nvmlDeviceGetAttributes_v2() -> nvmlDeviceAttributes_t;
-    nvmlDeviceGetCurrPcieLinkGeneration() -> c_uint;
-    nvmlDeviceGetCurrPcieLinkWidth() -> c_uint;
-    nvmlDeviceGetNvLinkState(link) -> c_uint;
-    nvmlDeviceGetNvLinkVersion(link) -> c_uint;
-    nvmlDeviceGetNvLinkRemoteDeviceType(link) -> c_uint;
-    nvmlDeviceGetClockInfo(clock) -> c_uint;
-    nvmlDeviceGetMaxClockInfo(clock) -> c_uint;
-    nvmlDeviceGetApplicationsClock(clock) -> c_uint;
-    nvmlDeviceGetTemperature(sensor) -> c_uint;
-    nvmlDeviceGetEnforcedPowerLimit() -> c_uint;
-    nvmlDeviceGetPowerManagementLimit() -> c_uint;
-    nvmlDeviceGetCurrentClocksEventReasons() -> c_ulonglong;
-    nvmlDeviceGetCurrentClocksThrottleReasons() -> c_ulonglong;
-    nvmlDeviceGetTotalEccErrors(kind, counter) -> c_ulonglong;
-}
+gpu_sampler_nvml_abi::getters!(relay_getters);
 
 macro_rules! clock_controls {
     ($($set:ident $reset:ident;)*) => {$(
@@ -156,14 +136,10 @@ export! {
         put_text(out, length, proxy.text("nvmlDeviceGetSerial", Some(&proxy.device(device)?))?);
     nvmlDeviceGetUUID(device: nvmlDevice_t, out: *mut c_char, length: c_uint) |proxy|
         put_text(out, length, proxy.uuid(&proxy.device(device)?)?);
-    nvmlDeviceGetHandleByUUID(uuid: *mut c_char, out: *mut nvmlDevice_t) |proxy| {
-        let wanted = CStr::from_ptr(checked(uuid)?.as_ptr()).to_string_lossy();
-        let is_wanted = |gpu: &nvmlDevice_t| {
-            proxy.device(*gpu).and_then(|gpu| proxy.uuid(&gpu)).is_ok_and(|uuid| uuid == wanted)
-        };
-        let mut gpus = (0..proxy.count()?).flat_map(|index| proxy.gpu(index));
-        put(out, gpus.find(is_wanted).ok_or(NVML_ERROR_NOT_FOUND)?)
-    };
+    nvmlSystemGetCudaDriverVersion(out: *mut c_uint) |proxy|
+        put(out, proxy.number("nvmlSystemGetCudaDriverVersion", None)?);
+    nvmlSystemGetCudaDriverVersion_v2(out: *mut c_uint) |proxy|
+        put(out, proxy.number("nvmlSystemGetCudaDriverVersion_v2", None)?);
 
     nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, out: *mut nvmlPciInfo_t) |proxy|
         put_bytes(out, &pci(proxy, device, None, size_of::<nvmlPciInfo_t>())?);
@@ -197,16 +173,26 @@ export! {
         let mut pairs = [corrected, uncorrected, pending, failed].into_iter().zip(words.chunks(4));
         pairs.try_for_each(|(out, bytes)| put(out, word(bytes)?))
     };
+    nvmlDeviceGetMemoryErrorCounter(
+        device: nvmlDevice_t, kind: c_uint, counter: c_uint, place: c_uint, out: *mut c_ulonglong
+    ) |proxy| {
+        let arguments = [Number(kind), Number(counter), Argument::Buffer { bytes: 8, first_word: place }];
+        put_bytes(out, &fetch(proxy, "nvmlDeviceGetMemoryErrorCounter", device, &arguments)?)
+    };
+    nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, fields: *mut nvmlFieldValue_t) |proxy| {
+        for place in 0..usize::try_from(count).map_err(|_| NVML_ERROR_INVALID_ARGUMENT)? {
+            let field = checked(fields)?.add(place).as_ptr();
+            let id = Argument::Buffer { bytes: size_of::<nvmlFieldValue_t>() as u32, first_word: (*field).fieldId };
+            put_bytes(field, &fetch(proxy, "nvmlDeviceGetFieldValues", device, &[Number((*field).scopeId), id])?)?;
+        }
+        Ok(())
+    };
     nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, words: c_uint, out: *mut c_ulong) |proxy| {
         let words = words.min((limits::BUFFER_BYTES / size_of::<c_ulong>()) as c_uint);
         let arguments = [Number(words), buffer(words as usize * size_of::<c_ulong>())];
         put_bytes(out, &fetch(proxy, "nvmlDeviceGetCpuAffinity", device, &arguments)?)
     };
 
-    nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut c_uint, pending: *mut c_uint) |proxy| {
-        let modes = fetch(proxy, "nvmlDeviceGetMigMode", device, &[buffer(4), buffer(4)])?;
-        put(current, word(&modes)?).and(put(pending, word(&modes[4..])?))
-    };
     nvmlDeviceGetMaxMigDeviceCount(device: nvmlDevice_t, out: *mut c_uint) |proxy| {
         let slots = proxy.number("nvmlDeviceGetMaxMigDeviceCount", Some(&proxy.device(device)?))?;
         if slots as usize <= limits::SLICES { put(out, slots) } else { Err(NVML_ERROR_UNKNOWN) }

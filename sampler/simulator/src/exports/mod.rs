@@ -5,6 +5,7 @@ mod call;
 mod discovery;
 mod functions;
 mod health;
+mod monitors;
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +16,7 @@ use gpu_sampler_nvml_abi::*;
 use crate::driver;
 
 mod all {
-    pub use super::{discovery::*, functions::*, health::*};
+    pub use super::{discovery::*, functions::*, health::*, monitors::*};
 }
 
 macro_rules! lookup {

@@ -45,13 +45,9 @@ pub fn finding(slurmd: u32, gpus: &[Gpu]) -> Finding {
 }
 
 fn why_untied(device: &Device, gpus: &[Gpu]) -> Option<String> {
-    let has_uuid = |gpu: &Gpu, uuid: &String| {
-        gpu.uuid.as_ref() == Some(uuid) || gpu.mig.iter().flatten().any(|slice| slice.uuid == *uuid)
-    };
     match device {
-        Device::Uuid(uuid) if gpus.iter().any(|gpu| has_uuid(gpu, uuid)) => None,
+        _ if gpus.iter().any(|gpu| device.is_on(gpu)) => None,
         Device::Uuid(uuid) => Some(format!("slurmd has {uuid:?}, which the driver does not list")),
-        Device::Minor(minor) if gpus.iter().any(|gpu| gpu.minor == Some(*minor)) => None,
         Device::Minor(minor) => Some(format!("no GPU answers with the minor number {minor}")),
         Device::Place(place) | Device::SliceAt(place) => Some(format!(
             "gres.conf names the GPU with index {place} by the files of a slice, or by a file that is no GPU's"

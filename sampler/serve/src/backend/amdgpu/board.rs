@@ -1,5 +1,6 @@
 //! The figures of a whole GPU. All but its memory ask the firmware, and would wake it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use gpu_sampler_protocol::{Gpu, figures, limits};
@@ -112,18 +113,25 @@ fn energy(files: &Files, node: &Node) -> Found<u64> {
     }
 }
 
-/// From the memory controller's lines `ue: N` and `ce: N`.
+/// Each block of the GPU has a file with the lines `ue: N` and `ce: N`, under one of two names or both.
 fn ecc_errors(files: &Files, node: &Node) -> Found<(u64, u64)> {
     let counts = |text: &str| {
         let count = |name: &str| {
             let count: u64 =
                 text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()?;
-            (count < 1 << 53).then_some(count)
+            (count < 1 << 44).then_some(count)
         };
         count("ce:").zip(count("ue:"))
     };
-    match files.parsed(&format!("{}/ras/umc_err_count", node.folder()), counts)? {
-        None => files.parsed(&format!("{}/ras/aca_umc", node.folder()), counts),
-        found => Ok(found),
+    let folder = format!("{}/ras", node.folder());
+    let mut blocks = BTreeMap::new();
+    for name in files.list(&folder)?.iter().flatten() {
+        if let Some(block) = name.strip_suffix("_err_count").or(name.strip_prefix("aca_"))
+            && !blocks.contains_key(block)
+            && let Some(counts) = files.parsed(&format!("{folder}/{name}"), counts)?
+        {
+            blocks.insert(block.to_owned(), counts);
+        }
     }
+    Ok(blocks.into_values().reduce(|sum, block| (sum.0 + block.0, sum.1 + block.1)))
 }

@@ -54,7 +54,11 @@ impl Health {
         let has_new_xid = self.read_xids(query, gpu);
         if has_new_xid || self.slow_read.is_none_or(|read| read.elapsed() >= SLOW_PACE) {
             (self.slow_read, self.slow) = (Some(Instant::now()), Vec::new());
-            for (key, answer) in slow_figures(query.calls, device) {
+            let mut answers = slow_figures(query.calls, device);
+            if query.detail.gauges {
+                answers.push(needs_reset(query.calls, device));
+            }
+            for (key, answer) in answers {
                 self.slow.push((key, accept(query, key, answer)?));
             }
             if self.xids.is_none() {
@@ -170,6 +174,19 @@ fn slow_figures(calls: &mut Calls, device: Device) -> Vec<Answer> {
         Err(failure) => answers.push(("remap_pending", Err(failure))),
     }
     answers
+}
+
+fn needs_reset(calls: &mut Calls, device: Device) -> Answer {
+    // The others ask to pause peer traffic, or to repair something outside the node.
+    const RESETS: [u32; 5] = [
+        NVML_GPU_RECOVERY_ACTION_GPU_RESET,
+        NVML_GPU_RECOVERY_ACTION_NODE_REBOOT,
+        NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET,
+        NVML_GPU_RECOVERY_ACTION_BUS_RESET,
+        NVML_GPU_RECOVERY_ACTION_SYSTEM_REBOOT,
+    ];
+    let asks = calls.recovery_action(device).map(|action| RESETS.contains(&action));
+    answer("needs_reset", calls.table.nvmlDeviceGetFieldValues.name, asks)
 }
 
 /// CUDA 13 has deprecated the older call.

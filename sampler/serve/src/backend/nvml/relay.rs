@@ -1,12 +1,16 @@
 //! Makes one call for the client, on exactly the device that it names.
 
-use gpu_sampler_nvml_abi::{NVML_ERROR_GPU_IS_LOST, NVML_ERROR_INVALID_ARGUMENT, NVML_SUCCESS};
+use gpu_sampler_nvml_abi::*;
 use gpu_sampler_protocol::relay::{self, Argument, Call, Returned};
 use gpu_sampler_protocol::{GpuId, limits};
 
 use super::calls::{Calls, Device, Passed};
 use super::failure::{Cause, Failure, Queried};
 use super::query;
+
+const FIELD_BYTES: usize = size_of::<nvmlFieldValue_t>();
+const REARRANGED: [&str; 3] =
+    ["nvmlDeviceGetRemappedRows", "nvmlDeviceGetMemoryErrorCounter", "nvmlDeviceGetFieldValues"];
 
 pub fn relay(calls: &mut Calls, call: &Call) -> Returned {
     let pass = |argument: &Argument| match argument {
@@ -15,23 +19,34 @@ pub fn relay(calls: &mut Calls, call: &Call) -> Returned {
         Argument::Device(device) => find(calls, device).map(Passed::Device),
     };
     let returned = match call.arguments.iter().map(pass).collect::<Queried<Vec<_>>>() {
-        Ok(arguments) if call.function == calls.table.nvmlDeviceGetRemappedRows.name => {
-            remapped_rows(calls, &arguments)
-        }
-        Ok(arguments) => calls.relay(&call.function, &arguments),
+        Ok(arguments) => make(calls, &call.function, &arguments),
         Err(failure) => Returned { code: failure.code(), buffers: Vec::new() },
     };
     calls.activity.leave_gpu(false);
     returned
 }
 
-/// It takes more arguments than a relayed call can have, so its four answers come in one buffer.
-fn remapped_rows(calls: &mut Calls, arguments: &[Passed]) -> Returned {
-    let [Passed::Device(device), Passed::Buffer(16, _)] = arguments else {
-        return Returned { code: NVML_ERROR_INVALID_ARGUMENT, buffers: Vec::new() };
+/// A relayed call has four arguments, and sets one word of a buffer. What needs more comes rearranged.
+fn make(calls: &mut Calls, function: &str, arguments: &[Passed]) -> Returned {
+    use Passed::{Buffer, Device, Number};
+    let outcome = match (function, arguments) {
+        ("nvmlDeviceGetRemappedRows", &[Device(device), Buffer(16, _)]) => {
+            calls.remapped_rows(device).map(|words| words.map(u32::to_ne_bytes).concat())
+        }
+        (
+            "nvmlDeviceGetMemoryErrorCounter",
+            &[Device(device), Number(kind), Number(counter), Buffer(8, place)],
+        ) => calls.memory_errors(device, [kind, counter, place]).map(|it| it.to_ne_bytes().into()),
+        ("nvmlDeviceGetFieldValues", &[Device(device), Number(scope), Buffer(FIELD_BYTES, id)]) => {
+            calls.field_bytes(device, id, scope)
+        }
+        _ if REARRANGED.contains(&function) => {
+            return Returned { code: NVML_ERROR_INVALID_ARGUMENT, buffers: Vec::new() };
+        }
+        _ => return calls.relay(function, arguments),
     };
-    match calls.remapped_rows(*device) {
-        Ok(words) => Returned { code: NVML_SUCCESS, buffers: words.map(u32::to_ne_bytes).concat() },
+    match outcome {
+        Ok(buffers) => Returned { code: NVML_SUCCESS, buffers },
         Err(failure) => Returned { code: failure.code(), buffers: Vec::new() },
     }
 }

@@ -52,6 +52,37 @@ impl Calls {
         Ok([0, 4, 8, 12].map(|offset| read(&bytes[offset..])))
     }
 
+    /// By kind, counter and place, as NVML numbers them.
+    pub fn memory_errors(&mut self, device: Device, which: [c_uint; 3]) -> Queried<u64> {
+        let (function, out) = (self.table.nvmlDeviceGetMemoryErrorCounter, self.buffer());
+        invoke!(self, function, device.0, which[0], which[1], which[2], out).map(|()| self.take())
+    }
+
+    /// One `nvmlFieldValue_t`, as the driver left it.
+    pub fn field_bytes(&mut self, device: Device, id: c_uint, scope: c_uint) -> Queried<Vec<u8>> {
+        let (out, bytes) = (self.buffer::<nvmlFieldValue_t>(), size_of::<nvmlFieldValue_t>());
+        // SAFETY: the buffer is aligned, and larger than the request.
+        unsafe {
+            out.write(nvmlFieldValue_t { fieldId: id, scopeId: scope, ..Default::default() })
+        };
+        invoke!(self, self.table.nvmlDeviceGetFieldValues, device.0, 1, out)?;
+        Ok(self.out.contents(bytes)[..bytes].to_vec())
+    }
+
+    /// What the driver asks to be done about the GPU. Older drivers do not know the field.
+    pub fn recovery_action(&mut self, device: Device) -> Queried<c_uint> {
+        let call = self.table.nvmlDeviceGetFieldValues.name;
+        let bytes = self.field_bytes(device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 0)?;
+        let field: nvmlFieldValue_t = read(&bytes);
+        match field.nvmlReturn {
+            // Whichever integer the union holds, its low word comes first.
+            NVML_SUCCESS => Ok(field.value[0]),
+            NVML_ERROR_INVALID_ARGUMENT => Err(NVML_ERROR_NOT_SUPPORTED),
+            code => Err(code),
+        }
+        .map_err(|code| Failure { call, cause: Cause::Code(code) })
+    }
+
     pub fn new_events(&mut self) -> Queried<EventSet> {
         let (function, out) = (self.table.nvmlEventSetCreate, self.buffer());
         invoke!(self, function, out)?;

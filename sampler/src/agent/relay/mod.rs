@@ -1,13 +1,19 @@
-//! `gpu-sampler relay`: a private agent that makes one caller's discovery and clock calls, and
-//! lives only while they keep coming. The off switch does not stop them: it must not take a
-//! node's GPUs away, nor leave clocks set.
+//! `gpu-sampler relay`: a private agent that makes one caller's single calls.
+//!
+//! For Slurm's daemons it lives only while those keep coming. The off switch does not stop theirs: it
+//! must not take a node's GPUs away, nor leave clocks set. Any other caller of NVML is a monitor, which keeps
+//! the driver until it shuts NVML down or sampling is switched off.
+
+mod recent_faults;
 
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use gpu_sampler_client::{Client, Error, ProblemKind, Settings};
 use gpu_sampler_nvml_abi::*;
+use gpu_sampler_os::daemon::Daemon;
 use gpu_sampler_os::device_files;
 use gpu_sampler_protocol::agent::{Library, Reply, Request};
 use gpu_sampler_protocol::message::DriverChoice;
@@ -21,6 +27,7 @@ use super::wire;
 use crate::running::Identity;
 use crate::slurm::cgroups;
 use crate::{detach, os};
+use recent_faults::RecentFaults;
 
 const IDLE_LIMIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
@@ -37,6 +44,8 @@ fn serve(mut socket: UnixStream, library: Library) -> io::Result<()> {
     let caller = Caller::new(identity, variables).ok_or(io::ErrorKind::InvalidData)?;
     wire::reply(&mut socket, &caller.welcome())?;
     let mut relay = Relay::new(&caller.settings, library);
+    let is_monitor = library == Library::Nvml && Daemon::of(caller.identity.id.pid).is_none();
+    let is_off = || caller.settings.switched_off().is_some();
 
     // Slurm waits for whatever stays in a step's cgroup. So we note which GPUs can be reached from
     // in there, and leave before the first answer.
@@ -48,6 +57,10 @@ fn serve(mut socket: UnixStream, library: Library) -> io::Result<()> {
     }
     loop {
         let answer = match (wire::read(&mut socket)?, &view) {
+            (Request::Start, _) if is_monitor && is_off() => Ok(Reply::Done),
+            (Request::Relay(call), _) if is_monitor && !changes_clocks(&call) => {
+                relay.call_for_monitor(&call, is_off()).map(Reply::Returned)
+            }
             (Request::Start, _) => {
                 relay.ask(library == Library::Nvml, Client::start_driver).map(|()| Reply::Done)
             }
@@ -62,10 +75,16 @@ fn serve(mut socket: UnixStream, library: Library) -> io::Result<()> {
         wire::reply(&mut socket, &replies)?;
         // A request that slips in is still answered. A later one fails to be sent, and so is known
         // not to have been made.
-        if poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&IDLE_LIMIT)) == Ok(0) {
-            socket.shutdown(Shutdown::Read)?;
+        while poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&IDLE_LIMIT)) == Ok(0) {
+            if !is_monitor || is_off() {
+                socket.shutdown(Shutdown::Read)?;
+            }
         }
     }
+}
+
+fn changes_clocks(call: &Call) -> bool {
+    ["nvmlDeviceSet", "nvmlDeviceReset"].iter().any(|verb| call.function.starts_with(verb))
 }
 
 struct Relay {
@@ -77,6 +96,9 @@ struct Relay {
     sessions: Vec<u32>,
     notes: Vec<String>,
     last_noted: Option<ProblemKind>,
+    /// The function that the driver was in as the last request failed.
+    failed_in: Option<String>,
+    recent_faults: RecentFaults,
 }
 
 impl Relay {
@@ -85,8 +107,43 @@ impl Relay {
             Library::Nvml => settings.driver.clone(),
             Library::RocmSmi => DriverChoice::RocmSmi,
         }));
-        let (fallback, sessions, notes, last_noted) = Default::default();
-        Self { library, driver, fallback, sessions, notes, last_noted }
+        Self {
+            library,
+            driver,
+            fallback: None,
+            sessions: Vec::new(),
+            notes: Vec::new(),
+            last_noted: None,
+            failed_in: None,
+            recent_faults: RecentFaults::default(),
+        }
+    }
+
+    fn call_for_monitor(&mut self, call: &Call, is_off: bool) -> Answer<Returned> {
+        if is_off {
+            // Dropping a client ends its sampler.
+            self.driver = Client::unlisted(self.driver.settings().clone());
+            return Err(NVML_ERROR_UNKNOWN);
+        }
+        if self.recent_faults.expire(Instant::now()) {
+            self.fallback = None;
+            self.driver.rearm();
+        }
+        if self.recent_faults.bars(&call.function) {
+            return Err(NVML_ERROR_UNKNOWN);
+        }
+        let mut ask = || self.ask(true, |client| client.relay(call));
+        let first = ask();
+        if first.is_ok() {
+            return first;
+        }
+        let second = ask();
+        let culprit = self.failed_in.take().filter(|it| second.is_err() && *it == call.function);
+        if culprit.is_some() {
+            self.driver.rearm();
+        }
+        self.recent_faults.add(Instant::now(), culprit);
+        second
     }
 
     fn call(&mut self, call: &Call) -> Answer<Returned> {
@@ -144,6 +201,7 @@ impl Relay {
             Err(error) if self.fallback.is_some() => return Err(code_of(&error.problem())),
             Err(error) => error.problem(),
         };
+        self.failed_in.clone_from(&problem.call);
         if may_fall_back && matches!(problem.kind, ProblemKind::NoLibrary | ProblemKind::Crash) {
             self.fallback = self.open_fallback();
         }

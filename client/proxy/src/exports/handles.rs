@@ -1,0 +1,62 @@
+//! The functions that lead from a name to a handle, or from one handle to another.
+
+use std::ffi::CStr;
+use std::iter;
+
+use gpu_sampler_nvml_abi::*;
+use gpu_sampler_protocol::limits;
+use gpu_sampler_protocol::relay::Device;
+
+use super::{checked, export, put, relayed};
+use crate::Answer;
+use crate::proxy::Proxy;
+
+fn gpus(proxy: &Proxy) -> Answer<impl Iterator<Item = nvmlDevice_t>> {
+    Ok((0..proxy.count()?).flat_map(|index| proxy.gpu(index)))
+}
+
+fn by_uuid(proxy: &Proxy, wanted: &str) -> Answer<nvmlDevice_t> {
+    let with_slices = |gpu| {
+        let count = |device| proxy.number("nvmlDeviceGetMaxMigDeviceCount", Some(&device));
+        let slots = proxy.device(gpu).and_then(count).unwrap_or(0).min(limits::SLICES as u32);
+        iter::once(gpu).chain((0..slots).flat_map(move |slot| proxy.slice(gpu, slot)))
+    };
+    let is_wanted = |handle: &nvmlDevice_t| {
+        proxy
+            .device(*handle)
+            .and_then(|device| proxy.uuid(&device))
+            .is_ok_and(|uuid| uuid == wanted)
+    };
+    gpus(proxy)?.flat_map(with_slices).find(is_wanted).ok_or(NVML_ERROR_NOT_FOUND)
+}
+
+/// The domain, bus and device of an address such as `0000:3B:00.0`, whose domain may be left out.
+fn pci_numbers(address: &CStr) -> Option<Vec<u32>> {
+    let parts = address.to_str().ok()?.split('.').next()?.rsplit(':').chain(["0"]);
+    parts.take(3).map(|part| u32::from_str_radix(part, 16).ok()).collect()
+}
+
+fn by_address(proxy: &'static Proxy, address: &CStr) -> Answer<nvmlDevice_t> {
+    let wanted = pci_numbers(address).ok_or(NVML_ERROR_INVALID_ARGUMENT)?;
+    let is_wanted = |gpu: &nvmlDevice_t| {
+        // The struct starts with the address as text.
+        let info = relayed::pci(proxy, *gpu, None, size_of::<nvmlPciInfo_t>()).unwrap_or_default();
+        CStr::from_bytes_until_nul(&info).ok().and_then(pci_numbers).as_ref() == Some(&wanted)
+    };
+    gpus(proxy)?.find(is_wanted).ok_or(NVML_ERROR_NOT_FOUND)
+}
+
+export! {
+    nvmlDeviceGetHandleByUUID(uuid: *mut c_char, out: *mut nvmlDevice_t) |proxy|
+        put(out, by_uuid(proxy, &CStr::from_ptr(checked(uuid)?.as_ptr()).to_string_lossy())?);
+    nvmlDeviceGetHandleByPciBusId_v2(address: *mut c_char, out: *mut nvmlDevice_t)
+        also nvmlDeviceGetHandleByPciBusId |proxy|
+        put(out, by_address(proxy, CStr::from_ptr(checked(address)?.as_ptr()))?);
+    nvmlDeviceIsMigDeviceHandle(device: nvmlDevice_t, out: *mut c_uint) |proxy|
+        put(out, proxy.device(device)?.slice.is_some().into());
+    nvmlDeviceGetDeviceHandleFromMigDeviceHandle(slice: nvmlDevice_t, out: *mut nvmlDevice_t) |proxy| {
+        let Device { gpu, slice } = proxy.device(slice)?;
+        slice.ok_or(NVML_ERROR_INVALID_ARGUMENT)?;
+        put(out, proxy.handle(Device { gpu, slice: None })?)
+    };
+}

@@ -1,0 +1,52 @@
+//! Keeps a function that crashes from costing a monitor the others. Pure: every `now` is the caller's.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+/// A monitor runs for weeks, so no fault is held against the driver for longer.
+const PARDON_AFTER: Duration = Duration::from_secs(60);
+
+/// The faults of the last minute.
+#[derive(Default)]
+pub struct RecentFaults {
+    first: Option<Instant>,
+    /// The functions that ended a sampler twice in a row.
+    barred: BTreeSet<String>,
+}
+
+impl RecentFaults {
+    /// `culprit` is the function, if the fault was inside it.
+    pub fn add(&mut self, now: Instant, culprit: Option<String>) {
+        self.first.get_or_insert(now);
+        self.barred.extend(culprit);
+    }
+
+    pub fn bars(&self, function: &str) -> bool {
+        self.barred.contains(function)
+    }
+
+    /// Forgets them all once the first is old enough, and says whether it has.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        let is_due = self.first.is_some_and(|first| now >= first + PARDON_AFTER);
+        if is_due {
+            *self = Self::default();
+        }
+        is_due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_is_tried_again_after_a_minute_however_often_others_fail() {
+        let (mut faults, start) = (RecentFaults::default(), Instant::now());
+        faults.add(start, Some("hot".into()));
+        faults.add(start + PARDON_AFTER / 2, None);
+        assert!(
+            !faults.expire(start + PARDON_AFTER / 2) && faults.bars("hot") && !faults.bars("other")
+        );
+        assert!(faults.expire(start + PARDON_AFTER) && !faults.bars("hot"));
+    }
+}
