@@ -1,6 +1,6 @@
 # make install PREFIX=... [DESTDIR=...] [PROFILE=dev]. The installed tree can be moved as a whole:
 # only the drop-in for slurmd and the services name PREFIX.
-# make deb rpm [ARCH=aarch64] [GLIBC=]. docs/install.md has the details.
+# make deb rpm wheel [ARCH=aarch64] [GLIBC=], or make dist for all of them. docs/install.md has the details.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -13,7 +13,7 @@ RELEASE := 1
 native := $(shell uname -m)
 ARCH := $(native)
 # The oldest glibc to run on, which takes cargo-zigbuild. Empty for this machine's own.
-GLIBC := $(if $(filter deb rpm,$(MAKECMDGOALS))$(filter-out $(native),$(ARCH)),2.28)
+GLIBC := $(if $(filter deb rpm wheel,$(MAKECMDGOALS))$(filter-out $(native),$(ARCH)),2.28)
 
 ifeq ($(GLIBC),)
 compile := $(CARGO) rustc
@@ -46,7 +46,7 @@ data := include/gpu_sampler.h lib/libgpu_sampler.a lib/pkgconfig/gpu-sampler.pc 
 	share/bash-completion/completions/gpu-sampler share/zsh/site-functions/_gpu-sampler \
 	share/fish/vendor_completions.d/gpu-sampler.fish
 
-.PHONY: all install uninstall deb rpm header
+.PHONY: all install uninstall deb rpm wheel sdist dist header
 all: $(stage)/complete
 
 # A real target, so that `make && sudo make install` needs no cargo as root.
@@ -100,6 +100,16 @@ uninstall:
 
 deb rpm: $(built)/package
 	packaging/$@.sh $< $(version)-$(RELEASE) $(ARCH) $(PACKAGES)
+
+wheel: all sdist
+	$(compile) --locked --profile $(PROFILE) --manifest-path client/python/Cargo.toml --lib
+	packaging/wheel.sh $(built) $(version) $(ARCH) $(PACKAGES)
+
+sdist:
+	packaging/sdist.sh $(PACKAGES)
+
+dist:
+	packaging/dist.sh $(CARGO_TARGET_DIR)
 
 # The tree that both packages hold.
 .PHONY: $(built)/package

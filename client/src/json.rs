@@ -9,8 +9,8 @@ use gpu_sampler_protocol::figures::{FIGURES, Figure, Unit};
 use serde_json::{Value, json};
 
 use crate::{
-    EnergyMethod, Error, Gpu, GpuTotals, Problem, ProblemKind, Process, Reading, Sample, Slice,
-    SmMethod, Status, Totals,
+    EnergyMethod, Error, Gpu, GpuTotals, Point, Problem, ProblemKind, Process, Reading, Sample,
+    Slice, SmMethod, Source, Status, Totals,
 };
 
 /// A monitor's latest attempt. If that has failed, `gpus` is null and `problems` says why.
@@ -153,6 +153,23 @@ pub fn sampler(status: &Status) -> Value {
     })
 }
 
+/// One point of a job's series, with no value that is not a number or text.
+pub fn point(point: &Point, source: Source) -> Value {
+    json!({
+        "time": timestamp(point.time),
+        "elapsed_seconds": rounded(point.elapsed_seconds),
+        "source": source.name(),
+        "index": point.index,
+        "uuid": point.uuid,
+        "memory_bytes": point.memory_bytes,
+        "sm_percent": point.sm_percent,
+        "memory_used_bytes": point.memory_used_bytes,
+        "utilization_percent": point.utilization_percent,
+        "power_milliwatts": point.power_milliwatts,
+        "temperature_celsius": point.temperature_celsius,
+    })
+}
+
 fn gpu_totals(gpu: &GpuTotals) -> Value {
     let method = gpu.energy_method.map(EnergyMethod::name);
     let tail = json!({
@@ -162,7 +179,7 @@ fn gpu_totals(gpu: &GpuTotals) -> Value {
         "shared": gpu.shared,
     });
     joined([
-        json!({ "uuid": gpu.uuid, "name": gpu.name }),
+        json!({ "uuid": gpu.uuid, "index": gpu.index, "name": gpu.name }),
         usage(&gpu.usage),
         tail,
         incidents(&gpu.incidents),

@@ -47,7 +47,8 @@ pub use client::Client;
 pub use error::Error;
 pub use fault::{Fault, FaultKind};
 pub use gpu_sampler_accounting::{
-    EnergyMethod, GpuTotals, Incidents, Members, SmMethod, Totals, Usage, shares,
+    Choice, EnergyMethod, GpuTotals, Incidents, Members, Point, Scope, SmMethod, Totals, Usage,
+    Variables, shares,
 };
 pub use gpu_sampler_protocol::{
     Driver, Gpu, GpuId, GpuStatus, Kinds, Problem, ProblemKind, Process, Sample, Slice, Source,

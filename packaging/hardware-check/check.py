@@ -13,12 +13,14 @@ import argparse
 import signal
 import traceback
 from pathlib import Path
-from typing import List, Optional
+from typing import Callable, List, Optional
 
 import amd
 import compare
+import loops
 import smi
 from children import Trouble
+from hooked import HookedJob
 from report import Report, say
 from tree import Tree, forget_settings
 from trial import Trial
@@ -98,7 +100,21 @@ def check(tree: Tree, wanted: Optional[str], report: Report) -> None:
     say(f"{version} on {gpu.name}, driver {gpu.driver}{', simulated' * report.is_simulated}")
     say(f"Loading {gpu.uuid}")
     report.add(compare.identity(sample, gpus))
-    Trial(tree, gpu.uuid, report).run()
+    parts: List[Callable[[], None]] = [
+        Trial(tree, gpu.uuid, report).run,
+        HookedJob(tree, gpu.uuid, report).run,
+        lambda: loops.compare_window(tree, gpu.uuid, report),
+        lambda: loops.time_launches(tree, gpu.uuid, report),
+    ]
+    # A GPU is rarely to be had, so a part that cannot go on does not cost the others.
+    troubles = []
+    for part in parts:
+        try:
+            part()
+        except Trouble as trouble:
+            troubles.append(str(trouble))
+    if troubles:
+        raise Trouble(". ".join(dict.fromkeys(troubles)))
 
 
 def first_free(gpus: List[smi.Gpu]) -> smi.Gpu:

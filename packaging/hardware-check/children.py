@@ -26,13 +26,22 @@ def script(name: str, *arguments: object) -> List[str]:
 class Child:
     """A program that answers in lines of JSON, and ends when its input does."""
 
-    def __init__(self, name: str, command: List[str], own_session: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        command: List[str],
+        own_session: bool = True,
+        variables: Optional[Dict[str, str]] = None,
+        program: Optional[str] = None,
+    ) -> None:
         self.name = name
         self._own_session = own_session
         self._errors = tempfile.TemporaryFile()
         try:
             self._process = subprocess.Popen(
                 command,
+                executable=program,
+                env={**os.environ, **(variables or {})},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
@@ -62,6 +71,13 @@ class Child:
     def document(self) -> Any:
         """All that it prints, as one value, whatever its exit status."""
         return self._parse(self._output.read())
+
+    def output(self) -> str:
+        """All that it prints, whatever its exit status."""
+        return self._output.read().decode(errors="replace")
+
+    def interrupt(self) -> None:
+        self._process.terminate()
 
     def text(self) -> str:
         """Ends its input, and returns all that it prints, if it succeeds."""

@@ -18,6 +18,8 @@ ENERGY_SHARE = 0.15
 TEMPERATURE_DEGREES = 3
 CLOCK_MHZ = 150
 THROTTLE_BITS = {"sw_power_cap": 0x04, "sw_thermal": 0x20, "hw_thermal": 0x40, "hw_slowdown": 0x08, "hw_power_brake": 0x80}
+ACTIVITY_POINTS = 15
+MEASURED_SECONDS = 3
 SM_SECONDS = 1.5
 IDLE_SECONDS = 2.5
 LEAST_COVERAGE = 0.8
@@ -160,18 +162,60 @@ def run_recovery(report: Json) -> Verdict:
 
 
 def totals(
-    report: Json, held: ByPid, busy_seconds: Optional[float], joules: Optional[float]
+    report: Json,
+    held: ByPid,
+    busy_seconds: Optional[float],
+    joules: Optional[float],
+    of: str = "run",
 ) -> Iterator[Verdict]:
     coverage, elapsed = report["coverage"], report["elapsed_seconds"]
     gap = (1 - coverage) * elapsed
     idle_seconds = None if busy_seconds is None else elapsed - busy_seconds
     peak, slack = _mib(report["memory_peak_bytes"]), ROUNDING_MIB * len(held)
     least = f"{LEAST_COVERAGE} or more"
-    yield Verdict("run: coverage", coverage >= LEAST_COVERAGE, str(coverage), least)
-    yield near("run: peak memory", peak, [_sum(list(held.values()))], "MiB", slack)
-    yield near("run: SM time", report["sm_seconds"], [busy_seconds], "s", SM_SECONDS + gap)
-    yield near("run: idle time", report["idle_seconds"], [idle_seconds], "s", IDLE_SECONDS + gap)
-    yield _metered("run: energy", report["energy_joules"], [joules], "J", ENERGY_SHARE)
+    yield Verdict(f"{of}: coverage", coverage >= LEAST_COVERAGE, str(coverage), least)
+    yield near(f"{of}: peak memory", peak, [_sum(list(held.values()))], "MiB", slack)
+    yield near(f"{of}: SM time", report["sm_seconds"], [busy_seconds], "s", SM_SECONDS + gap)
+    yield near(f"{of}: idle time", report["idle_seconds"], [idle_seconds], "s", IDLE_SECONDS + gap)
+    yield _metered(f"{of}: energy", report["energy_joules"], [joules], "J", ENERGY_SHARE)
+
+
+def window(
+    report: Json, held: ByPid, busy_seconds: Optional[float], joules: Optional[float]
+) -> Iterator[Verdict]:
+    return totals(report, held, busy_seconds, joules, of="track")
+
+
+def record(
+    job: Json, seconds: float, held: ByPid, busy_seconds: Optional[float], joules: Optional[float]
+) -> Iterator[Verdict]:
+    """`seconds` lay between the hooks."""
+    measured = job["gpus"][0]["sm_measured_seconds"] if job["gpus"] else None
+    yield near("hooks: measured time", measured, [seconds], "s", MEASURED_SECONDS)
+    figures = {**job, "idle_seconds": job["idle_gpu_seconds"]}
+    yield from totals(figures, held, busy_seconds, joules, of="hooks")
+
+
+def agent(status: Json, gpu: smi.Gpu) -> Verdict:
+    """What the agent knows of the running job, as `status` shows it."""
+    percents = [it["sm_percent"] for job in status["jobs"] for it in job["gpus"]]
+    ours = _sum(percents) if percents else None
+    return near("agent: SM use now", ours, [gpu.utilization], "%", PROCESS_SM_POINTS)
+
+
+def fitness(code: Optional[int], said: str, gpus: List[smi.Gpu], actions: List[str]) -> Verdict:
+    """The check was asked to fail a GPU that is lost, needs a reset or has uncorrected errors."""
+    asks = any("reset" in action.lower() or "reboot" in action.lower() for action in actions)
+    is_sick = asks or any(gpu.ecc_uncorrected for gpu in gpus)
+    ours = "fit" if code == 0 else said or f"exit status {code}"
+    return Verdict("health check: verdict", code == int(is_sick), ours, "sick" if is_sick else "fit")
+
+
+def activity(ours: List[Optional[float]], theirs: List[Optional[float]]) -> Verdict:
+    """A GPU before Hopper has no performance counters, and then unknown is the right answer."""
+    mean, reference = (_mean([it for it in each if it is not None]) for each in (ours, theirs))
+    verdict = near("sample: SM activity", mean, [reference], "%", ACTIVITY_POINTS)
+    return verdict._replace(passed=True) if {mean, reference} == {None} else verdict
 
 
 def _same(name: str, ours: Json, theirs: Json, summary: str) -> Verdict:

@@ -1,12 +1,14 @@
 """One process that uses the first visible GPU through libcuda.
 
 It prints its pid when it is ready, and again after each request: `hold MIB`, `work` or `rest`.
+To `count SECONDS` it answers how many empty kernels it has run in a second.
 """
 
 import ctypes
 import os
 import select
 import sys
+import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 # The driver compiles this for whichever GPU it finds.
@@ -64,19 +66,30 @@ class Cuda:
             sys.exit(f"{function} returned {code} ({(name.value or b'unknown').decode()})")
 
 
+def launches_a_second(cuda: Cuda, seconds: float) -> float:
+    began, count = time.monotonic(), 0
+    while time.monotonic() < began + seconds:
+        cuda.spin(0)
+        count += 1
+    return count / (time.monotonic() - began)
+
+
 def main() -> None:
     cuda, working = Cuda(), False
     # The first launch takes memory of its own, which must not pass for an allocation.
     cuda.spin(0)
+    answer: float = os.getpid()
     while True:
-        print(os.getpid(), flush=True)
+        print(answer, flush=True)
         while working and not select.select([sys.stdin], [], [], 0)[0]:
             cuda.spin(KERNEL_NANOSECONDS)
-        request = sys.stdin.readline().split()
+        request, answer = sys.stdin.readline().split(), os.getpid()
         if not request:
             return
         if request[0] == "hold":
             cuda.hold(int(request[1]))
+        elif request[0] == "count":
+            answer = launches_a_second(cuda, float(request[1]))
         else:
             working = request[0] == "work"
 

@@ -22,13 +22,19 @@ class Report:
         self._file = path.open("w")
         self._verdicts: List[Verdict] = []
         self._evidence: Dict[str, Any] = {}
+        self._skipped: List[str] = []
+        self._is_in_table = False
         self.is_simulated = False
 
     def attach(self, name: str, evidence: Any) -> None:
         self._evidence[name] = evidence
 
+    def skip(self, why: str) -> None:
+        self._skipped.append(why)
+
     def add(self, *verdicts: Verdict) -> None:
-        if not self._verdicts:
+        if not self._is_in_table:
+            self._is_in_table = True
             print("\n" + _row("", "COMPARISON", "OURS", "REFERENCE"))
         for verdict in verdicts:
             self._verdicts.append(verdict)
@@ -40,15 +46,19 @@ class Report:
                 say(f"ours: {verdict.ours}", indent=7)
                 say(f"reference: {verdict.reference}", indent=7)
 
-    def time_calls(self, direct: Timings, proxy: Timings) -> None:
+    def time_calls(self, direct: Timings, proxy: Timings, doctor: Any) -> None:
         def cell(times: Optional[List[float]]) -> str:
             return f"{statistics.median(times):9.2f}{max(times):9.2f}" if times else " " * 18
 
+        self._is_in_table = False
         self.attach("milliseconds", {"library": direct, "proxy": proxy})
         print(f"\n{'':44}{'REAL LIBRARY':>18}{'PROXY':>18}")
         print(f"{'MILLISECONDS':44}" + f"{'MEDIAN':>9}{'MOST':>9}" * 2)
         for call in {**direct, **proxy}:
             print(f"{call:44}{cell(direct.get(call))}{cell(proxy.get(call))}")
+        print(f"\n{'MILLISECONDS, IN THE SAMPLER':53}{'MOST':>9}")
+        for timing in doctor["calls"] if isinstance(doctor, dict) else []:
+            print(f"{timing['call']:53}{timing['slowest_microseconds'] / 1000:9.2f}")
 
     def finish(self, stopped_by: Optional[str]) -> bool:
         """Writes the file, and tells whether the check has passed."""
@@ -59,6 +69,7 @@ class Report:
             "passed": passed,
             "simulated": self.is_simulated,
             "stopped_by": stopped_by,
+            "skipped": self._skipped,
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
             "elapsed_seconds": seconds,
             "system": {
@@ -78,6 +89,8 @@ class Report:
         tally = f"{count - failed} of {count} comparisons hold, in {seconds} s"
         print()
         say(f"{'PASSED' if passed else 'FAILED'}: {(stopped_by or tally).rstrip('.')}.")
+        for why in self._skipped:
+            say(why)
         if self.is_simulated:
             say("The driver is simulated: no figure is real, and no hardware was checked.")
         print(f"The report is in {self._path}")

@@ -70,6 +70,24 @@ def sm_percents(pmon_output: str) -> Dict[int, List[float]]:
     return {pid: column[1:] for pid, column in columns.items()}
 
 
+def sm_activity(uuid: str, seconds: int) -> List[Optional[float]]:
+    """Each second's share of busy SMs. It is empty if this nvidia-smi knows no performance counters."""
+    command = ["nvidia-smi", "dmon", "-i", uuid, "-s", "u", "--gpm-metrics", "2", "-c", str(seconds + 1)]
+    with Child("nvidia-smi dmon", command) as child:
+        rows = [line.split() for line in child.output().splitlines() if line.strip()]
+    if not any(row[0] == "#" and row[-1].lower() == "smutil" for row in rows):
+        return []
+    return [_number(row[-1]) for row in rows if row[0].isdigit()][1:]
+
+
+def recovery_actions() -> List[str]:
+    """What the driver asks for each GPU. Older drivers have no such field."""
+    try:
+        return [action for (action,) in _query("gpu", "gpu_recovery_action")]
+    except Trouble:
+        return []
+
+
 class Meter:
     """Reads one GPU again and again for the length of a `with`."""
 

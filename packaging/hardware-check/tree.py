@@ -3,7 +3,7 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional
 
 from children import Child, Trouble
 
@@ -28,17 +28,18 @@ class Tree:
             return child.text().strip()
 
     def sample(self) -> Any:
-        return self._json("--once")
+        return self.json("--once")
 
     def doctor(self) -> Any:
         """Its findings, or why there are none. They are attached, not judged."""
         try:
-            return self._json("doctor")
+            return self.json("doctor")
         except Trouble as trouble:
             return str(trouble)
 
-    def _json(self, command: str) -> Any:
-        with Child(f"gpu-sampler {command}", self.command(command, "--json")) as child:
+    def json(self, command: str, variables: Optional[Dict[str, str]] = None) -> Any:
+        words = self.command(command, "--json")
+        with Child(f"gpu-sampler {command}", words, variables=variables) as child:
             return child.document()
 
 

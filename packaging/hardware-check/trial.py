@@ -1,4 +1,4 @@
-"""The course of the check: one job under `gpu-sampler run`, looked at from every side."""
+"""The first part of the check: one job under `gpu-sampler run`, looked at from every side."""
 
 import contextlib
 import json
@@ -41,7 +41,8 @@ class Trial:
             self._job = stack.enter_context(Child("the job", run + script("job.py", self._uuid)))
             self._pids: List[int] = self._job.read()
             self._compare_memory()
-            self._report.attach("doctor", self._tree.doctor())
+            doctor = self._tree.doctor()
+            self._report.attach("doctor", doctor)
             self._job.ask("work")
             time.sleep(SETTLE_SECONDS)
             self._compare_device()
@@ -53,7 +54,8 @@ class Trial:
             meter.finish()
 
             self._compare_totals(json.loads(totals.read_bytes()), held, meter)
-            self._report.time_calls(self._direct.ask("timings"), self._proxy.ask("timings"))
+            timings = self._direct.ask("timings"), self._proxy.ask("timings")
+            self._report.time_calls(*timings, doctor)
 
     def _compare_discovery(self) -> None:
         direct, proxy = self._direct.ask("discover"), self._proxy.ask("discover")

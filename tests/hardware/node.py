@@ -15,6 +15,7 @@ MIB = 1 << 20
 UUIDS = [f"GPU-0000000{index}-0000-0000-0000-000000000000" for index in range(2)]
 DRIVER = "535.54.03"
 CONTEXT_MIB, TOTAL_MIB, WATTS = 300, 81920, 200
+ACTIVITY = 48
 IDLE_AFTER_SECONDS = 0.5
 
 
@@ -55,6 +56,7 @@ class Node(socketserver.ThreadingUnixStreamServer):
         lines = [f'driver = "{DRIVER}"', "records = { v3 = 32 }"]
         for uuid in UUIDS:
             lines += ["[[gpu]]", f'uuid = "{uuid}"', f"power_milliwatts = {WATTS * 1000}"]
+            lines += ["gpm = true", f"sm_active_percent = {ACTIVITY}"]
             for pid, (held, sm) in self._figures(uuid).items():
                 lines += ["[[gpu.process]]", f"pid = {pid}"]
                 lines += [f"memory_bytes = {held * MIB}", f"sm_percent = {sm}"]
@@ -103,6 +105,7 @@ class Node(socketserver.ThreadingUnixStreamServer):
             "temperature.gpu": 45 + 9 * off,
             "clocks.sm": 1980 - 400 * off,
             "clocks.mem": 2619 - 400 * off,
+            "gpu_recovery_action": "None",
             "utilization.memory": 30 * off,
             "ecc.errors.corrected.volatile.total": int(off),
             "ecc.errors.uncorrected.volatile.total": int(off),
@@ -132,6 +135,10 @@ class Visitor(socketserver.StreamRequestHandler):
             self._serve_cuda(int(arguments[0]), Process(arguments[1]))
         elif arguments[0] == "pmon":
             self._serve_pmon(dict(zip(arguments[1::2], arguments[2::2])))
+        elif arguments[0] == "dmon":
+            activity = ACTIVITY + 20 * self.server.quirks.smi_disagrees
+            rows = f"    1    99    0  {activity}\n" * int(arguments[-1])
+            self.wfile.write(f"# gpu sm mem smutil\n# Idx % % GPM:%\n{rows}".encode())
         else:
             with self.server.lock:
                 self.wfile.write(self.server.query(arguments).encode())

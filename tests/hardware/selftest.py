@@ -18,6 +18,7 @@ from node import Node, Quirks
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PROXY = "lib/gpu-sampler/proxy/libnvidia-ml.so.1"
+TOTALS = ("peak memory", "SM time", "idle time", "energy")
 
 
 @dataclass
@@ -50,14 +51,20 @@ CASES = [
             *("sample: utilisation", "sample: process memory", "sample: process SM"),
             *("proxy: process memory", "proxy: process SM", "proxy: after the kill"),
             *("run: peak memory", "run: SM time", "run: idle time", "run: energy"),
+            *(f"{of}: {figure}" for of in ("hooks", "track") for figure in TOTALS),
+            *("agent: SM use now", "sample: SM activity", "health check: verdict"),
         ),
     ),
     Case(
         "no sampler starts after the kill",
         1,
-        "comparisons hold",
+        "FAILED",
         Quirks(never_restarts=True),
-        fails=("proxy: after the kill", "run: after the kill", "run: coverage", "run: peak memory"),
+        fails=(
+            *("proxy: after the kill", "run: after the kill", "run: coverage", "run: peak memory"),
+            *(f"{of}: {figure}" for of in ("hooks", "track") for figure in (*TOTALS, "coverage")),
+            *("hooks: measured time", "agent: SM use now", "sample: SM activity", "health check: verdict"),
+        ),
         may_fail=("run: energy",),
     ),
     Case(
@@ -89,6 +96,7 @@ class Bench:
         if not options.prefix:
             run("make", "-s", "install", "PROFILE=dev", f"PREFIX={self._prefix}")
         (work / "stand-ins").mkdir()
+        build_package(work / "stand-ins/gpu_sampler")
         run("cc", "-shared", "-fPIC", "-o", work / "stand-ins/libcuda.so.1", HERE / "libcuda.c")
         smi = work / "stand-ins/nvidia-smi"
         smi.write_text(f"#!{sys.executable} -IS\n{(HERE / 'nvidia_smi.py').read_text()}")
@@ -104,6 +112,7 @@ class Bench:
         environment = {
             "PATH": stand_ins,
             "LD_LIBRARY_PATH": stand_ins,
+            "PYTHONPATH": stand_ins,
             "GPU_SAMPLER_LIBRARY": str(driver),
             "GPU_SAMPLER_RUN_DIR": str(folder),
             "SIMULATED_NODE": str(folder / "socket"),
@@ -157,6 +166,13 @@ def judge(
 def build_simulator() -> Path:
     run("cargo", "build", "--quiet", "--locked", "-p", "gpu-sampler-simulator")
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/libgpu_sampler_simulator.so"
+
+
+def build_package(folder: Path) -> None:
+    target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "python"
+    run("cargo", "build", "--quiet", "--locked", "--manifest-path=client/python/Cargo.toml", "--target-dir", target)
+    shutil.copytree(ROOT / "client/python/gpu_sampler", folder)
+    shutil.copy(target / "debug/lib_native.so", folder / "_native.abi3.so")
 
 
 def run(*command: "str | Path") -> None:

@@ -1,6 +1,6 @@
 #!/bin/bash
 # cargo.sh  Checks the last commit as Cargo's users get it: `cargo install --git`, run outside the
-# checkout, and `cargo package`. PROFILE=dev saves a release build.
+# checkout, and `cargo publish --dry-run`. PROFILE=dev saves a release build.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 # In a folder that it has used before, Cargo takes older builds of our crates for these.
 export CARGO_TARGET_DIR=$work/target
 
-cargo package --quiet --locked --allow-dirty --workspace --exclude gpu-sampler-tests
+cargo publish --dry-run --quiet --locked --allow-dirty --workspace
 
 # Cargo reads a URL's default branch, and a checkout need not be on it.
 repository=$work/gpu-sampler.git
@@ -27,4 +27,4 @@ sampler run --interval 100ms --report report.json -- sleep 1
 jq -e '.exit_code == 0 and .memory_peak_bytes > 0' report.json
 sampler doctor | tail -n 1
 
-echo "ok: cargo install and cargo package"
+echo "ok: cargo install and cargo publish --dry-run"

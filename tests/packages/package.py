@@ -15,8 +15,9 @@ from node import CONFINED, nvml_libraries, ours, pids, read_proc
 
 from .accounting import account
 from .faults import strike
-from .jobs import BOTH_MEMORY, WATTS, near, record
+from .jobs import BOTH_MEMORY, BOTH_PERCENT, WATTS, ended, near, record, require_slurms_time, start
 from .loading import LOADER
+from .recovery import measured
 
 HERE = Path(__file__).parent
 PROXY = "/usr/lib/gpu-sampler/proxy"
@@ -151,6 +152,29 @@ def package_with_hooks(node):
     refusal = attempt("dpkg", "--remove", "gpu-sampler")
     require(refusal.returncode and "slurm.conf" in refusal.stderr, "the hooks are removed", refusal)
     Job([node], "sbatch").finish(memory=None)
+
+
+@case(stock=None, hooks=True)
+def package_upgrade(node):
+    shell("dpkg --install older.deb")
+    node.configure(Prolog="/usr/bin/gpu-sampler-prolog", Epilog="/usr/bin/gpu-sampler-epilog")
+    node.environment = {"LD_PRELOAD": f"{PROXY}/slurm-preload.so"}
+    start(node)
+    job = Job([node], "sbatch", gpus=(0, 0))
+    job.await_usage(BOTH_MEMORY, BOTH_PERCENT)
+    measured(job, 3)
+    agents = ours("agent")
+    shell("dpkg --install gpu-sampler_*.deb")
+    until(lambda: ours("agent") not in (agents, []), "the older agent stays")
+    same({os.readlink(f"/proc/{pid}/exe") for pid in ours("agent")}, {"/usr/bin/gpu-sampler"}, "another runs")
+    measured(job, 3)
+    job.await_usage(BOTH_MEMORY, BOTH_PERCENT)
+    job.finish(BOTH_MEMORY, BOTH_PERCENT)
+    found = ended(job.id)
+    require_slurms_time(job, found)
+    require(found["coverage"] > 0.85, "too little is measured", found)
+    near(found["energy_joules"] / WATTS, found["gpu_seconds"], 1, "the energy")
+    node.require_clean()
 
 
 @case(stock=None, cgroups=("v2",), systemd=True)

@@ -30,10 +30,11 @@ const QUERIES: [&str; 14] = [
 ];
 
 /// The same for its health.
-const HEALTH: [&str; 8] = [
+const HEALTH: [&str; 9] = [
     "nvmlDeviceGetEnforcedPowerLimit",
     "nvmlDeviceGetTotalEccErrors",
     "nvmlDeviceGetRemappedRows",
+    "nvmlDeviceGetFieldValues",
     "nvmlDeviceRegisterEvents",
     "nvmlDeviceGetTemperatureV",
     "nvmlDeviceGetClockInfo",

@@ -36,6 +36,7 @@ fn wanted() -> Value {
         "throttle_reasons": ["sw_power_cap", "sw_thermal", "hw_power_brake"], "ecc_corrected_errors": 11,
         "ecc_uncorrected_errors": 2, "remap_pending": true, "remap_failed": false, "last_xid": 48,
         "xid_errors": 1, "sm_active_percent": 17, "tensor_active_percent": 3, "board_index": null,
+        "needs_reset": false,
     })
 }
 
@@ -318,16 +319,13 @@ fn another_program_gets_an_error_and_never_the_last_figure_again() {
         let node = Node::new(SICK);
         let mut monitor = caller(&node, "monitor", &[]);
         assert_eq!(monitor.ask::<u32>("handle 0"), 0);
-        assert_eq!(code(&mut monitor, "nvmlDeviceGetPowerUsage device out"), 0);
+        let mut list =
+            || monitor.ask::<Result<Value, u32>>("list nvmlDeviceGetComputeRunningProcesses_v3 24");
+        assert!(list().is_ok());
         node.rewrite(&(SICK.to_owned() + &failure));
         let samples = node.count("nvmlDeviceGetCount_v2");
-        until("an error", || {
-            (code(&mut monitor, "nvmlDeviceGetPowerUsage device out") != 0).then_some(())
-        });
+        until("an error", || list().err());
         assert!(node.count("nvmlDeviceGetCount_v2") < samples + 5, "the old figure stood in");
-        let list: Result<Value, u32> =
-            monitor.ask("list nvmlDeviceGetComputeRunningProcesses_v3 24");
-        assert!(list.is_err());
     }
 }
 

@@ -171,7 +171,9 @@ fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
         [&large, &small].map(|it| of_gpus(it, "held_share")),
         [json!([0.75]), json!([0.25])]
     );
-    assert_eq!([&large, &small].map(|record| number(&record["efficiency"])), [0.2, 0.6]);
+    // It is a ratio of two times of well under a second, each rounded to milliseconds.
+    let percent = |record: &Value| (100.0 * number(&record["efficiency"])).round();
+    assert_eq!([&large, &small].map(percent), [20.0, 60.0]);
     assert_eq!([&large, &small].map(|record| number(&record["memory_peak_bytes"])), [30.0, 10.0]);
     // It holds a quarter of the board, and does half of the work.
     let part = number(&small["energy_share_joules"]) / number(&small["energy_joules"]);

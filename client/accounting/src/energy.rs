@@ -41,6 +41,9 @@ pub struct Energy {
     has_counted: bool,
     /// Whether a whole stretch has come from the power draw.
     has_estimated: bool,
+    /// Whether a stretch ends at each step of the counter, since the power draw lags behind an edge.
+    #[serde(skip)]
+    pub prefers_counter: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -121,6 +124,10 @@ impl Energy {
         self.joules.unwrap_or(0.0)
     }
 
+    pub fn read_at(&self) -> f64 {
+        self.read_at
+    }
+
     pub fn method(&self) -> Option<EnergyMethod> {
         let is_open_too_long = self
             .stretch
@@ -165,7 +172,7 @@ impl Energy {
         if has_stalled || after_reset.is_some() {
             self.has_estimated |= estimate > counted;
             self.settle(counted.max(estimate), missing, (counter, now));
-        } else if is_long || missing > 0.0 || !is_within_a_step {
+        } else if is_long || self.prefers_counter || missing > 0.0 || !is_within_a_step {
             self.settle(counted, 0.0, (counter, now));
             if let (Some(watts), 0.0) = (watts, missing) {
                 return self

@@ -68,3 +68,8 @@ pub fn doubted() -> Problem {
     let why = "for part of the time the job was not seen running, and the scheduler has not said whether that time was the job's";
     Problem::new(ProblemKind::Gap, why)
 }
+
+pub fn short_window() -> Problem {
+    let why = "the window is too short, or its edges were read too late, to tell its figures from those of the time around it";
+    Problem::new(ProblemKind::Gap, why)
+}

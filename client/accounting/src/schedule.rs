@@ -12,6 +12,9 @@ pub const LONGEST_PERIOD: Duration =
 /// While there is a job, samples are at most this far apart, whatever the interval.
 pub const ACCOUNTING_PERIOD: Duration = Duration::from_secs(1);
 
+/// So many samples a second may come without that pause, for the edges of windows.
+const EDGES_A_SECOND: u32 = 8;
+
 /// The times of one monitor's samples.
 pub struct Schedule {
     interval: Duration,
@@ -23,15 +26,26 @@ pub struct Schedule {
     pub pace: Duration,
     last_start: Option<Instant>,
     last_published: Option<Instant>,
+    is_due_at_once: bool,
+    /// When the last second with edges began, and how many it has had.
+    edges: Option<(Instant, u32)>,
 }
 
 impl Schedule {
     /// `skew`, from 0 to 1, shortens the period by up to 1%. Monitors that start together on one
     /// node then drift apart, instead of queueing for the driver's lock for ever.
     pub fn new(interval: Duration, skew: f64) -> Self {
-        let (period, pace, last_start, last_published) = (interval, interval, None, None);
-        let mut schedule =
-            Self { interval, skew, steps: 1, period, pace, last_start, last_published };
+        let mut schedule = Self {
+            interval,
+            skew,
+            steps: 1,
+            period: interval,
+            pace: interval,
+            last_start: None,
+            last_published: None,
+            is_due_at_once: false,
+            edges: None,
+        };
         schedule.serve_jobs(false);
         schedule
     }
@@ -49,7 +63,7 @@ impl Schedule {
 
     /// `None` means at once.
     pub fn due(&self) -> Option<Instant> {
-        self.last_start.map(|start| start + self.pace)
+        self.last_start.filter(|_| !self.is_due_at_once).map(|start| start + self.pace)
     }
 
     /// Samples as soon as allowed, then slows down by doubling, so that short jobs are seen.
@@ -57,11 +71,21 @@ impl Schedule {
         self.pace = SHORTEST_INTERVAL;
     }
 
+    /// A hurry whose first sample is at once, unless edges come too thick for that.
+    pub fn read_edge(&mut self, now: Instant) {
+        self.hurry();
+        let current = self.edges.filter(|(began, _)| now < *began + Duration::from_secs(1));
+        let (began, count) = current.unwrap_or((now, 0));
+        self.edges = Some((began, count.saturating_add(1)));
+        self.is_due_at_once |= count < EDGES_A_SECOND;
+    }
+
     /// A sample begins. Returns whether it ends an interval, and so is to be published.
     pub fn begin(&mut self, now: Instant) -> bool {
         // Keep to the grid unless we have fallen behind it.
         let due = self.due().filter(|due| *due <= now && now - *due < SHORTEST_INTERVAL / 2);
         let hurried = self.pace < self.period;
+        self.is_due_at_once = false;
         self.last_start = Some(due.unwrap_or(now));
         self.pace = self.period.min(self.pace.saturating_mul(2));
         let nearly_an_interval = self.period * self.steps - self.period / 2;
@@ -117,6 +141,18 @@ mod tests {
     fn monitors_that_start_together_drift_apart() {
         let fiftieth = |skew| first(51, &mut Schedule::new(Duration::from_secs(1), skew))[50].0;
         assert_eq!([fiftieth(0.0), fiftieth(1.0)], [50_000, 49_500]);
+    }
+
+    #[test]
+    fn only_a_few_edges_a_second_are_read_at_once() {
+        let (mut schedule, start) = (Schedule::new(Duration::from_secs(1), 0.0), Instant::now());
+        let at_once = (0..200).map(|step| start + Duration::from_millis(10 * step)).filter(|now| {
+            schedule.read_edge(*now);
+            let is_due = schedule.due().is_none();
+            schedule.begin(*now);
+            is_due
+        });
+        assert_eq!(at_once.count(), 2 * EDGES_A_SECOND as usize);
     }
 
     #[test]

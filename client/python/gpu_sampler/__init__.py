@@ -11,11 +11,13 @@ A figure is right or it is None. Changes of state go to the logger `gpu_sampler`
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ._monitor import Job, Monitor, Option
+from . import _native
+from ._job import Job, Window
+from ._monitor import Monitor, Option
 from ._records import Driver, Gpu, GpuTotals, Problem, Process, Sample, Sampler, Slice, Totals
 
 __all__ = [
@@ -30,9 +32,12 @@ __all__ = [
     "Sampler",
     "Slice",
     "Totals",
+    "Window",
     "sample",
     "track",
 ]
+
+__version__: str = _native.VERSION
 
 # A fault of one GPU costs an attempt, and the next has the other GPUs.
 _MOST_ATTEMPTS = 3
@@ -54,19 +59,40 @@ def sample(**options: Option) -> Sample:
 
 
 @contextmanager
-def track(**options: Option) -> Iterator[Job]:
+def track(*, gpus: Iterable[int | str] | None = None, **options: Option) -> Iterator[Job]:
     """Accounts for this process and its descendants during a `with` block.
+
+    It counts the GPUs that the process can see, or only `gpus`: UUIDs, or places among the visible
+    GPUs, as in `cuda:0`.
 
     The options are those of `Monitor`. Leaving the block waits at most 0.2 s, for a last reading
     of the energy. No fault of the driver's is an exception: the totals' `coverage` falls, and their
     `problems` say why.
     """
+    chosen = None if gpus is None else _checked(gpus)
     with _monitor(options) as monitor:
-        job = monitor.attach_tree(os.getpid())
+        job = monitor._track(chosen)
         try:
             yield job
         finally:
             job.finish()
+
+
+def _checked(gpus: Iterable[int | str]) -> list[int | str]:
+    if isinstance(gpus, str) or not isinstance(gpus, Iterable):
+        raise TypeError(f"gpus: give a list, such as [0, 1], and not {gpus!r}")
+    chosen = [_choice(gpu) for gpu in gpus]
+    if not chosen or any(gpu == "" or (isinstance(gpu, int) and gpu < 0) for gpu in chosen):
+        raise ValueError(f"gpus: give one or more UUIDs, or indexes from 0, and not {chosen!r}")
+    return chosen
+
+
+def _choice(gpu: int | str) -> int | str:
+    """An index may come as text, as from LOCAL_RANK."""
+    if isinstance(gpu, str):
+        name = gpu.strip().removeprefix("cuda:")
+        return int(name) if name.isdecimal() else name
+    return operator.index(gpu)
 
 
 @contextmanager

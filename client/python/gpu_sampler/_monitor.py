@@ -15,7 +15,8 @@ from functools import cache
 from typing import Union
 
 from . import _native
-from ._records import Sample, Totals
+from ._job import Job
+from ._records import Sample
 
 Option = Union[str, "os.PathLike[str]", float, bool, None]
 
@@ -25,39 +26,8 @@ _LOGGER.addHandler(logging.NullHandler())
 # The longest that a wait stays in native code, where Ctrl-C is not seen.
 _GLANCE_MILLISECONDS = 50
 _LOG_SECONDS = 1.0
-
-
-class Job:
-    """A set of processes that a `Monitor` accounts for."""
-
-    def __init__(self, native: _native.Job, monitor: Monitor) -> None:
-        # The job keeps its monitor alive.
-        self._native, self._monitor = native, monitor
-
-    def totals(self) -> Totals:
-        """What it has used so far, or in all once it is finished. Returns at once."""
-        return Totals(json.loads(self._native.totals()))
-
-    def finish(self) -> Totals:
-        """Ends the job now. Waits at most 0.2 s for a last reading of the energy."""
-        self._native.finish()
-        return self.totals()
-
-    def set_gpus(self, uuids: Iterable[str]) -> None:
-        """Names the GPUs that it was given, so that they count even if it never uses them."""
-        if isinstance(uuids, str):
-            raise TypeError("give a list of UUIDs, not one string")
-        self._native.set_gpus(list(uuids))
-
-    def checkpoint(self) -> bytes:
-        """All that `Monitor.resume` needs to go on with this job in another process."""
-        return self._native.checkpoint()
-
-    def __repr__(self) -> str:
-        return f"Job({self.totals()!r})"
-
-    def _repr_html_(self) -> str:
-        return self.totals()._repr_html_()
+# For this long after a monitor's start, a window waits for the driver to start.
+_START_SECONDS = 2.0
 
 
 class Monitor:
@@ -79,6 +49,7 @@ class Monitor:
             given.setdefault("binary", program)
         self._native = _native.Monitor(list(given.items()))
         self._seen = 0
+        self._started = time.monotonic()
         self._closed = threading.Event()
         self._pid = os.getpid()
         arguments = (weakref.ref(self), self._closed)
@@ -129,6 +100,15 @@ class Monitor:
         """Ends the sampler, within a second even while the driver hangs."""
         self._native.close()
         self._stop_logging()
+
+    def _track(self, gpus: list[int | str] | None) -> Job:
+        return Job(self._native.track(gpus), self)
+
+    def _await_driver(self) -> None:
+        while time.monotonic() < self._started + _START_SECONDS and not self._closed.is_set():
+            number, _, goes_on = self._native.wait(0, _GLANCE_MILLISECONDS)
+            if number or not goes_on:
+                return
 
     def _close_in_background(self) -> None:
         self._native.close_in_background()

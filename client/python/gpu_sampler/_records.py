@@ -166,6 +166,7 @@ class GpuTotals(Usage):
     """What a job used of one GPU, and what happened to that GPU meanwhile."""
 
     uuid: str
+    index: int | None
     name: str | None
     energy_method: str | None
     sm_method: str | None
@@ -197,5 +198,24 @@ class Totals(Usage):
         "source elapsed_seconds coverage memory_peak_bytes sm_mean_percent energy_joules problems"
     )
 
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """The figures that are known, as a flat dictionary of numbers for MLflow or W&B.
+
+        Those of each GPU start with `gpu0/` and so on, by the driver's index. `simulated` is there only
+        if no figure is real.
+        """
+        metrics = {"simulated": 1.0} if self.source == "simulated" else {}
+        metrics.update(_numbers(self._document))
+        for gpu in self.gpus:
+            if gpu.index is not None:
+                of_gpu = _numbers(gpu._document).items()
+                metrics.update({f"gpu{gpu.index}/{key}": value for key, value in of_gpu})
+        return {prefix + key: value for key, value in metrics.items()}
+
     def _repr_html_(self) -> str:
         return _notebook.html(self)
+
+
+def _numbers(document: dict[str, Any]) -> dict[str, float]:
+    figures = {key: value for key, value in document.items() if key not in ("schema", "index")}
+    return {key: float(value) for key, value in figures.items() if type(value) in (int, float)}

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_sampler_client::{self as client, Client, Members, json};
+use gpu_sampler_client::{self as client, Choice, Client, Members, Scope, Variables, json};
 use gpu_sampler_os::fork::Guarded;
 use gpu_sampler_os::sys;
 use pyo3::exceptions::{PyProcessLookupError, PyValueError};
@@ -21,6 +21,12 @@ struct Monitor(Guarded<Option<Arc<client::Monitor>>>);
 
 #[pyclass(frozen)]
 struct Job(client::Job);
+
+#[derive(FromPyObject)]
+enum Chosen {
+    Place(usize),
+    Uuid(String),
+}
 
 #[pymethods]
 impl Monitor {
@@ -51,6 +57,20 @@ impl Monitor {
 
     fn attach_tree(&self, root: u32) -> PyResult<Job> {
         self.open()?.attach(Members::Tree(root)).map(Job).map_err(of_process)
+    }
+
+    /// This process and its descendants, on the GPUs that they see or on those that are `chosen`.
+    fn track(&self, chosen: Option<Vec<Chosen>>) -> PyResult<Job> {
+        let choice = |chosen| match chosen {
+            Chosen::Place(place) => Choice::Place(place),
+            Chosen::Uuid(uuid) => Choice::Uuid(uuid),
+        };
+        let variables = Variables::read(std::env::var_os);
+        let scope = match chosen {
+            Some(chosen) => Scope::chosen(variables, chosen.into_iter().map(choice).collect()),
+            None => Scope::visible(variables),
+        };
+        Ok(Job(self.open()?.track(Members::Tree(std::process::id()), scope)?))
     }
 
     fn attach_cgroup(&self, folder: PathBuf) -> PyResult<Job> {
@@ -108,6 +128,17 @@ impl Job {
         python.detach(|| self.0.finish());
     }
 
+    fn window(&self) -> Self {
+        Self(self.0.window())
+    }
+
+    fn series(&self, python: Python) -> Vec<String> {
+        python.detach(|| {
+            let source = self.0.totals().source;
+            self.0.series().iter().map(|point| json::point(point, source).to_string()).collect()
+        })
+    }
+
     fn set_gpus(&self, uuids: Vec<String>) {
         self.0.set_gpus(uuids);
     }
@@ -127,6 +158,7 @@ fn of_process(error: io::Error) -> PyErr {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     log_queue::install();
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Monitor>()?;
     module.add_class::<Job>()?;
     module.add_function(wrap_pyfunction!(log_queue::take_log, module)?)

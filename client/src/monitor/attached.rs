@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Weak;
 
-use gpu_sampler_accounting::{Checkpoint, Kinship, Ledger, Linux, Roster};
+use gpu_sampler_accounting::{Checkpoint, Kinship, Ledger, Linux, Roster, Series, check_cgroup};
 
 use crate::fork::Guarded;
-use crate::{Members, Source, procfs};
+use crate::{Members, Scope, Source, procfs};
 
 pub struct Attached {
     /// Only the thread that samples takes this, since it reads files under it.
@@ -20,10 +20,14 @@ pub struct Attached {
     pub ledger: Guarded<Ledger>,
     /// That of a checkpoint, where it counts and not the monitor's.
     pub earlier_source: Option<Source>,
+    pub series: Option<Guarded<Series>>,
 }
 
 impl Attached {
     pub fn new(members: Members) -> io::Result<Self> {
+        if let Members::Cgroup(folder) = &members {
+            check_cgroup(folder)?;
+        }
         Ok(Self::of(Roster::new(members, &Linux::PLAIN)?, Ledger::new(procfs::since_boot()), None))
     }
 
@@ -33,6 +37,19 @@ impl Attached {
         let Checkpoint { source, roster, ledger, .. } = checkpoint;
         let keeps_source = ledger.is_sealed() || source == Source::Simulated;
         Ok(Self::of(roster, ledger, keeps_source.then_some(source)))
+    }
+
+    pub fn within(self, scope: Scope) -> Self {
+        self.with_ledger(|ledger| ledger.set_scope(scope));
+        self
+    }
+
+    /// For the part of this job that begins now.
+    pub fn window(&self) -> Self {
+        let now = procfs::since_boot();
+        let ledger = self.with_ledger(|ledger| ledger.window(now));
+        let ledger = ledger.unwrap_or_else(|| Ledger::new(now).window(now));
+        Self::of(self.first_roster.clone(), ledger, None)
     }
 
     fn of(first_roster: Roster, ledger: Ledger, earlier_source: Option<Source>) -> Self {
@@ -45,6 +62,7 @@ impl Attached {
             kin: Vec::new(),
             ledger: Guarded::new(ledger),
             earlier_source,
+            series: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, mem};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -33,6 +33,8 @@ pub struct Board {
     pub running: bool,
     pub rearm: bool,
     pub hurry: bool,
+    /// A window has begun or ended.
+    pub edge: bool,
 }
 
 impl Shared {
@@ -120,15 +122,20 @@ impl Shared {
     /// Until the next sample is due. False if the monitor has been stopped.
     fn sleep(&self, schedule: &mut Schedule, client: &mut Client) -> bool {
         while !self.cancel.load(Ordering::Relaxed) {
-            let wishes =
-                self.board.lock().map(|mut b| (mem::take(&mut b.rearm), mem::take(&mut b.hurry)));
-            let (rearm, hurry) = wishes.unwrap_or_default();
+            let take = |board: &mut Board| {
+                [&mut board.rearm, &mut board.hurry, &mut board.edge].map(mem::take)
+            };
+            let [rearm, hurry, edge] =
+                self.board.lock().map(|mut board| take(&mut board)).unwrap_or_default();
             schedule.serve_jobs(!self.jobs().is_empty());
             if rearm {
                 client.rearm();
             }
             if rearm || hurry {
                 schedule.hurry();
+            }
+            if edge {
+                schedule.read_edge(Instant::now());
             }
             if schedule.due().is_none_or(|due| self.wake.1.recv_deadline(due).is_err()) {
                 return true;
@@ -163,6 +170,12 @@ impl Shared {
             let Some(mut roster) = job.roster.lock() else { continue };
             let claim = &roster.claim(census, &Linux::PLAIN);
             job.with_ledger(|ledger| ledger.add(now, Evidence { sample, census, claim }, pace));
+            if let Some(series) = &job.series
+                && let Some(totals) = job.with_ledger(|ledger| ledger.totals(now))
+                && let Some(mut series) = series.lock()
+            {
+                series.add(SystemTime::now(), sample, &totals);
+            }
         }
         let places: BTreeMap<_, _> = jobs.iter().map(Arc::as_ptr).zip(0..).collect();
         let mut kin = Vec::new();

@@ -9,7 +9,7 @@ use gpu_sampler_accounting::{Checkpoint, Ledger};
 use super::attached::Attached;
 use super::background::Shared;
 use crate::procfs::{self, since_boot};
-use crate::{Error, Problem, ProblemKind, Status, Totals};
+use crate::{Error, Point, Problem, ProblemKind, Status, Totals};
 
 const FORKED_IN_MID_SAMPLE: &str =
     "this process was forked while a sample was being booked. Use the job in the parent";
@@ -25,11 +25,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub(super) fn attach(
-        monitor: Arc<Shared>,
-        mut attached: Attached,
-        standing: Option<&Error>,
-    ) -> Self {
+    pub(super) fn attach(monitor: Arc<Shared>, mut attached: Attached) -> Self {
+        let standing = monitor.board.lock().and_then(|board| board.latest.error().cloned());
         let kin = monitor.jobs().into_iter().filter(|job| job.kinship.meets(&attached.kinship));
         attached.kin = kin.map(|job| Arc::downgrade(&job)).collect();
         let attached = Arc::new(attached);
@@ -43,6 +40,23 @@ impl Job {
             board.hurry = true;
         });
         Self { attached, monitor }
+    }
+
+    /// Starts a job for the part of this one that begins now, such as an epoch. Returns at once.
+    ///
+    /// Its energy is read as it begins and as it [finishes](Self::finish), and is unknown if it is too
+    /// short for that to be right. Windows may overlap.
+    pub fn window(&self) -> Self {
+        let window = Self::attach(self.monitor.clone(), self.attached.window());
+        self.monitor.tell(|board| board.edge = true);
+        window
+    }
+
+    /// Its GPUs at each sample, if it is [tracked](crate::Monitor::track). Of a long job, evenly
+    /// spaced samples are kept, with at most 100,000 points.
+    pub fn series(&self) -> Vec<Point> {
+        let series = self.attached.series.as_ref().and_then(|series| series.lock());
+        series.map(|series| series.points().cloned().collect()).unwrap_or_default()
     }
 
     /// Names the GPUs or MIG slices that the job was given, by full UUID. They are then listed
@@ -99,10 +113,18 @@ impl Job {
     /// of the energy counters, unless there has just been one. Later calls return the same totals.
     pub fn finish(&self) -> Totals {
         let now = since_boot();
-        let end = |ledger: &mut Ledger| {
-            ledger.end(now) && ledger.sampled_at().is_none_or(|then| now > then + FRESH)
-        };
-        self.conclude(self.attached.with_ledger(end).unwrap_or(false))
+        let ended = self.attached.with_ledger(|ledger| {
+            let is_stale = ledger.sampled_at().is_none_or(|then| now > then + FRESH);
+            (ledger.end(now), ledger.needs_edge_reading(now), is_stale)
+        });
+        match ended {
+            Some((true, Some(true), _)) => {
+                self.monitor.tell(|board| board.edge = true);
+                self.conclude(true)
+            }
+            Some((true, None, is_stale)) => self.conclude(is_stale),
+            _ => self.conclude(false),
+        }
     }
 
     /// As [`finish`](Self::finish), but always with a last reading, which may name the error that

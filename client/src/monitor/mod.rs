@@ -16,9 +16,10 @@ use background::Shared;
 pub use job::Job;
 pub use reading::Reading;
 
+use crate::fork::Guarded;
 use crate::settings::Settings;
-use crate::{Client, Members};
-use gpu_sampler_accounting::check_cgroup;
+use crate::{Client, Members, Scope};
+use gpu_sampler_accounting::Series;
 
 /// A wait is cut short within 50 ms, and ending a sampler takes at most 0.9 s.
 const STOP_WAIT: Duration = Duration::from_secs(1);
@@ -64,10 +65,23 @@ impl Monitor {
     ///
     /// Fails if a pid or the cgroup does not exist.
     pub fn attach(&self, members: Members) -> io::Result<Job> {
-        if let Members::Cgroup(folder) = &members {
-            check_cgroup(folder)?;
-        }
-        Ok(Job::attach(self.shared.clone(), Attached::new(members)?, self.latest().error()))
+        Ok(self.take_on(Attached::new(members)?))
+    }
+
+    /// The same for a job whose GPUs the `scope` names.
+    pub fn attach_in(&self, members: Members, scope: Scope) -> io::Result<Job> {
+        Ok(self.take_on(Attached::new(members)?.within(scope)))
+    }
+
+    /// The same for one that also keeps [its samples](Job::series).
+    pub fn track(&self, members: Members, scope: Scope) -> io::Result<Job> {
+        let mut attached = Attached::new(members)?.within(scope);
+        attached.series = Some(Guarded::new(Series::default()));
+        Ok(self.take_on(attached))
+    }
+
+    fn take_on(&self, attached: Attached) -> Job {
+        Job::attach(self.shared.clone(), attached)
     }
 
     /// Goes on with the job of a [`Job::checkpoint`]. The time since then is a gap, except in the energy
@@ -76,7 +90,7 @@ impl Monitor {
     /// Fails with [`InvalidData`](io::ErrorKind::InvalidData) if the checkpoint is damaged, or is of a
     /// newer version.
     pub fn resume(&self, checkpoint: &[u8]) -> io::Result<Job> {
-        Ok(Job::attach(self.shared.clone(), Attached::resumed(checkpoint)?, self.latest().error()))
+        Ok(self.take_on(Attached::resumed(checkpoint)?))
     }
 
     /// If the latest attempt has failed: a reading with the sample of [`Client::fall_back`]. It waits as

@@ -178,7 +178,9 @@ def blame_for_a_detached_process(node):
         records.append(json.loads(file.read_text()))
     own = records.pop(len(jobs))["problems"]
     require("Keep the work in the foreground" in str(own), "its user cannot act on the advice", own)
-    same([found["problems"] for found in records], [[]] * 6, "a record has another's problem")
+    # On a busy machine, a step may have a gap of its own.
+    others = [[it for it in found["problems"] if it["kind"] != "gap"] for found in records]
+    same(others, [[]] * 6, "a record has another's problem")
 
 
 @case(stock=None)

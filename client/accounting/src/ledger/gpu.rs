@@ -31,6 +31,9 @@ pub struct GpuLedger {
     pub tally: Tally,
     pub timeline: Timeline,
     pub energy: Energy,
+    /// A window's age in seconds at the first reading of the energy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_metered: Option<f64>,
     pub share: Share,
     /// The time whose energy could not be split among the jobs that held it.
     pub unsplit_seconds: f64,
@@ -59,6 +62,7 @@ impl Default for GpuLedger {
             tally: Tally::default(),
             timeline: Timeline::default(),
             energy: Energy::default(),
+            first_metered: None,
             share: Share::default(),
             unsplit_seconds: 0.0,
             away: Away::default(),

@@ -6,6 +6,7 @@ mod gpu;
 mod sample;
 mod split;
 mod totals;
+mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::notes::Notes;
 use crate::tally::Tally;
 use crate::timeline::{Recent, Timeline};
-use crate::{Problem, Source};
+use crate::{Problem, Sample, Scope, Source};
 pub use clock::{History, Refund};
 use gpu::GpuLedger;
 pub use sample::Evidence;
@@ -54,6 +55,10 @@ pub struct Ledger {
     is_away: bool,
     source: Source,
     is_unmetered: bool,
+    is_window: bool,
+    /// What names the job's GPUs, unless the caller does. A checkpoint keeps only the names.
+    #[serde(skip)]
+    scope: Option<Scope>,
     /// UUIDs of GPUs and slices.
     given: BTreeSet<String>,
     given_is_all: bool,
@@ -85,6 +90,28 @@ impl Ledger {
     /// Names GPUs that the job was given. `is_all` tells whether it has no others. A slice stands
     /// for its whole GPU.
     pub fn give(&mut self, uuids: Vec<String>, is_all: bool) {
+        self.scope = None;
+        self.name_gpus(uuids, is_all);
+    }
+
+    /// Has the `scope` name the job's GPUs, from the next sample on.
+    pub fn set_scope(&mut self, scope: Scope) {
+        self.scope = Some(scope);
+    }
+
+    fn follow_scope(&mut self, sample: &Sample) -> Result<(), Problem> {
+        let Some(scope) = &mut self.scope else { return Ok(()) };
+        let Some(found) = scope.look_up(sample)? else { return Ok(()) };
+        let (mut uuids, is_all) = (found.uuids.clone(), found.doubts.is_certain());
+        if found.is_by_default {
+            let is_anothers = |gpu: &GpuLedger| gpu.shared && !gpu.tally.used;
+            uuids.retain(|uuid| !self.gpus.get(uuid).is_some_and(is_anothers));
+        }
+        self.name_gpus(uuids, is_all);
+        Ok(())
+    }
+
+    fn name_gpus(&mut self, uuids: Vec<String>, is_all: bool) {
         self.given = uuids.into_iter().take(MOST_GPUS).collect();
         self.given_is_all = is_all;
         self.resolve_slices();

@@ -8,6 +8,7 @@ use crate::census::Census;
 use crate::finding::{Circumstances, Finding, Tenure};
 use crate::holding::Holding;
 use crate::members::Claim;
+use crate::scope::{Scope, allowed};
 use crate::tally::COARSE;
 use crate::unit::Unit;
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
@@ -40,9 +41,12 @@ impl Ledger {
         }
         let (age, sample) = (self.age(now), evidence.sample);
         self.source = sample.source;
+        if let Err(problem) = self.follow_scope(sample) {
+            return self.miss(now, problem);
+        }
         let units = self.units(evidence);
         units.iter().for_each(|unit| self.meter(age, *unit, sample));
-        match (self.ended, visible(sample).next(), sample.problems.first()) {
+        match (self.ended, allowed(sample).next(), sample.problems.first()) {
             (Some(end), ..) => {
                 self.revise_last(&units, evidence);
                 if age >= end {
@@ -54,6 +58,8 @@ impl Ledger {
             _ => {
                 self.add_use(age, &units, evidence);
                 self.stands = pace + JITTER;
+                // This sample may be the first to show that a GPU is another's.
+                let _ = self.follow_scope(sample);
             }
         }
     }
@@ -61,13 +67,18 @@ impl Ledger {
     /// The GPUs and slices of the sample that the job may be charged for.
     fn units<'a>(&self, Evidence { sample, claim, .. }: Evidence<'a>) -> Vec<Unit<'a>> {
         let mut units = Vec::new();
-        for gpu in visible(sample) {
+        for gpu in allowed(sample) {
             let is_given = gpu.uuid.as_ref().is_some_and(|uuid| self.given.contains(uuid));
             if self.is_allotted && !is_given && Unit::slices_of(gpu).next().is_some() {
                 units.extend(Unit::slices_of(gpu));
             } else {
                 units.push(Unit::whole(gpu));
             }
+        }
+        if self.scope.as_ref().is_some_and(Scope::is_exclusive) {
+            let is_given = |uuid: &String| self.given.contains(uuid);
+            let slices = |unit: &Unit<'a>| unit.gpu.mig.iter().flatten().map(|slice| &slice.uuid);
+            units.retain(|unit| unit.uuid().into_iter().chain(slices(unit)).any(is_given));
         }
         if self.only_visits_others() {
             let own = self.own();
@@ -98,6 +109,10 @@ impl Ledger {
         let (counter, power) = (meters.energy_millijoules, meters.power_milliwatts);
         let reach =
             if ledger.energy.method().is_none() { first_reach.as_secs_f64() } else { reach };
+        ledger.energy.prefers_counter = self.is_window;
+        if self.is_window && (counter, power) != (None, None) {
+            ledger.first_metered.get_or_insert(times.0);
+        }
         if let Some(fault) = ledger.energy.add(times, reach, counter, power) {
             let message = format!("the energy counter of GPU {} {fault}", unit.gpu.index);
             self.notes.add(Problem::new(ProblemKind::Implausible, message).on(unit.gpu.id()));
@@ -107,7 +122,7 @@ impl Ledger {
     fn add_use(&mut self, age: Duration, units: &[Unit], evidence: Evidence) {
         let sample = evidence.sample;
         self.resolve_slices();
-        let is_visible = |id: &GpuId| visible(sample).any(|gpu| gpu.index == id.index);
+        let is_visible = |id: &GpuId| allowed(sample).any(|gpu| gpu.index == id.index);
         for problem in sample.problems.iter().filter(|it| it.gpu.as_ref().is_none_or(is_visible)) {
             self.notes.add(problem.clone());
         }
@@ -119,7 +134,7 @@ impl Ledger {
         } else if span > COARSE {
             self.notes.add(notes::coarse(span));
         }
-        self.saw_lost_gpu |= visible(sample).any(|gpu| gpu.status == GpuStatus::Lost);
+        self.saw_lost_gpu |= allowed(sample).any(|gpu| gpu.status == GpuStatus::Lost);
         let (holding, share) = self.combine(units, &holdings);
         self.job.add(holding, share, seconds.as_secs_f64());
         self.book(age, seconds);
@@ -269,11 +284,6 @@ impl Ledger {
         self.notes.doubted.extend(doubtful);
         combined
     }
-}
-
-/// A GPU that the sampler may not open is another job's.
-fn visible(sample: &Sample) -> impl Iterator<Item = &Gpu> {
-    sample.gpus.iter().filter(|gpu| gpu.status != GpuStatus::NoPermission)
 }
 
 fn window(gpu: &Gpu) -> Duration {

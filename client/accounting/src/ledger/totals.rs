@@ -30,6 +30,11 @@ impl Ledger {
         let is_relevant = |gpu: &GpuId| may_be_on_lost_gpu || gpu.uuid.as_ref().is_some_and(is_own);
         let mut problems = self.notes.about(is_relevant);
         let lacks_energy = usage.energy_share_joules.is_none() && usage.energy_coverage > 0.0;
+        let is_blurred = |gpu: &GpuLedger| gpu.first_metered.is_some() && self.is_blurred(gpu, age);
+        if self.is_too_short(age) || own.iter().filter_map(|it| self.gpus.get(*it)).any(is_blurred)
+        {
+            problems.push(notes::short_window());
+        }
         if problems.is_empty() && !self.is_setting_up {
             if self.doubted > 0.0 {
                 problems.push(notes::doubted());
@@ -40,7 +45,7 @@ impl Ledger {
             }
         }
         let (device_sm_mean_percent, device_memory_peak_bytes) = self.of_visible_devices(age);
-        Totals {
+        let mut totals = Totals {
             source: self.source,
             elapsed_seconds: self.elapsed(age),
             setup_seconds: (self.lead + self.setup).as_secs_f64().min(self.elapsed(age)),
@@ -51,7 +56,10 @@ impl Ledger {
             usage,
             gpus,
             problems,
-        }
+        };
+        let untied = self.scope.as_ref().map(|scope| scope.problems(&totals));
+        totals.problems.extend(untied.into_iter().flatten());
+        totals
     }
 
     /// For how long the job is known to have done no work on every GPU that its totals leave out.
@@ -92,6 +100,9 @@ impl Ledger {
     }
 
     fn add_energy(&self, uuid: &str, gpu: &GpuLedger, age: Duration, usage: &mut Usage) {
+        if self.is_blurred(gpu, age) {
+            return;
+        }
         let reach = self.stands.max(Duration::from_secs(1) + JITTER).as_secs_f64();
         let Some(metered) = gpu.energy.until(age.as_secs_f64(), reach, self.sealed) else { return };
         let (mut drawn, mut share) = (metered.joules, gpu.share.of(metered.joules));
@@ -127,6 +138,7 @@ impl Ledger {
             usage.memory_bytes = last.memory_complete.then_some(last.memory_bytes);
             usage.sm_percent = last.sm_percent;
         }
+        self.withhold_use(age, &mut usage);
         usage
     }
 
@@ -143,7 +155,7 @@ impl Ledger {
     fn of_visible_devices(&self, age: Duration) -> (Option<f64>, Option<u64>) {
         let is_visible = |uuid: &String| self.given.contains(uuid) || !self.given_is_all;
         let visible = self.gpus.iter().filter(|(uuid, _)| is_visible(uuid)).map(|(_, gpu)| gpu);
-        if visible.clone().next().is_none() {
+        if visible.clone().next().is_none() || self.is_too_short(age) {
             return (None, None);
         }
         let mean = |gpu: &GpuLedger| {

@@ -1,11 +1,9 @@
 //! `run`: accounts for one command, like time(1). Whatever happens to sampling, the command runs.
 
 mod command;
-mod given;
 pub mod inherited;
 mod launcher;
 mod summary;
-mod visible;
 mod witness;
 
 use std::io::{self, Write};
@@ -14,12 +12,10 @@ use std::process::{self, ExitCode, ExitStatus};
 use std::time::{Instant, SystemTime};
 
 use gpu_sampler_client::{
-    Client, Job, Members, Monitor, Problem, ProblemKind, Settings, Status, Totals,
+    Client, Job, Members, Monitor, Problem, ProblemKind, Scope, Settings, Status, Totals, Variables,
 };
 
 pub use inherited::was_ignored;
-
-use given::Doubts;
 
 use super::args::Run;
 use super::replace::Replaceable;
@@ -34,20 +30,15 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
     // The command goes first, so that sampling can neither delay it nor use up its last process.
     let mut running = command::start(&options.command);
     let accounting = Accounting::start(client);
-    let (mut doubts, mut launcher) = (None, launcher::named(&options.command[0]));
-    let chore = || {
-        doubts = doubts.take().or_else(|| accounting.as_ref().ok()?.name_gpus());
-        launcher = launcher.or_else(launcher::among_descendants);
-    };
+    let mut launcher = launcher::named(&options.command[0]);
+    let chore = || launcher = launcher.or_else(launcher::among_descendants);
     let ending = running.as_mut().map(|running| running.wait(chore)).unwrap_or_else(|error| {
         complain(format!("cannot run {:?}: {error}", options.command[0]));
         ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 } << 8)
     });
 
-    let (mut totals, status) = accounting
-        .as_ref()
-        .map(|accounting| accounting.finish(doubts, ending))
-        .unwrap_or_else(|error| {
+    let (mut totals, status) =
+        accounting.as_ref().map(|accounting| accounting.finish(ending)).unwrap_or_else(|error| {
             let mut totals = Totals::default();
             totals.elapsed_seconds = began.elapsed().as_secs_f64();
             totals
@@ -87,43 +78,21 @@ pub fn main(settings: Settings, options: &Run) -> Result<ExitCode, Problem> {
 struct Accounting {
     monitor: Monitor,
     job: Job,
-    settings: Settings,
 }
 
 impl Accounting {
     fn start(client: Client) -> io::Result<Self> {
-        let settings = client.settings().clone();
+        let mut variables = Variables::read(std::env::var_os);
+        variables.is_amd_for_a_screen = inventory::vendors(client.settings()).is_amd_for_a_screen;
         let monitor = Monitor::start(client)?;
-        Ok(Self { job: monitor.attach(Members::Tree(process::id()))?, monitor, settings })
+        let job = monitor.attach_in(Members::Tree(process::id()), Scope::named(variables))?;
+        Ok(Self { monitor, job })
     }
 
-    /// Tells the job which GPUs it was given, once there is a sample to look them up in.
-    fn name_gpus(&self) -> Option<Doubts> {
-        if !visible::is_any_set() {
-            return Some(Doubts::default());
-        }
-        let reading = self.monitor.latest();
-        let sample = reading.sample()?;
-        let is_mixed = sample.gpus.windows(2).any(|two| two[0].vendor != two[1].vendor);
-        let is_amd_for_a_screen =
-            is_mixed && inventory::vendors(&self.settings).is_amd_for_a_screen;
-        let Some((uuids, doubts)) = visible::resolve(sample, is_amd_for_a_screen) else {
-            return Some(Doubts::default());
-        };
-        if doubts.is_certain() {
-            self.job.set_gpus(uuids)
-        } else {
-            self.job.include_gpus(uuids)
-        }
-        Some(doubts)
-    }
-
-    fn finish(&self, doubts: Option<Doubts>, ending: ExitStatus) -> (Totals, Status) {
-        let doubts = doubts.or_else(|| self.name_gpus()).unwrap_or_default();
+    fn finish(&self, ending: ExitStatus) -> (Totals, Status) {
         let has_failed = !ending.success();
-        let mut totals =
+        let totals =
             if has_failed { self.job.finish_with_last_reading() } else { self.job.finish() };
-        totals.problems.extend(doubts.left_by(&totals));
         (totals, self.monitor.latest().status().clone())
     }
 }

@@ -1,7 +1,11 @@
 //! Ties the entries of a variable such as `CUDA_VISIBLE_DEVICES` to UUIDs, where that can be done for certain.
 
-use gpu_sampler_client::{Gpu, Problem, ProblemKind, Totals};
+use crate::{Gpu, Problem, ProblemKind, Totals};
 
+pub const UNORDERED: &str =
+    "CUDA's order may differ from ours; use UUIDs or CUDA_DEVICE_ORDER=PCI_BUS_ID";
+
+#[derive(Debug, Clone)]
 pub struct List {
     pub name: &'static str,
     pub text: String,
@@ -18,7 +22,7 @@ pub enum Order {
 }
 
 /// The entries that name no GPU for certain.
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Doubts {
     /// Indexes that each mean some GPU, in an order that we do not know.
     unordered: Vec<Problem>,
@@ -47,11 +51,20 @@ impl Doubts {
     }
 }
 
-enum Doubt {
+pub enum Doubt {
     /// CUDA ignores it and all that follows.
     Invalid(&'static str),
     Unordered,
     Other(&'static str),
+}
+
+impl Doubt {
+    pub fn why(&self) -> &'static str {
+        match self {
+            Self::Invalid(why) | Self::Other(why) => why,
+            Self::Unordered => UNORDERED,
+        }
+    }
 }
 
 /// The UUIDs that `list` names among `gpus`, and the entries in doubt.
@@ -83,9 +96,7 @@ pub fn resolve(list: &List, order: Order, gpus: &[&Gpu]) -> (Vec<String>, Doubts
             Err(Doubt::Unordered) if order == Order::EitherVendor => doubts.unordered.push(problem(
                 "ROCR_VISIBLE_DEVICES is the same, so it may be either vendor's; unset one of them",
             )),
-            Err(Doubt::Unordered) => doubts.unordered.push(problem(
-                "CUDA's order may differ from ours; use UUIDs or CUDA_DEVICE_ORDER=PCI_BUS_ID",
-            )),
+            Err(Doubt::Unordered) => doubts.unordered.push(problem(UNORDERED)),
             Err(Doubt::Other(why)) => doubts.others.push(problem(why)),
             Err(Doubt::Invalid(why)) => {
                 doubts.others.push(problem(why));
@@ -97,7 +108,7 @@ pub fn resolve(list: &List, order: Order, gpus: &[&Gpu]) -> (Vec<String>, Doubts
     (uuids, doubts)
 }
 
-fn by_name(entry: &str, gpus: &[&Gpu]) -> Result<String, Doubt> {
+pub fn by_name(entry: &str, gpus: &[&Gpu]) -> Result<String, Doubt> {
     // Before driver 470 a slice was named `MIG-<its GPU's UUID>/<GPU instance>/<compute instance>`.
     let parent = entry.strip_prefix("MIG-").and_then(|rest| Some(rest.split_once('/')?.0));
     let prefix = parent.unwrap_or(entry).to_lowercase();
