@@ -5,11 +5,16 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Set
 
 sys.dont_write_bytecode = True
 from warn import options, succeeds, tell  # noqa: E402
 
 EXEMPTIONS = ["partition", "qos", "account", "user"]
+
+
+def names(text: str) -> Set[str]:
+    return set(text.lower().replace(",", " ").split())
 
 
 def main() -> None:
@@ -24,9 +29,9 @@ def main() -> None:
     job = json.load(sys.stdin.buffer)
 
     def is_exempt(key: str) -> bool:
-        names = ",".join(getattr(settings, f"exempt_{key}")).lower().split(",")
-        # A job of which that is unknown may be exempt.
-        return any(names) and (job[key] is None or job[key].lower() in names)
+        exempt = names(",".join(getattr(settings, f"exempt_{key}")))
+        # A job of which that is unknown may be exempt, and a heterogeneous one is if any part is.
+        return bool(exempt) and (job[key] is None or bool(exempt & names(job[key])))
 
     # The count rises only when this program succeeds, so it counts the warnings that were sent.
     left = settings.warnings + 1 - int(os.environ["GPU_SAMPLER_IDLE_COUNT"])
@@ -41,9 +46,10 @@ def main() -> None:
     cancelled.mkdir(exist_ok=True)
     if len(list(cancelled.iterdir())) >= settings.most_cancelled:
         sys.exit(f"job {label} is spared for now, since this sweep has cancelled {settings.most_cancelled}")
-    (cancelled / label).touch()
     # The reason comes first, while the job's output is still open.
-    tell(job, settings, "is being cancelled", "Others are waiting for them.")
+    if not tell(job, settings, "is being cancelled", "Others are waiting for them."):
+        sys.exit(f"job {label} is spared for now, since the reason has not got through")
+    (cancelled / label).touch()
     sys.exit(0 if succeeds(["scancel", label]) else "scancel has failed")
 
 

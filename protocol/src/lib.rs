@@ -2,6 +2,8 @@
 //!
 //! The sampler's heap may be corrupt, so every byte is untrusted: [`frame`] caps sizes before
 //! it allocates and hands out only messages that passed [`Validate`].
+//!
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used))]
 

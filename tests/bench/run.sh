@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints the table of docs/performance.md, from a real Slurm with the simulated driver.
+# Prints the table of docs/guarantees.md, from a real Slurm with the simulated driver.
 # Needs what the test cluster needs, jq, and an idle machine.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -16,7 +16,7 @@ use crate::{STRICT, repository, succeed};
 
 const STAGES: [&str; 4] =
     ["load", "nvmlInit_v2", "nvmlDeviceGetComputeRunningProcesses_v2", "nvmlShutdown"];
-/// As `docs/c-api.md` gives them.
+/// As `docs/libraries.md` gives them.
 const SHARED: &str = "$(pkg-config --cflags --libs gpu-sampler) -Wl,-rpath,'$ORIGIN/../lib'";
 const STATIC: &str =
     "$(pkg-config --static --cflags --libs gpu-sampler | sed s/-lgpu_sampler/-l:libgpu_sampler.a/)";

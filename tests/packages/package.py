@@ -1,5 +1,6 @@
 """The life of the .deb on a node. slurm.sh adds this to the cluster's cases."""
 
+import csv
 import json
 import os
 import re
@@ -52,11 +53,18 @@ def section(heading):
     return re.findall(r"(?s)```sh\n(.*?)```", text), re.findall(r"(?<!`)`([^`\n]+)`", text)
 
 
+def blocks(page, heading):
+    """The fenced blocks under a heading of the second level."""
+    text = (HERE / f"{page}.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return list(map(textwrap.dedent, re.findall(r"(?s)```\w*\n(.*?) *```", text)))
+
+
 def shell(commands):
     print("$", commands)
     done = attempt("timeout", PATIENCE, "bash", "-ec", commands, cwd=HERE, timeout=2 * PATIENCE)
     print(done.stdout, done.stderr)
     require(done.returncode == 0, f"`{commands.splitlines()[-1]}` fails", done.stdout, done.stderr)
+    return done.stdout
 
 
 def poller(node, job):
@@ -205,10 +213,9 @@ def package_by_the_manual(node):
     require_no_trace(before)
 
 
-@case(stock=None, cgroups=("v2",), systemd=True, hooks=True)
+@case(stock=None, cgroups=("v2",), systemd=True, hooks=True, auth="slurm", patience=8)
 def package_accounts_by_the_manual(node):
-    set_up = (HERE / "jobs.md").read_text().split("## Set it up")[1].split("\n## ")[0]
-    folder, hooks = map(textwrap.dedent, re.findall(r"(?s)```\w*\n(.*?) *```", set_up))
+    folder, hooks = blocks("jobs", "Set it up")
     configuration = Path("/etc/slurm/slurm.conf")
     lines = configuration.read_text().splitlines(keepends=True)
     others = [line for line in lines if not re.search("gpu-sampler|PrologFlags=Alloc", line)]
@@ -234,3 +241,21 @@ def package_accounts_by_the_manual(node):
     shell("gpu-sampler report --since 7d --until now --by account")
     rows = json.loads(run("/usr/bin/gpu-sampler", "report", "--json", **USER))["rows"]
     same([row["gpu_seconds"] for row in rows], [found["gpu_seconds"]], "the report is wrong")
+    bill_and_warn(node, found["gpu_seconds"])
+
+
+def bill_and_warn(node, gpu_seconds):
+    prices, bill = blocks("reports", "Make a bill")
+    with open("/etc/gpu-sampler.conf", "a") as settings:
+        settings.write(prices + blocks("actions", "2. Warn")[0] + "GPU_SAMPLER_IDLE_AFTER=20s\n")
+    shell(blocks("reports", "The history")[0])
+    shell("systemctl start gpu-sampler-sweep && ls /shared/gpu-jobs/history/*.parquet")
+    (row,) = csv.DictReader(shell(re.sub("--since .* --by", "--since 1d --by", bill)).splitlines())
+    near(float(row["cost"]), 2.5 * gpu_seconds / 3600, 0.005, "the cost")
+
+    idle = Job([node], "sbatch", gpus=(None, None))
+    until(lambda: f"\n{idle.id} " in shell("gpu-sampler top --idle 20s"), "top lacks the idle job")
+    shell(f"gpu-sampler sweep --dry-run | grep 'job {idle.id}'")
+    shell("systemctl start gpu-sampler-sweep")
+    until(lambda: "idle" in idle.output.read_text(), "the job is not warned")
+    print(idle.output.read_text())

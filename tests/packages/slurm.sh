@@ -1,7 +1,7 @@
 #!/bin/bash
 # slurm.sh [--systemd] DEB [OLDER]  Installs, upgrades and removes the package on a node of a real Slurm.
 # With an OLDER package, it only upgrades that one under a hooked job.
-# With --systemd it follows docs/slurm.md and jobs.md, in an emulated machine. Needs what tests/slurm/ needs.
+# With --systemd it follows the manual, in an emulated machine. Needs what tests/slurm/ needs.
 set -euo pipefail
 harness=run.sh cases=(package package-with-hooks)
 if [[ ${1:-} == --systemd ]]; then
@@ -15,7 +15,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 cp -r tests/slurm/cases "$work"
-cp tests/packages/package.py docs/slurm.md docs/jobs.md "$work/cases"
+cp tests/packages/package.py docs/{slurm,jobs,reports,actions}.md "$work/cases"
 echo "from . import package" >>"$work/cases/__init__.py"
 cp "$deb" "$work/cases/gpu-sampler_old.deb"
 dpkg-deb --raw-extract "$deb" "$work/new"

@@ -100,7 +100,7 @@ def test_pandas_takes_the_series(node):
 @pytest.mark.parametrize(
     ("variable", "gpus", "wanted"),
     [
-        (None, None, [0, 1, 3]),
+        (None, None, [0, 1, 2, 3]),
         ("3,1", None, [1, 3]),
         (UUID(2), None, [2]),
         ("", None, []),
@@ -115,13 +115,43 @@ def test_the_visible_or_chosen_gpus_count_before_they_are_opened(node, monkeypat
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", variable)
     totals = counted(gpus=gpus)
     assert [gpu.index for gpu in totals.gpus] == wanted
+    assert ("only others use" in str(totals.problems)) == (len(wanted) == 4)
     assert totals.energy_joules == pytest.approx(70 * len(wanted) * totals.elapsed_seconds, abs=70 * len(wanted))
 
 
 def test_a_gpu_that_is_not_chosen_is_left_out_even_if_it_is_used(node):
     node.show(more="[[gpu]]\n")
-    totals = counted(gpus=[1])
-    assert ([gpu.index for gpu in totals.gpus], totals.memory_peak_bytes) == ([1], 0)
+    with gpu_sampler.track(gpus=[1]) as job, gpu_sampler.Monitor() as monitor:
+        measure(job, 0.3)
+        resumed = monitor.resume(job.checkpoint())
+        measure(resumed, 0.3)
+    for totals in job.totals(), resumed.totals():
+        assert ([gpu.index for gpu in totals.gpus], totals.memory_peak_bytes) == ([1], 0)
+
+
+@pytest.mark.parametrize("variable", [None, "0,1"])
+def test_a_visible_gpu_that_does_not_answer_leaves_the_energy_unknown_until_it_does(node, monkeypatch, variable):
+    if variable:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", variable)
+    node.show(more='[[gpu]]\n[[fault]]\ncall = "*HandleByIndex*"\ngpu = 1\naction = { return = 999 }')
+    with gpu_sampler.track() as job:
+        until(lambda: job.totals().energy_measured_joules)
+        assert job.totals().energy_joules is None and "has not answered" in str(job.totals().problems)
+        node.show(more="[[gpu]]")
+        until(lambda: len(job.totals().gpus) == 2)
+
+
+def test_a_driver_too_slow_for_a_windows_edges_gives_it_no_energy(node):
+    node.show(more='[[gpu]]\n[[fault]]\ncall = "*PowerUsage"\ngpu = 1\naction = { delay-ms = 400 }')
+    with gpu_sampler.track(gpus=[0]) as job:
+        measure(job, 0.1)
+        # It begins and ends just before a sample does.
+        job._monitor.wait()
+        job._monitor.wait()
+        time.sleep(0.35)
+        with job.window("epoch") as window:
+            time.sleep(2)
+    assert window.totals().energy_joules is None and "read too late" in str(window.totals().problems)
 
 
 @pytest.mark.parametrize(("gpus", "why"), [([2], "fewer GPUs"), (["GPU-7"], "no UUID"), ([0], "order")])

@@ -8,7 +8,8 @@ pub fn root() -> &'static Path {
 }
 
 pub fn pages() -> Vec<(PathBuf, String)> {
-    let files = [root(), &root().join("docs")].map(|folder| fs::read_dir(folder).unwrap());
+    let files = ["", "docs", "protocol", "sampler", "sampler/simulator", "tests"]
+        .map(|folder| fs::read_dir(root().join(folder)).unwrap());
     let paths = files.into_iter().flatten().map(|file| file.unwrap().path());
     let pages = paths.filter(|path| path.extension().is_some_and(|ending| ending == "md"));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()

@@ -72,6 +72,38 @@ fn on_end_runs_once_for_each_new_end_and_a_failure_or_a_hang_stops_no_other() {
 }
 
 #[test]
+fn on_end_runs_for_a_job_whose_node_has_died_with_its_arguments_unquoted() {
+    let (site, started) = (Site::with(&[]), Timestamp::now().as_second() - 7200);
+    let action = format!("{} 'a  b'", logger(&site, "end", ""));
+    let sweep = || (site.run_with("sweep", &[("ON_END", &action)]).code, log(&site).join(","));
+    sweep();
+    // The first sweep was long ago.
+    let mut files = fs::read_dir(site.0.path("state")).unwrap().map(|it| it.unwrap().path());
+    let memory = files.find(|it| it.extension() == Some("json".as_ref())).unwrap();
+    let kept: Value = serde_json::from_slice(&fs::read(&memory).unwrap()).unwrap();
+    fs::write(memory, with(kept, json!({ "began": started })).to_string()).unwrap();
+
+    let time = Timestamp::from_second(started + 60).unwrap();
+    store(&site.folder(), &with(ends_now(1, started), json!({ "state": "running", "time": time })));
+    site.slurm_says("sacct", &[slurm_job(1, "1", "RUNNING", started, 300)]);
+    assert_eq!(sweep(), (Some(0), String::new()));
+    site.slurm_says("sacct", &[slurm_job(1, "1", "NODE_FAIL", started, 300)]);
+    assert_eq!([sweep(), sweep()], [(Some(0), "end a  b 1".into()), (Some(0), String::new())]);
+}
+
+#[test]
+fn the_history_waits_for_a_database_that_lags() {
+    let started = Timestamp::now().as_second() - 60;
+    let site = Site::with(&[ends_now(1, started)]);
+    for state in ["RUNNING", "FAILED"] {
+        site.slurm_says("sacct", &[slurm_job(1, "1", state, started, 60)]);
+        assert_eq!(site.run("sweep").code, Some(0));
+    }
+    site.slurm_says("sacct", &[]);
+    assert_eq!(site.run("job 1 --json").json()["slurm_state"], "FAILED");
+}
+
+#[test]
 fn on_idle_takes_fresh_proof_and_slurms_word() {
     let (site, started) = (Site::with(&[]), Timestamp::now().as_second() - 7200);
     let idle = |id| idle_for(id, "n1", Some(4000));
@@ -122,7 +154,7 @@ fn on_idle_takes_fresh_proof_and_slurms_word() {
 #[test]
 fn a_job_is_cancelled_only_after_its_warnings_unless_it_is_exempt_or_too_many_are() {
     let site = Site::with(&[]);
-    let job = json!({ "job_id": "8", "name": "$(x)\nBcc: y", "user": "alice", "account": "a", "partition": "gpu", "qos": null });
+    let job = json!({ "job_id": "8", "name": "$(x)\nBcc: y", "user": "alice", "account": "a", "partition": "big,gpu", "qos": null });
     fs::write(site.0.path("job"), job.to_string()).unwrap();
     logger(&site, "scancel", "");
     let act = |label: &str, count: u32, options: &str, tells: bool| {
@@ -155,6 +187,7 @@ fn a_job_is_cancelled_only_after_its_warnings_unless_it_is_exempt_or_too_many_ar
     ] {
         assert_eq!(act("7_1", 3, exemption, true), (0, false), "{exemption}");
     }
+    assert_eq!(act("7_1", 3, "", false), (1, false), "its user would never learn why");
     assert_eq!(
         ["7_1", "7_2", "7_3"].map(|label| act(label, 3, "--exempt-user=bob", true)),
         [(0, true), (0, true), (1, false)]
@@ -163,7 +196,8 @@ fn a_job_is_cancelled_only_after_its_warnings_unless_it_is_exempt_or_too_many_ar
 
 #[test]
 fn the_mail_goes_out_whatever_is_wrong_and_a_name_begins_no_header() {
-    let site = Site::with(&[record(1, "alice", "n1", &[50])]);
+    let of_bob = with(record(3, "bob", "n1", &[50]), json!({ "uid": 2000 }));
+    let site = Site::with(&[record(1, "alice", "n1", &[50]), of_bob]);
     let program = logger(
         &site,
         "mail",
@@ -174,6 +208,7 @@ fn the_mail_goes_out_whatever_is_wrong_and_a_name_begins_no_header() {
         ("Failed", 1, "records", "1"),
         ("Began", 1, "records", "0"),
         ("Ended", 2, "records", "0"),
+        ("Ended", 3, "records", "0"),
         ("Ended", 1, "away", "0"),
     ] {
         let mut mail = site.command("");
@@ -182,6 +217,7 @@ fn the_mail_goes_out_whatever_is_wrong_and_a_name_begins_no_header() {
             .env("GPU_SAMPLER_MAIL_PROGRAM", &program);
         mail.env("SLURM_JOB_MAIL_TYPE", kind)
             .env("SLURM_JOB_ID", id.to_string())
+            .env("SLURM_JOB_UID", "1000")
             .env("GPU_SAMPLER_REPORT_DIR", site.0.path(folder));
         assert_eq!(Ran::of(&mut mail).code, Some(3));
         assert_eq!(

@@ -78,6 +78,7 @@ fn the_errors_of_every_block_count_once_and_fail_the_health_check() {
         for file in files {
             node.put(&format!("class/drm/renderD128/device/ras/{file}"), "ue: 3\nce: 1\nde: 0\n");
         }
+        node.put("class/drm/renderD128/device/ras/mmhub_err_count", "junk");
         let sample = node.run("--once --json").json();
         let counts =
             ["ecc_uncorrected_errors", "ecc_corrected_errors"].map(|it| column(&sample, it));

@@ -2,7 +2,7 @@
 
 use gpu_sampler_tests::Ran;
 use gpu_sampler_tests::records::{record, with, with_gpus};
-use gpu_sampler_tests::site::Site;
+use gpu_sampler_tests::site::{Site, slurm_job};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -105,4 +105,25 @@ fn the_page_keeps_names_as_text_and_names_no_other_file() {
     );
     assert!(page.matches("<svg").count() == 6 && !page.contains("src=") && !page.contains("href="));
     assert!(Site::with(&[]).run("report --html").stdout.contains("No job has a record"));
+}
+
+#[test]
+fn a_slice_or_a_shard_whose_records_stop_early_is_named_and_so_is_a_period_too_long_to_check() {
+    let started = Timestamp::from_second(Timestamp::now().as_second() - 50 * 3600).unwrap();
+    let job = |id: u32, uuid| {
+        with_gpus(
+            with(long_job(1, started, 1), json!({ "job_id": id.to_string() })),
+            json!({ "uuid": uuid }),
+        )
+    };
+    let site = Site::with(&[job(1, "MIG-a"), job(2, "GPU-a"), job(3, "MIG-b")]);
+    let ran = |id: u32, hours: i64| {
+        slurm_job(id, &id.to_string(), "NODE_FAIL", started.as_second(), hours * 3600)
+    };
+    site.slurm_says("sacct", &[ran(1, 48), ran(2, 48).replace("gpu=1", "shard=4"), ran(3, 1)]);
+    assert_eq!(
+        site.run("report --since 7d --json").json()["lacking"]["job_ids"],
+        json!(["1", "2"])
+    );
+    assert!(site.run("report --since 92d").stdout.contains("not compared with sacct"));
 }

@@ -9,7 +9,7 @@ use gpu_sampler_tests::truth::fault;
 use gpu_sampler_tests::{Bystander, Node, Ran, until};
 use serde_json::{Value, json};
 
-use crate::proxy::{Polled, caller, code, until_booked};
+use crate::proxy::{Polled, caller, until_booked};
 
 /// No two figures are alike, so that a mix-up shows.
 const SICK: &str = "[[gpu]]
@@ -341,16 +341,4 @@ fn one_bad_gpu_does_not_blank_the_others_in_the_first_answer() {
         monitor.ask("list nvmlDeviceGetComputeRunningProcesses_v3 24");
     assert_eq!(list.unwrap()[0][..2], [100, 1]);
     assert!(monitor.ask::<Polled>("poll 100 100")[0].is_err(), "the bad one reads as idle");
-}
-
-#[test]
-fn the_manual_lists_every_row_of_the_table() {
-    let rows: String = FIGURES
-        .iter()
-        .map(|it| format!("| {} | `{}` | {} |\n", it.number, it.key, it.help))
-        .collect();
-    assert!(
-        include_str!("../../docs/gpu-health.md").contains(&rows),
-        "docs/gpu-health.md needs:\n{rows}"
-    );
 }

@@ -23,6 +23,7 @@ mod jobs;
 mod layouts;
 mod library;
 mod manual;
+mod manual_tables;
 mod monitor;
 mod policy;
 mod polled_figures;

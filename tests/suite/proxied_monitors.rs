@@ -52,6 +52,15 @@ fn a_function_that_always_crashes_costs_only_its_own_answers() {
 }
 
 #[test]
+fn a_function_that_crashes_for_one_gpu_goes_on_for_another() {
+    let crashes = fault("*EnergyConsumption", r#""segfault""#, "gpu = 0");
+    let node = Node::new(&(counting(7) + &counting(8) + &crashes));
+    let mut host = monitor(&node);
+    assert_eq!(energy(&mut host), Err(999));
+    assert_eq!((host.ask::<u32>("handle 1"), energy(&mut host)), (0, Ok(8)));
+}
+
+#[test]
 fn a_pause_between_calls_does_not_start_the_driver_anew() {
     let node = Node::new("[[gpu]]");
     let mut host = monitor(&node);

@@ -125,3 +125,48 @@ fn the_figures_of_a_running_job_have_their_age() {
     assert!(site.run("job 1").stdout.replace("\n ", "").contains("as of 3m ago"));
     assert!(site.run("job 1 --json").json()["age_seconds"].as_f64() >= Some(200.0));
 }
+
+#[test]
+fn a_large_job_that_has_just_worked_comes_after_a_small_idle_one() {
+    let (site, started) = (Site::with(&[]), Timestamp::now().as_second() - 3600);
+    let large = with_gpus(record(1, "alice", "n1", &[80; 8]), json!({ "idle_for_seconds": 20 }));
+    store_live(&site.folder(), &[large, idle_for(2, "n1", Some(60))], started, 0);
+    assert_eq!(site.run("top --json").json()["jobs"][0]["job_id"], "2");
+}
+
+#[test]
+fn a_heterogeneous_job_has_the_partitions_of_all_its_parts() {
+    let site = Site::with(&[7, 8].map(|id| record(id, "alice", "n1", &[0])));
+    let part = |id, label| slurm_job(id, label, "COMPLETED", STARTED, 3600);
+    site.slurm_says("sacct", &[part(7, "7+0"), part(8, "7+1").replace("\tgpu\t", "\tdebug\t")]);
+    assert_eq!(site.run("job 7 --json").json()["partition"], "gpu,debug");
+}
+
+#[test]
+fn a_task_does_not_pass_for_its_array_while_the_database_fails() {
+    let site = Site::with(&[record(7, "alice", "n1", &[90])]);
+    site.program("sacct", "#!/bin/sh\nexit 1");
+    site.program("squeue", "#!/bin/sh\necho Invalid job id specified >&2; exit 1");
+    assert!(site.run("job 7 --json").json()["problems"].to_string().contains("may be left out"));
+}
+
+#[test]
+fn an_id_that_slurm_has_used_again_shows_nothing_of_the_earlier_job() {
+    let site = Site::with(&[7, 8].map(|id| record(id, "alice", "n1", &[0])));
+    let task = |id, label| slurm_job(id, label, "COMPLETED", STARTED, 3600);
+    site.slurm_says("sacct", &[task(7, "7_2"), task(8, "7_1")]);
+    site.run("sweep");
+    let later = slurm_job(7, "7", "COMPLETED", STARTED + 86_400, 3600).replace("alice", "bob");
+    site.slurm_says("sacct", &[later]);
+    assert_eq!(site.run("job 7").code, Some(1));
+
+    site.slurm_says("sacct", &[]);
+    let times =
+        json!({ "started": "2026-12-02T00:00:00Z", "time": "2026-12-02T01:00:00Z", "uid": 2000 });
+    gpu_sampler_tests::records::store(&site.folder(), &with(record(7, "bob", "n1", &[90]), times));
+    let job = site.run("job 7 --json").json();
+    assert_eq!(
+        json!([job["user"], job["tasks"], job["array_task_id"], job["efficiency"]]),
+        json!(["bob", null, null, 0.9])
+    );
+}

@@ -1,6 +1,6 @@
 //! The C interface: a thin layer over the client's `Monitor` and `Job`.
 //!
-//! `docs/c-api.md` is its manual. `include/gpu_sampler.h` is generated from these modules, and
+//! `docs/libraries.md` is its manual. `include/gpu_sampler.h` is generated from these modules, and
 //! opens with the rules that every exported function's `unsafe` rests on.
 #![cfg_attr(
     not(test),

@@ -1,5 +1,5 @@
 //! A library that stands in for `libnvidia-ml.so.1` and answers from an agent, so that no vendor
-//! code is mapped into slurmd or slurmstepd. `docs/proxy.md` describes it.
+//! code is mapped into slurmd or slurmstepd. `docs/slurm.md` describes it.
 //!
 //! Process lists, power and energy come from the agent's snapshots, and never fail a job. Discovery
 //! and clock control are relayed call by call, and do fail.

@@ -91,13 +91,17 @@ impl Shared {
         let mut schedule = Schedule::new(self.interval, skew);
         let (mut blend, mut census) = (Blend::default(), Census::default());
         while self.sleep(&mut schedule, &mut client) {
-            let publish = schedule.begin(Instant::now());
+            let began = Instant::now();
+            let publish = schedule.begin(began);
             let mut outcome = client.sample_patiently();
             if self.cancel.load(Ordering::Relaxed) {
                 break;
             }
             let is_final = client.settings.disable || matches!(outcome, Err(Error::Disabled(_)));
             let now = Instant::now();
+            for job in self.jobs() {
+                job.with_ledger(|ledger| ledger.set_sample_time(now - began));
+            }
             self.charge_jobs(&outcome, schedule.pace, &mut census);
             if let Ok(sample) = &mut outcome {
                 blend.add(sample, now);

@@ -1,5 +1,6 @@
 //! A job as its user thinks of it: one job, a whole array, or all the parts of a heterogeneous job.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_sampler_accounting::json::rounded;
@@ -67,10 +68,13 @@ impl Part {
     fn of(
         mut nodes: Vec<Record>,
         of_slurm: Option<&SlurmJob>,
-        kept: Option<&Facts>,
+        kept: Option<&(i64, Facts)>,
     ) -> Option<Self> {
         nodes.iter_mut().for_each(|record| fill_in(record, of_slurm));
         let (record, sums) = merge::latest_job(&mut nodes)?;
+        // The history may have only an earlier job with this id.
+        let kept = kept.filter(|(started, _)| started / 1000 >= record.started.as_second());
+        let kept = kept.map(|(_, facts)| facts);
         let facts = of_slurm.map(|it| &it.facts).or(kept).cloned().unwrap_or_default();
         Some(Self { record, sums, nodes, facts })
     }
@@ -127,11 +131,20 @@ impl Job {
         for (id, records) in found.records.iter().filter(|(id, _)| is_wanted(id)) {
             let is_same = |job: &&SlurmJob| records.iter().any(|record| may_be_of(record, job));
             let job = listed.get(id).copied().filter(is_same);
-            if job.is_some() || listed.len() <= 1 {
-                parts.extend(Part::of(records.clone(), job, kept(id)));
+            if job.is_some() || listed.is_empty() {
+                parts.extend(Part::of(records.clone(), job, found.facts.get(id)));
             }
         }
-        if let (true, Some(record)) = (parts.is_empty(), found.of_steps.get(&wanted.leader())) {
+        if listed.is_empty() {
+            keep_latest_job(&mut parts);
+        }
+        let is_of_listed = |record: &&Record| {
+            listed
+                .values()
+                .all(|job| job.started <= Some(record.time.as_second() + LONGEST_REQUEUE_SECONDS))
+        };
+        let of_steps = found.of_steps.get(&wanted.leader()).filter(is_of_listed);
+        if let (true, Some(record)) = (parts.is_empty(), of_steps) {
             let facts = listed.values().next().map(|job| job.facts.clone()).unwrap_or_default();
             parts.push(Part {
                 record: record.clone(),
@@ -181,6 +194,11 @@ impl Job {
 
     pub fn record(&self) -> &Record {
         self.whole.as_ref().unwrap_or(&self.parts[0].record)
+    }
+
+    /// Adds to its problems.
+    pub fn note(&mut self, message: String) {
+        merge::note(self.whole.as_mut().unwrap_or(&mut self.parts[0].record), message);
     }
 
     pub fn is_array(&self) -> bool {
@@ -260,6 +278,8 @@ impl Job {
             state: records().map(|it| it.state).max().unwrap_or_default(),
             nodes: records().flat_map(|it| &it.nodes).sorted().dedup().cloned().collect(),
             node_list: None,
+            account: joined(records().map(|it| &it.account)),
+            partition: joined(records().map(|it| &it.partition)),
             restarts: records().map(|it| it.restarts).max().unwrap_or(0),
             started: records().map(|it| it.started).min().unwrap_or_default(),
             time: records().map(|it| it.time).max().unwrap_or_default(),
@@ -291,8 +311,28 @@ impl Job {
             );
         }
         whole.set_sums(sums.beside_missing(self.parts.len(), self.parts.len() + self.unrecorded));
+        self.facts.qos = joined(self.parts.iter().map(|part| &part.facts.qos));
         self.whole = Some(whole);
     }
+}
+
+/// Slurm uses an id again, so without its word, parts of an earlier job can be among these.
+fn keep_latest_job(parts: &mut Vec<Part>) {
+    parts.sort_by_key(|part| Reverse(part.record.started));
+    let is_plain = |part: &Part| matches!(part.facts.label, Some(Label::Plain(_)));
+    let belong_together = |(later, earlier): &(&Part, &Part)| {
+        let pause = later.record.started.as_second() - earlier.record.time.as_second();
+        later.record.uid == earlier.record.uid
+            && pause < LONGEST_REQUEUE_SECONDS
+            && !is_plain(later)
+            && !is_plain(earlier)
+    };
+    parts.truncate(1 + parts.iter().tuple_windows().take_while(belong_together).count());
+}
+
+/// Each different name, with commas between them. It is unknown if one is.
+fn joined<'a>(names: impl Iterator<Item = &'a Option<String>>) -> Option<String> {
+    Some(names.map(Option::as_ref).collect::<Option<Vec<_>>>()?.into_iter().unique().join(","))
 }
 
 fn may_be_of(record: &Record, job: &SlurmJob) -> bool {

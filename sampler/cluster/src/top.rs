@@ -90,7 +90,7 @@ pub fn survey(
     }
     let waste = |line: &Line| {
         (
-            line.gpus * line.idle_seconds.unwrap_or(0.0),
+            line.gpus * line.idle_seconds.filter(|it| *it >= BUSY_SECONDS).unwrap_or(0.0),
             line.job.record().idle_gpu_seconds.unwrap_or(-1.0),
         )
     };

@@ -1,7 +1,7 @@
 //! `gpu-sampler serve`: the sacrificial sampler, a worker under a keeper.
 //!
 //! Requests arrive on descriptor 0 and replies leave on 1. Descriptor 2 is the lifeline, a
-//! socket that only the keeper holds. `docs/protocol.md` has the details.
+//! socket that only the keeper holds. `protocol/README.md` has the details.
 //!
 //! It is a crate of its own so that it also builds as a small program, with nothing of the agent or
 //! the commands. It has no stable API.

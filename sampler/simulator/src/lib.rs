@@ -2,7 +2,8 @@
 //!
 //! Linked in, it is set up by [`install`] and reached through [`symbol`]. Built as a shared
 //! library and named `libnvidia-ml.so*`, it reads the scenario `<its own path>.toml`.
-//! `docs/simulator.md` describes scenarios.
+//!
+#![doc = include_str!("../README.md")]
 
 mod amd;
 mod answers;

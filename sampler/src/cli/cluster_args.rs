@@ -49,6 +49,9 @@ pub struct JobOptions {
     /// Show every GPU, task and problem, however many
     #[arg(long)]
     pub all: bool,
+    /// Read only the records of this user, as a mail to that user must
+    #[arg(long, value_name = "UID", hide = true)]
+    pub owner: Option<u32>,
     #[command(flatten)]
     pub folder: Folder,
 }

@@ -153,7 +153,9 @@ fn examine_node(settings: &Settings, site: &Site) -> Verdict {
         inventory::configured_and_listed(&gpus, settings).is_some_and(|(all, listed)| listed < all)
     };
     if let Some(problem) = lacks_library {
-        return match sickness::is_asked(site, "missing") && lacks_some() {
+        // Without a file and without a card of NVIDIA's, Slurm's GPUs may be any vendor's.
+        let is_nvidias = vendors.has_nvidia || !problem.message.contains("No such file");
+        return match sickness::is_asked(site, "missing") && is_nvidias && lacks_some() {
             true => Verdict::Sick("GPUs are missing, because NVML cannot be loaded".into()),
             false => Verdict::Unknown(problem),
         };

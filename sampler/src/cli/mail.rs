@@ -68,9 +68,16 @@ fn ended_job(subject: &str) -> Option<String> {
 }
 
 fn summary(id: String) -> Option<String> {
+    // We may read everybody's records, and an earlier job with this id may be another's.
+    let owner = format!("--owner={}", env::var("SLURM_JOB_UID").ok()?);
     let show = |options: &[&str]| {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpu-sampler").arg("job").args(options).args(["--", &id]).env("NO_COLOR", "1");
+        command
+            .arg0("gpu-sampler")
+            .arg("job")
+            .args(options)
+            .args([&owner, "--", &id])
+            .env("NO_COLOR", "1");
         commands::output("job", &mut command, WAIT).ok()
     };
     // Some other part of the job may go on for long.

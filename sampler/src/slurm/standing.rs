@@ -25,6 +25,9 @@ pub fn ask(job: &Job) -> io::Result<Standing> {
     let options = ["--local", "--noheader", "--states=all", &id, "--format=%A %T %M %S %e %N"];
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     match job.slurm.run("squeue", &options) {
+        Ok(rows) if !rows.lines().all(is_legible) => {
+            Err(io::Error::other("squeue's answer cannot be read"))
+        }
         // The id of an array also brings the rows of its other tasks.
         Ok(rows) => {
             let mut standings =
@@ -35,6 +38,11 @@ pub fn ask(job: &Job) -> io::Result<Standing> {
         Err(error) if error.to_string().contains("Invalid job id") => Ok(Standing::Forgotten),
         Err(error) => Err(error),
     }
+}
+
+/// A wrapper around `squeue` may print anything, which must not pass for a forgotten job.
+fn is_legible(row: &str) -> bool {
+    row.trim().is_empty() || row.split_whitespace().nth(2).and_then(slurm_length).is_some()
 }
 
 /// `None` unless `row` is about the run that `started` then on this `node`.
@@ -78,6 +86,8 @@ mod tests {
             ("70 RUNNING 0:01 100 900 n2", None),
         ] {
             assert_eq!(read(row, 7, "n2", 100, 200), standing, "{row}");
+            assert!(is_legible(row));
         }
+        assert!(!is_legible("Try again later"));
     }
 }

@@ -179,6 +179,7 @@ def drain_on_broken_library(node):
     node.start()
     library = driver.LIBRARY.resolve()
     library.unlink()
+    same(check("lost,missing,ecc"), (2, "idle"), "a node with no sign of NVIDIA is drained")
     library.touch()
     same(check("lost,ecc"), (2, "idle"), "it drains unasked")
     same(check("lost,missing,ecc"), (1, "drained"), "it does not drain")

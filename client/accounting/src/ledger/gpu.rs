@@ -31,9 +31,12 @@ pub struct GpuLedger {
     pub tally: Tally,
     pub timeline: Timeline,
     pub energy: Energy,
-    /// A window's age in seconds at the first reading of the energy.
+    /// How far from a window's start, in seconds, the first reading of the energy may be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_metered: Option<f64>,
+    /// How long the sample with a window's last reading took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_sample_seconds: Option<f64>,
     pub share: Share,
     /// The time whose energy could not be split among the jobs that held it.
     pub unsplit_seconds: f64,
@@ -63,6 +66,7 @@ impl Default for GpuLedger {
             timeline: Timeline::default(),
             energy: Energy::default(),
             first_metered: None,
+            last_sample_seconds: None,
             share: Share::default(),
             unsplit_seconds: 0.0,
             away: Away::default(),

@@ -56,6 +56,11 @@ pub struct Ledger {
     source: Source,
     is_unmetered: bool,
     is_window: bool,
+    /// How long the driver took for the latest sample. Its readings are from some moment of that.
+    #[serde(skip)]
+    sample_seconds: f64,
+    /// Whether a GPU that it was not given is left out, even if it uses it.
+    is_exclusive: bool,
     /// What names the job's GPUs, unless the caller does. A checkpoint keeps only the names.
     #[serde(skip)]
     scope: Option<Scope>,
@@ -91,6 +96,7 @@ impl Ledger {
     /// for its whole GPU.
     pub fn give(&mut self, uuids: Vec<String>, is_all: bool) {
         self.scope = None;
+        self.is_exclusive = false;
         self.name_gpus(uuids, is_all);
     }
 
@@ -102,11 +108,8 @@ impl Ledger {
     fn follow_scope(&mut self, sample: &Sample) -> Result<(), Problem> {
         let Some(scope) = &mut self.scope else { return Ok(()) };
         let Some(found) = scope.look_up(sample)? else { return Ok(()) };
-        let (mut uuids, is_all) = (found.uuids.clone(), found.doubts.is_certain());
-        if found.is_by_default {
-            let is_anothers = |gpu: &GpuLedger| gpu.shared && !gpu.tally.used;
-            uuids.retain(|uuid| !self.gpus.get(uuid).is_some_and(is_anothers));
-        }
+        let (uuids, is_all) = (found.uuids.clone(), found.doubts.is_certain());
+        self.is_exclusive = scope.is_exclusive();
         self.name_gpus(uuids, is_all);
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::census::Census;
 use crate::finding::{Circumstances, Finding, Tenure};
 use crate::holding::Holding;
 use crate::members::Claim;
-use crate::scope::{Scope, allowed};
+use crate::scope::allowed;
 use crate::tally::COARSE;
 use crate::unit::Unit;
 use crate::{Gpu, GpuId, GpuStatus, Problem, ProblemKind, Sample};
@@ -58,8 +58,6 @@ impl Ledger {
             _ => {
                 self.add_use(age, &units, evidence);
                 self.stands = pace + JITTER;
-                // This sample may be the first to show that a GPU is another's.
-                let _ = self.follow_scope(sample);
             }
         }
     }
@@ -75,7 +73,7 @@ impl Ledger {
                 units.push(Unit::whole(gpu));
             }
         }
-        if self.scope.as_ref().is_some_and(Scope::is_exclusive) {
+        if self.is_exclusive {
             let is_given = |uuid: &String| self.given.contains(uuid);
             let slices = |unit: &Unit<'a>| unit.gpu.mig.iter().flatten().map(|slice| &slice.uuid);
             units.retain(|unit| unit.uuid().into_iter().chain(slices(unit)).any(is_given));
@@ -111,7 +109,8 @@ impl Ledger {
             if ledger.energy.method().is_none() { first_reach.as_secs_f64() } else { reach };
         ledger.energy.prefers_counter = self.is_window;
         if self.is_window && (counter, power) != (None, None) {
-            ledger.first_metered.get_or_insert(times.0);
+            ledger.first_metered.get_or_insert(times.0.max(self.sample_seconds));
+            ledger.last_sample_seconds = Some(self.sample_seconds);
         }
         if let Some(fault) = ledger.energy.add(times, reach, counter, power) {
             let message = format!("the energy counter of GPU {} {fault}", unit.gpu.index);

@@ -57,8 +57,7 @@ impl Ledger {
             gpus,
             problems,
         };
-        let untied = self.scope.as_ref().map(|scope| scope.problems(&totals));
-        totals.problems.extend(untied.into_iter().flatten());
+        self.scope.iter().for_each(|scope| scope.qualify(&mut totals));
         totals
     }
 

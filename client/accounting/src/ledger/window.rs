@@ -20,12 +20,18 @@ impl Ledger {
             is_window: true,
             scope: self.scope.clone(),
             given: self.given.clone(),
+            is_exclusive: self.is_exclusive,
             given_is_all: self.given_is_all,
             ..Self::new(now)
         }
     }
 
-    /// Whether it is a window that is long enough by `now` to need a reading at its end.
+    /// Tells how long the sample that is added next took, which blurs a window's edges.
+    pub fn set_sample_time(&mut self, took: Duration) {
+        self.sample_seconds = took.as_secs_f64();
+    }
+
+    /// For a window: whether it is long enough by `now` to need a reading at its end.
     pub fn needs_edge_reading(&self, now: Duration) -> Option<bool> {
         self.is_window.then(|| self.ended.unwrap_or(self.age(now)) >= SHORTEST)
     }
@@ -46,7 +52,8 @@ impl Ledger {
         let is_counted = gpu.energy.method() == Some(EnergyMethod::Counter);
         let lag = if is_counted { COUNTER_LAG_SECONDS } else { POWER_LAG_SECONDS };
         let seconds = age.as_secs_f64();
-        let edges = gpu.first_metered.unwrap_or(seconds) + (gpu.energy.read_at() - seconds).abs();
+        let last = (gpu.energy.read_at() - seconds).abs() + gpu.last_sample_seconds.unwrap_or(0.0);
+        let edges = gpu.first_metered.unwrap_or(seconds) + last;
         self.is_window && (age < SHORTEST || lag + edges > MOST_BLUR * seconds)
     }
 }

@@ -29,6 +29,8 @@ pub struct Doubts {
     others: Vec<Problem>,
     /// How many GPUs the other entries name.
     tied: usize,
+    /// How many of the `others` stand for some GPU.
+    untied: usize,
 }
 
 impl Doubts {
@@ -40,6 +42,22 @@ impl Doubts {
         self.unordered.append(&mut more.unordered);
         self.others.append(&mut more.others);
         self.tied += more.tied;
+        self.untied += more.untied;
+    }
+
+    /// For `tied` GPUs that have a name, beside some that have not answered.
+    pub fn about_nameless(tied: usize, nameless: &[&Gpu]) -> Self {
+        let problem = |gpu: &&Gpu| {
+            let message = format!("GPU {} is visible, and has not answered", gpu.index);
+            Problem::new(ProblemKind::Unattributed, message)
+        };
+        let others = nameless.iter().map(problem).collect();
+        Self { unordered: Vec::new(), others, tied, untied: nameless.len() }
+    }
+
+    /// How many GPUs the entries stand for.
+    pub fn meant(&self) -> usize {
+        self.tied + self.untied + self.unordered.len()
     }
 
     /// The order no longer matters once the job has been seen on as many GPUs as it was given.
@@ -97,7 +115,10 @@ pub fn resolve(list: &List, order: Order, gpus: &[&Gpu]) -> (Vec<String>, Doubts
                 "ROCR_VISIBLE_DEVICES is the same, so it may be either vendor's; unset one of them",
             )),
             Err(Doubt::Unordered) => doubts.unordered.push(problem(UNORDERED)),
-            Err(Doubt::Other(why)) => doubts.others.push(problem(why)),
+            Err(Doubt::Other(why)) => {
+ doubts.others.push(problem(why));
+ doubts.untied += 1;
+}
             Err(Doubt::Invalid(why)) => {
                 doubts.others.push(problem(why));
                 break;

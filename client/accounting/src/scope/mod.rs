@@ -39,7 +39,7 @@ pub(crate) struct Found {
     pub uuids: Vec<String>,
     pub doubts: Doubts,
     /// Whether they count only because no variable hides them.
-    pub is_by_default: bool,
+    is_by_default: bool,
 }
 
 impl Scope {
@@ -49,7 +49,7 @@ impl Scope {
     }
 
     /// Every GPU that a program with these `variables` sees. GPUs of one model are taken to be in the
-    /// order of the bus. If no variable is set, a GPU that only others are seen on is left out.
+    /// order of the bus.
     pub fn visible(variables: Variables) -> Self {
         Self { variables, kind: Kind::Visible, found: None }
     }
@@ -69,16 +69,30 @@ impl Scope {
         if self.found.as_ref().is_none_or(|found| !found.doubts.is_certain()) {
             self.found = match &self.kind {
                 Kind::Named => self.of_variables(sample, false),
-                Kind::Visible => Some(self.of_visible(sample)),
+                Kind::Visible => Some(self.of_visible(sample))
+                    .filter(|it| !it.is_by_default || it.doubts.meant() > 0),
                 Kind::Chosen(choices) => Some(self.of_choices(choices, sample)?),
             };
         }
         Ok(self.found.as_ref())
     }
 
-    /// The entries that name no GPU, and still matter to a job with these `totals`.
-    pub(crate) fn problems(&self, totals: &Totals) -> Vec<Problem> {
-        self.found.as_ref().map(|found| found.doubts.clone().left_by(totals)).unwrap_or_default()
+    /// Says in `totals` which GPUs they lack or should not have, and withholds what that falsifies.
+    pub(crate) fn qualify(&self, totals: &mut Totals) {
+        let Some(found) = &self.found else { return };
+        let (known, meant) = (totals.gpus.len(), found.doubts.meant());
+        if known < meant && matches!(self.kind, Kind::Visible) {
+            totals.usage.energy_joules = None;
+            totals.usage.energy_share_joules = None;
+            totals.usage.energy_coverage *= known as f64 / meant as f64;
+        }
+        let mut problems = found.doubts.clone().left_by(totals);
+        if found.is_by_default && meant > 1 && totals.gpus.iter().any(|gpu| gpu.shared && !gpu.used)
+        {
+            let why = "a GPU that only others use counts too, since it is visible. Name yours in gpus or CUDA_VISIBLE_DEVICES";
+            problems.push(Problem::new(ProblemKind::Unattributed, why));
+        }
+        totals.problems.extend(problems);
     }
 
     fn of_variables(&self, sample: &Sample, is_in_bus_order: bool) -> Option<Found> {
@@ -91,8 +105,15 @@ impl Scope {
             // Beside NVIDIA's, one of AMD's is usually there for a screen.
             let (nvidia, amd) = variables::by_vendor(sample);
             let gpus = if nvidia.is_empty() { amd } else { nvidia };
-            let uuids = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
-            Found { uuids, doubts: Doubts::default(), is_by_default: true }
+            let uuids: Vec<String> = gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
+            // No program sees a GPU that has left the bus.
+            let is_nameless = |gpu: &&Gpu| gpu.uuid.is_none() && gpu.status != GpuStatus::Lost;
+            let nameless: Vec<&Gpu> = gpus.into_iter().filter(is_nameless).collect();
+            Found {
+                doubts: Doubts::about_nameless(uuids.len(), &nameless),
+                uuids,
+                is_by_default: true,
+            }
         })
     }
 

@@ -23,7 +23,9 @@ pub struct Variables {
 pub fn by_vendor(sample: &Sample) -> (Vec<&Gpu>, Vec<&Gpu>) {
     let (mut amd, mut nvidia): (Vec<&Gpu>, Vec<&Gpu>) =
         super::allowed(sample).partition(|gpu| gpu.vendor == Some(Vendor::Amd));
-    nvidia.sort_by_key(|gpu| &gpu.pci_address);
+    if nvidia.iter().all(|gpu| gpu.pci_address.is_some()) {
+        nvidia.sort_by_key(|gpu| &gpu.pci_address);
+    }
     // ROCm counts as the kernel found them.
     amd.sort_by_key(|gpu| gpu.minor);
     (nvidia, amd)

@@ -1,5 +1,5 @@
 //! A library that stands in for `librocm_smi64.so`, with the 17 functions that Slurm's `gpu/rsmi`
-//! imports. `docs/amd.md` describes it.
+//! imports. `docs/hardware.md` describes it.
 //!
 //! Use and power come from the agent, which reads the kernel's files. Discovery and clock control
 //! are relayed to the real library in a sampler.

@@ -11,23 +11,30 @@ use super::{checked, export, put, relayed};
 use crate::Answer;
 use crate::proxy::Proxy;
 
-fn gpus(proxy: &Proxy) -> Answer<impl Iterator<Item = nvmlDevice_t>> {
-    Ok((0..proxy.count()?).flat_map(|index| proxy.gpu(index)))
+/// The first of the `handles` that `is_wanted`. Where one could not be asked, it may have been that one.
+fn find(
+    handles: impl Iterator<Item = Answer<nvmlDevice_t>>,
+    is_wanted: impl Fn(nvmlDevice_t) -> Answer<bool>,
+) -> Answer<nvmlDevice_t> {
+    let mut failure = NVML_ERROR_NOT_FOUND;
+    for handle in handles {
+        match handle.and_then(|handle| Ok(is_wanted(handle)?.then_some(handle))) {
+            Ok(Some(handle)) => return Ok(handle),
+            Ok(None) | Err(NVML_ERROR_NOT_FOUND | NVML_ERROR_NO_PERMISSION) => {}
+            Err(code) => failure = code,
+        }
+    }
+    Err(failure)
 }
 
 fn by_uuid(proxy: &Proxy, wanted: &str) -> Answer<nvmlDevice_t> {
-    let with_slices = |gpu| {
-        let count = |device| proxy.number("nvmlDeviceGetMaxMigDeviceCount", Some(&device));
-        let slots = proxy.device(gpu).and_then(count).unwrap_or(0).min(limits::SLICES as u32);
-        iter::once(gpu).chain((0..slots).flat_map(move |slot| proxy.slice(gpu, slot)))
+    let with_slices = |gpu: Answer<nvmlDevice_t>| {
+        let count = |gpu| proxy.number("nvmlDeviceGetMaxMigDeviceCount", Some(&proxy.device(gpu)?));
+        let slots = gpu.and_then(count).unwrap_or(0).min(limits::SLICES as u32);
+        iter::once(gpu).chain((0..slots).map(move |slot| proxy.slice(gpu?, slot)))
     };
-    let is_wanted = |handle: &nvmlDevice_t| {
-        proxy
-            .device(*handle)
-            .and_then(|device| proxy.uuid(&device))
-            .is_ok_and(|uuid| uuid == wanted)
-    };
-    gpus(proxy)?.flat_map(with_slices).find(is_wanted).ok_or(NVML_ERROR_NOT_FOUND)
+    let handles = (0..proxy.count()?).map(|index| proxy.gpu(index)).flat_map(with_slices);
+    find(handles, |handle| Ok(proxy.uuid(&proxy.device(handle)?)? == wanted))
 }
 
 /// The domain, bus and device of an address such as `0000:3B:00.0`, whose domain may be left out.
@@ -38,12 +45,11 @@ fn pci_numbers(address: &CStr) -> Option<Vec<u32>> {
 
 fn by_address(proxy: &'static Proxy, address: &CStr) -> Answer<nvmlDevice_t> {
     let wanted = pci_numbers(address).ok_or(NVML_ERROR_INVALID_ARGUMENT)?;
-    let is_wanted = |gpu: &nvmlDevice_t| {
+    find((0..proxy.count()?).map(|index| proxy.gpu(index)), |gpu| {
         // The struct starts with the address as text.
-        let info = relayed::pci(proxy, *gpu, None, size_of::<nvmlPciInfo_t>()).unwrap_or_default();
-        CStr::from_bytes_until_nul(&info).ok().and_then(pci_numbers).as_ref() == Some(&wanted)
-    };
-    gpus(proxy)?.find(is_wanted).ok_or(NVML_ERROR_NOT_FOUND)
+        let info = relayed::pci(proxy, gpu, None, size_of::<nvmlPciInfo_t>())?;
+        Ok(CStr::from_bytes_until_nul(&info).ok().and_then(pci_numbers).as_ref() == Some(&wanted))
+    })
 }
 
 export! {

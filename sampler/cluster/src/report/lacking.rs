@@ -23,6 +23,24 @@ pub struct Lacking {
     pub job_ids: Vec<String>,
 }
 
+/// What the records have of one run, inside the period.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Recorded {
+    pub gpu_seconds: f64,
+    /// Slurm counts a slice as a whole GPU, so its GPU time cannot be compared.
+    pub has_slice: bool,
+    /// The second of Unix time at which they end.
+    pub until: i64,
+}
+
+impl Recorded {
+    pub fn add(&mut self, more: Self) {
+        self.gpu_seconds += more.gpu_seconds;
+        self.has_slice |= more.has_slice;
+        self.until = self.until.max(more.until);
+    }
+}
+
 pub fn compare(report: &Report, query: &Query, of_slurm: &[SlurmJob], now: Timestamp) -> Lacking {
     let mut found = Vec::new();
     for job in of_slurm.iter().filter(|job| job.had_gpus()) {
@@ -30,17 +48,24 @@ pub fn compare(report: &Report, query: &Query, of_slurm: &[SlurmJob], now: Times
             [&job.user, &job.account, &job.partition].map(|it| it.as_deref().map(str::as_bytes));
         let Some(start) = job.started.filter(|_| query.filter.takes(names)) else { continue };
         let end = job.ended.unwrap_or(now.as_second());
-        let inside =
-            end.min(query.period.end.as_second()) - start.max(query.period.start.as_second());
+        let until = end.min(query.period.end.as_second());
         // Nobody knows on which side of an edge it was suspended, so all of that is taken to be inside.
-        let seconds = inside as f64 - ((end - start) as f64 - job.used_seconds).max(0.0);
-        let ours = report.of_runs.get(&(job.id, start));
-        let (gpus, slack) =
-            (f64::from(job.gpus), if job.ended.is_some() { ROUNDING_SECONDS } else { AGE_SECONDS });
-        let lack = gpus * seconds - ours.unwrap_or(&0.0);
-        let is_absent =
-            ours.is_none() && seconds > if job.ended.is_some() { 0.0 } else { AGE_SECONDS };
-        if is_absent || (lack > gpus * slack && gpus > 0.0) {
+        let suspended = ((end - start) as f64 - job.used_seconds).max(0.0);
+        let seconds = (until - start.max(query.period.start.as_second())) as f64 - suspended;
+        let gpus = f64::from(job.gpus);
+        let slack = if job.ended.is_some() { ROUNDING_SECONDS } else { AGE_SECONDS };
+        let (lack, is_lacking) = match report.of_runs.get(&(job.id, start)) {
+            None => (gpus * seconds, seconds > if job.ended.is_some() { 0.0 } else { slack }),
+            Some(ours) if ours.has_slice || job.gpus == 0 => {
+                let unrecorded = (until - ours.until) as f64 - suspended;
+                (gpus * unrecorded, unrecorded > slack)
+            }
+            Some(ours) => {
+                let lack = gpus * seconds - ours.gpu_seconds;
+                (lack, lack > gpus * slack)
+            }
+        };
+        if is_lacking {
             found.push((lack, job.facts.label.map_or(job.id.to_string(), |it| it.to_string())));
         }
     }

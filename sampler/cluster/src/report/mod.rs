@@ -65,7 +65,7 @@ pub struct Report {
     pub unpriced_types: BTreeSet<Option<String>>,
     pub is_simulated: bool,
     pub skipped: usize,
-    of_runs: FxHashMap<(u32, i64), f64>,
+    of_runs: FxHashMap<(u32, i64), lacking::Recorded>,
 }
 
 pub fn add_up(report_dir: &Path, query: &Query, listener: &dyn Listener) -> io::Result<Report> {
@@ -132,8 +132,8 @@ fn try_to_add_up(
         report.total.absorb(&tally.total);
         report.unpriced_types.append(&mut tally.unpriced_types);
         report.is_simulated |= tally.is_simulated;
-        for (run, seconds) in tally.of_runs.into_iter().flatten() {
-            *report.of_runs.entry(run).or_default() += seconds;
+        for (run, recorded) in tally.of_runs.into_iter().flatten() {
+            report.of_runs.entry(run).or_default().add(recorded);
         }
     }
     report.total.jobs = std::mem::take(&mut report.total.job_set).len();

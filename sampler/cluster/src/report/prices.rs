@@ -29,11 +29,13 @@ impl Prices {
         self.0.is_empty()
     }
 
-    /// A name matches whole words of the type, and the longest match wins.
+    /// A name matches whole words of the type in their order, and the longest match wins.
     pub fn of(&self, gpu_type: &str) -> Option<f64> {
         let own = words(gpu_type);
-        let matches =
-            |name: &Vec<String>| name.is_empty() || own.windows(name.len()).any(|it| it == name);
+        let matches = |name: &Vec<String>| {
+            let mut rest = own.iter();
+            name.iter().all(|word| rest.any(|it| it == word))
+        };
         let matching = self.0.iter().rev().filter(|(name, _)| matches(name));
         matching.max_by_key(|(name, _)| name.concat().len()).map(|(_, price)| *price)
     }
@@ -55,6 +57,7 @@ mod tests {
         let prices = Prices::parse("A10=1, a100 = 2,A100 80GB=3,").unwrap();
         let types = ["NVIDIA A10", "NVIDIA A100-SXM4-40GB", "a100_80gb_pcie", "A1000"];
         assert_eq!(types.map(|it| prices.of(it)), [Some(1.0), Some(2.0), Some(3.0), None]);
+        assert_eq!(prices.of("NVIDIA A100-SXM4-80GB"), Some(3.0));
         assert_eq!(Prices::parse("*=4,T4=1").unwrap().of(""), Some(4.0));
         for wrong in ["H100=2,5", "H100=$2", "=1", "A=1,a=2", "A=-1", "A=inf"] {
             assert!(Prices::parse(wrong).is_err(), "{wrong}");

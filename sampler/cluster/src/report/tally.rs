@@ -10,6 +10,7 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
 use super::Query;
+use super::lacking::Recorded;
 use super::row::{Key, Row};
 use super::sorter::Sorter;
 use crate::history::{Columns, Int, Real, RunId, Table, Text};
@@ -31,7 +32,7 @@ pub struct Tally<'a> {
     pub is_simulated: bool,
     pub unpriced_types: BTreeSet<Option<String>>,
     /// Each run's GPU time by its id and its first second, if Slurm's is to be compared with it.
-    pub of_runs: Option<FxHashMap<(u32, i64), f64>>,
+    pub of_runs: Option<FxHashMap<(u32, i64), Recorded>>,
     prices: FxHashMap<Vec<u8>, Option<f64>>,
     /// The last day that a row was in, and its date.
     day: (Range<i64>, String),
@@ -135,10 +136,11 @@ impl<'a> Tally<'a> {
         sums.missing_seconds = sums.gpu_seconds * missing.get(&run).unwrap_or(&0.0);
         self.is_simulated |= table.int(Int::Simulated, row) == Some(1);
         if let Some(of_runs) = &mut self.of_runs {
-            // Slurm counts a slice as a whole GPU, so its time cannot be compared.
-            let is_slice = table.bytes(Text::Uuid, row).is_some_and(|it| it.starts_with(b"MIG-"));
-            *of_runs.entry((run.0, run.1 / 1000)).or_default() +=
-                if is_slice { f64::INFINITY } else { sums.gpu_seconds };
+            of_runs.entry((run.0, run.1 / 1000)).or_default().add(Recorded {
+                gpu_seconds: sums.gpu_seconds,
+                has_slice: table.bytes(Text::Uuid, row).is_some_and(|it| it.starts_with(b"MIG-")),
+                until: table.int(Int::SpanEnded, row).unwrap_or(0) / 1000,
+            });
         }
         let price = self.price(table, row, sums.gpu_seconds);
 

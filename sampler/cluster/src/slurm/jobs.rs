@@ -114,22 +114,40 @@ impl SlurmJob {
     }
 }
 
+/// What Slurm says of some ids.
+#[derive(Default)]
+pub struct Listing {
+    pub jobs: Vec<SlurmJob>,
+    /// Why the database did not answer. The controller forgets a task some minutes after its end.
+    pub failure: Option<io::Error>,
+}
+
 /// The latest run of each, with every task or part of a leader. The controller is asked only if the database
 /// fails, or has not heard of them yet.
-pub fn by_ids(slurm: &dyn Slurm, ids: &[String]) -> io::Result<Vec<SlurmJob>> {
-    let mut jobs = Vec::new();
+pub fn by_ids(slurm: &dyn Slurm, ids: &[String]) -> io::Result<Listing> {
+    let mut listing = Listing::default();
     for ids in ids.chunks(MOST_IDS) {
         let wait = if ids.len() > 10 { LONG_WAIT } else { BRIEF_WAIT };
         let list = format!("--jobs={}", ids.join(","));
-        jobs.extend(match sacct(slurm, &[&list], wait) {
-            Ok(found) if !found.is_empty() => found,
-            of_database => match squeue(slurm, &[&list, "--states=all"], wait) {
-                Err(error) if error.to_string().contains("Invalid job id") => Vec::new(),
-                of_controller => of_controller.or_else(|error| of_database.map_err(|_| error))?,
-            },
-        });
+        let failure = match sacct(slurm, &[&list], wait) {
+            Ok(found) if !found.is_empty() => {
+                listing.jobs.extend(found);
+                continue;
+            }
+            of_database => of_database.err(),
+        };
+        match squeue(slurm, &[&list, "--states=all"], wait) {
+            Ok(found) => listing.jobs.extend(found),
+            Err(error) if failure.is_none() || error.to_string().contains("Invalid job id") => {}
+            Err(error) => return Err(error),
+        }
+        listing.failure = failure.filter(|error| !has_no_database(error)).or(listing.failure);
     }
-    Ok(jobs)
+    Ok(listing)
+}
+
+fn has_no_database(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.to_string().contains("storage is disabled")
 }
 
 /// Every run of the jobs with these raw ids.

@@ -6,7 +6,7 @@ mod nodes;
 use std::io;
 use std::time::Duration;
 
-pub use jobs::{Facts, SlurmJob, by_ids, in_period, running, runs_of};
+pub use jobs::{Facts, Listing, SlurmJob, by_ids, in_period, running, runs_of};
 pub use nodes::{Node, nodes};
 
 /// Runs Slurm's commands, with times as seconds of Unix time. One that is not installed is `NotFound`.

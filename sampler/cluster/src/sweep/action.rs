@@ -21,9 +21,9 @@ pub struct Action {
 }
 
 impl Action {
-    /// From a setting: a program, and any arguments with spaces between them. No shell reads it.
+    /// From a setting: a program, and any arguments, which may be quoted as for a shell. No shell reads it.
     pub fn parse(text: &str, wait: Duration) -> Result<Self, String> {
-        let mut words = text.split_whitespace().map(String::from);
+        let mut words = shlex::split(text).ok_or("a quote is not closed")?.into_iter();
         let first = words.next().unwrap_or_default();
         let (program, arguments) = match Path::new(text).is_file() {
             true => (PathBuf::from(text), Vec::new()),

@@ -11,7 +11,7 @@ const PATIENCE_SECONDS: i64 = 15 * 60;
 /// For so long a job may wait to run again, and a late record of one is known to be no new end.
 pub const MEMORY_SECONDS: i64 = 30 * 86_400;
 
-/// A job of which a record has ended. Times are seconds of Unix time.
+/// A job of which a record has ended or fallen silent. Times are seconds of Unix time.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct End {
     pub noticed: i64,

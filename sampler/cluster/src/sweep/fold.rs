@@ -17,51 +17,76 @@ use crate::unswept::{self, Folder, Run, Unswept};
 const ABANDONED: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A folder can change twice within one tick of its file system's clock.
 const SETTLED: SignedDuration = SignedDuration::from_secs(3);
+const LONGEST_LAG: SignedDuration = SignedDuration::from_hours(24);
 const OLDEST_LIVE_FILE: SignedDuration = SignedDuration::from_hours(24);
 
-/// Shows `notice` the runs that have ended and that the history lacks, a batch at a time, and then gives them
-/// to the writer, if there is one. Returns how many records they had.
+#[derive(Default)]
+pub struct Folded {
+    pub records: usize,
+    /// The jobs that have ended, and stay out until `sacct` has their final state.
+    pub put_off: BTreeSet<u32>,
+}
+
+/// Shows `notice` the runs that the history lacks and that have ended or fallen silent, a batch at a time.
+/// Then it gives the ended ones to the writer, if there is one.
 pub fn fold(
     report_dir: &Pinned,
     mut writer: Option<&mut Writer>,
     (slurm, listener): (&dyn Slurm, &dyn Listener),
     mut notice: impl FnMut(&[&Run]) -> io::Result<()>,
-) -> io::Result<usize> {
+) -> io::Result<Folded> {
     let unwritten = if writer.is_none() { History::open(report_dir)? } else { History::default() };
     let (unswept, now) = (Unswept::new(report_dir, listener)?, Timestamp::now());
     let numbers =
         unswept.folders(writer.as_ref().map_or(&unwritten, |it| &it.history), Timestamp::MIN)?;
-    let (mut count, mut slurm) = (0, Some(slurm));
+    let (mut folded, mut slurm) = (Folded::default(), Some(slurm));
     for (done, batch) in numbers.chunks(unswept::BATCH).enumerate() {
         listener.progress("Sweeping", done * unswept::BATCH, numbers.len());
         let mut folders = Vec::new();
-        unswept.read(
-            batch,
-            writer.as_ref().map_or(&unwritten, |it| &it.history),
-            |mut folder| {
-                let is_whole = keep_ended(&mut folder, now);
-                folders.push((folder, is_whole));
-                Ok(())
-            },
-        )?;
-        let runs: Vec<&Run> = folders.iter().flat_map(|(folder, _)| &folder.runs).collect();
-        count += runs.iter().map(|run| run.records.len()).sum::<usize>();
-        notice(&runs)?;
-        let Some(writer) = &mut writer else { continue };
-        let ids = Vec::from_iter(runs.iter().map(|run| run.id.0).collect::<BTreeSet<_>>());
+        unswept.read(batch, writer.as_ref().map_or(&unwritten, |it| &it.history), |folder| {
+            folders.push(folder);
+            Ok(())
+        })?;
+        let may_be_over = |run: &&Run| {
+            run.records.iter().any(|it| it.record.state == State::Ended || it.record.is_silent())
+        };
+        notice(&Vec::from_iter(folders.iter().flat_map(|it| &it.runs).filter(may_be_over)))?;
+        let are_whole: Vec<bool> = folders.iter_mut().map(|it| keep_ended(it, now)).collect();
+        let runs = || folders.iter().flat_map(|folder| &folder.runs);
+        let Some(writer) = &mut writer else {
+            folded.records += runs().map(|run| run.records.len()).sum::<usize>();
+            continue;
+        };
+        let ids = Vec::from_iter(runs().map(|run| run.id.0).collect::<BTreeSet<_>>());
         // After one failure the history does without Slurm's facts.
         let answer = slurm.and_then(|slurm| slurm::runs_of(slurm, &ids).ok());
         slurm = slurm.filter(|_| answer.is_some());
-        let by_run = |job: SlurmJob| Some(((job.id, job.started?), job.facts));
-        let facts: BTreeMap<_, _> = answer.into_iter().flatten().filter_map(by_run).collect();
-        for run in runs {
-            add(writer, run, facts.get(&(run.id.0, run.id.1 / 1000)).unwrap_or(&Facts::default()))?;
+        let by_run = |job: SlurmJob| Some(((job.id, job.started?), job));
+        let of_slurm: BTreeMap<_, _> = answer.into_iter().flatten().filter_map(by_run).collect();
+        for (folder, mut is_whole) in folders.into_iter().zip(are_whole) {
+            for run in &folder.runs {
+                let job = of_slurm.get(&(run.id.0, run.id.1 / 1000));
+                if let Some(facts) = final_facts(run, job, now) {
+                    add(writer, run, &facts)?;
+                    folded.records += run.records.len();
+                } else {
+                    folded.put_off.insert(run.id.0);
+                    is_whole = false;
+                }
+            }
+            writer.history.index.swept.extend(is_whole.then_some((folder.name, folder.changed)));
         }
-        let swept = folders.into_iter().filter(|(_, is_whole)| *is_whole);
-        writer.history.index.swept.extend(swept.map(|(folder, _)| (folder.name, folder.changed)));
     }
     writer.map_or(Ok(()), |it| it.flush())?;
-    Ok(count)
+    Ok(folded)
+}
+
+/// `None` while the database may yet learn of the run's end, since the history is never corrected.
+fn final_facts(run: &Run, job: Option<&SlurmJob>, now: Timestamp) -> Option<Facts> {
+    let Some(job) = job else { return Some(Facts::default()) };
+    let is_old = run.records.iter().all(|it| now.duration_since(it.record.time) > LONGEST_LAG);
+    let state = job.facts.state.clone().filter(|_| job.ended.is_some());
+    (job.ended.is_some() || is_old).then(|| Facts { state, ..job.facts.clone() })
 }
 
 /// Returns whether the history will then hold all that the folder has.

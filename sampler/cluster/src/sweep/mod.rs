@@ -8,6 +8,7 @@ mod fold;
 pub mod idle;
 mod memory;
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 
 pub use action::Action;
 use ends::End;
+use fold::Folded;
 use idle::{Candidate, Spell};
 use memory::{Memory, Store};
 
@@ -53,6 +55,8 @@ struct Sweep<'a> {
     memory: Memory,
     scratch: &'a Path,
     has_failed: bool,
+    /// The jobs that this sweep has left for a later one to fold.
+    put_off: BTreeSet<u32>,
 }
 
 /// Returns whether all went well. Fails with `WouldBlock` while another sweep is running.
@@ -80,6 +84,7 @@ pub fn sweep(
         memory,
         scratch: scratch.path(),
         has_failed: false,
+        put_off: BTreeSet::new(),
     };
     let outcome = sweep.act_on_idle_jobs();
     sweep.note(outcome);
@@ -89,9 +94,11 @@ pub fn sweep(
     sweep.note(outcome);
     let now = Timestamp::now().as_second();
     // Until a record is in the history, each sweep notices it anew.
-    let is_needed = |end: &End| end.done_at.is_none() || end.may_get_more || !is_folded;
-    sweep.memory.ends.retain(|_, end| {
-        is_needed(end) && (now - end.noticed < ends::MEMORY_SECONDS || !is_folded)
+    sweep.memory.ends.retain(|id, end| {
+        let is_awaited = end.done_at.is_none() || end.may_get_more;
+        !is_folded
+            || sweep.put_off.contains(id)
+            || (is_awaited && now - end.noticed < ends::MEMORY_SECONDS)
     });
     sweep.store.save(&sweep.memory)?;
     Ok(!sweep.has_failed)
@@ -121,8 +128,7 @@ impl Sweep<'_> {
         let unchecked = |error| io::Error::other(format!("no idle job is acted on, since {error}"));
         let running = slurm::running(self.slurm, None).map_err(unchecked)?;
         let candidates = idle::candidates(&runs, &running, Timestamp::now());
-        let keys: std::collections::BTreeSet<String> =
-            candidates.iter().map(Candidate::key).collect();
+        let keys: BTreeSet<String> = candidates.iter().map(Candidate::key).collect();
         self.memory.idle.retain(|key, _| keys.contains(key));
         for candidate in candidates.iter().filter(|it| self.due(it).is_some()).collect::<Vec<_>>() {
             let outcome = self.act_on_idle_job(candidate.label);
@@ -190,13 +196,15 @@ impl Sweep<'_> {
             }
             _ => error,
         })?;
-        let count = fold::fold(&report_dir, writer.as_mut(), (*slurm, *listener), |runs| {
-            if plan.on_end.is_some() && !runs.is_empty() {
-                runs.iter().for_each(|run| memory.notice(run));
-                store.save(memory)?;
-            }
-            Ok(())
-        })?;
+        let Folded { records: count, put_off } =
+            fold::fold(&report_dir, writer.as_mut(), (*slurm, *listener), |runs| {
+                if plan.on_end.is_some() && !runs.is_empty() {
+                    runs.iter().for_each(|run| memory.notice(run));
+                    store.save(memory)?;
+                }
+                Ok(())
+            })?;
+        self.put_off = put_off;
         let Some(writer) = &mut writer else {
             tell(format!("{count} records would go into the history"));
             return Ok(());
@@ -222,7 +230,7 @@ impl Sweep<'_> {
             ) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 Err(error) => return Err(io::Error::other(format!("ON_END waits, since {error}"))),
-                Ok(jobs) => Some(jobs),
+                Ok(listing) => Some(listing.jobs),
             };
             let found = find::find(
                 &self.plan.report_dir,

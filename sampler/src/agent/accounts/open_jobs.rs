@@ -127,6 +127,7 @@ impl OpenJobs {
                 let at = open.state.job.since_boot(at).min(now.since_boot);
                 let mut refunds = open.end(at, now);
                 refunds.extend(open.set_clock(used, now.since_boot));
+                // It counts as an Epilog, so the verdict does not close the job as unseen.
                 open.life.learn(Fact::Epilog(at), now.since_boot);
                 (Verdict::Over, refunds)
             }
@@ -190,6 +191,7 @@ impl OpenJobs {
                 task @ Task::Close { ending, .. } => {
                     let mut refunds = Vec::new();
                     if let (Ending::Unseen, Some((at, _))) = (ending, &state.confirmed) {
+                        // The confirmed ledger replaces this one, which is rewound only for the refunds.
                         refunds = history.rewind(&mut state.ledger, at.since_boot);
                         state.end_as_confirmed();
                     }

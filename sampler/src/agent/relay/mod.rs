@@ -129,21 +129,24 @@ impl Relay {
             self.fallback = None;
             self.driver.rearm();
         }
-        if self.recent_faults.bars(&call.function) {
+        if self.recent_faults.bars(call) {
             return Err(NVML_ERROR_UNKNOWN);
         }
-        let mut ask = || self.ask(true, |client| client.relay(call));
-        let first = ask();
-        if first.is_ok() {
-            return first;
+        let mut answer = self.ask(false, |client| client.relay(call));
+        if answer.is_err() {
+            self.recent_faults.add(Instant::now(), None);
+            answer = self.ask(false, |client| client.relay(call));
         }
-        let second = ask();
-        let culprit = self.failed_in.take().filter(|it| second.is_err() && *it == call.function);
-        if culprit.is_some() {
+        let is_culprit = answer.is_err() && self.failed_in.as_ref() == Some(&call.function);
+        if is_culprit {
             self.driver.rearm();
+        } else if answer.is_err() && self.driver.settings().for_fallback().is_some() {
+            answer = self.ask(true, |client| client.relay(call));
         }
-        self.recent_faults.add(Instant::now(), culprit);
-        second
+        if answer.is_err() || self.fallback.is_some() {
+            self.recent_faults.add(Instant::now(), is_culprit.then_some(call));
+        }
+        answer
     }
 
     fn call(&mut self, call: &Call) -> Answer<Returned> {

@@ -12,7 +12,7 @@ use gpu_sampler_client::{Problem, Settings};
 use gpu_sampler_cluster::find::Found;
 use gpu_sampler_cluster::ids::{Label, Wanted};
 use gpu_sampler_cluster::job::{self, Job};
-use gpu_sampler_cluster::slurm::{self, Facts, SlurmJob};
+use gpu_sampler_cluster::slurm::{self, Facts, Listing, SlurmJob};
 use gpu_sampler_records::{Record, State};
 use jiff::Timestamp;
 
@@ -103,23 +103,31 @@ impl Search<'_> {
     }
 
     fn look(&self, wanted: &[Wanted]) -> Result<Look, Problem> {
-        let mut complaints = Vec::new();
         let ids: Vec<String> = wanted.iter().map(Wanted::to_string).collect();
-        let mut of_slurm = slurm::by_ids(&Installation::find(), &ids).unwrap_or_else(|error| {
-            if error.kind() != std::io::ErrorKind::NotFound {
-                complaints
-                    .push(format!("{error}, so other tasks or parts of the job may be left out"));
-            }
-            Vec::new()
-        });
+        let Listing { jobs: mut of_slurm, failure } = slurm::by_ids(&Installation::find(), &ids)
+            .unwrap_or_else(|error| Listing { jobs: Vec::new(), failure: Some(error) });
+        let failure = failure.filter(|error| error.kind() != std::io::ErrorKind::NotFound);
+        let doubt =
+            failure.map(|it| format!("{it}, so other tasks or parts of the job may be left out"));
         of_slurm.retain(|job| wanted.iter().any(|it| it.takes(job.id, job.facts.label)));
         let mut found = self.find(
             &wanted.iter().flat_map(|it| job::resolve(it, &of_slurm)).collect::<Vec<_>>(),
             false,
         )?;
-        complaints.append(&mut found.complaints);
-        let jobs = wanted.iter().map(|it| Job::gather(it, &of_slurm, &found)).collect();
-        Ok(Look { jobs, of_slurm, complaints })
+        if let Some(owner) = self.options.owner {
+            found.records.values_mut().for_each(|all| all.retain(|it| it.uid == Some(owner)));
+            found.of_steps.clear();
+        }
+        let gather = |wanted| {
+            let mut job = Job::gather(wanted, &of_slurm, &found)?;
+            let is_plain = matches!(job.facts.label, Some(Label::Plain(_)));
+            if let (Some(doubt), Wanted::Whole(_), false) = (&doubt, wanted, is_plain) {
+                job.note(doubt.clone());
+            }
+            Some(job)
+        };
+        let jobs = wanted.iter().map(gather).collect();
+        Ok(Look { jobs, of_slurm, complaints: doubt.into_iter().chain(found.complaints).collect() })
     }
 
     fn find(&self, wanted: &[Wanted], is_own_job: bool) -> Result<Found, Problem> {

@@ -56,7 +56,7 @@ fn write(
     if options.html {
         let figures = Figures::gather(folder, &bill.query, &Progress::new())?;
         let lacking = bill.lacking(&figures.report, question);
-        let mut notes = notes(&figures.report, lacking.as_ref());
+        let mut notes = notes(&figures.report, lacking.as_ref(), options);
         let filter = &bill.query.filter;
         let only = [&filter.users[..], &filter.accounts, &filter.partitions].concat().join(", ");
         notes.extend((!only.is_empty()).then(|| format!("Only the jobs of {only} are counted.")));
@@ -71,7 +71,7 @@ fn write(
     }
     let report = report::add_up(folder, &bill.query, &Progress::new())?;
     let lacking = bill.lacking(&report, question);
-    let notes = notes(&report, lacking.as_ref());
+    let notes = notes(&report, lacking.as_ref(), options);
     if options.json {
         values::json(bill, report, lacking, &mut output)?;
     } else if options.csv {
@@ -127,7 +127,7 @@ impl Bill {
 }
 
 /// What a reader must know before believing the figures.
-fn notes(report: &Report, lacking: Option<&Lacking>) -> Vec<String> {
+fn notes(report: &Report, lacking: Option<&Lacking>, options: &ReportOptions) -> Vec<String> {
     let mut notes = Vec::new();
     if !report.unpriced_types.is_empty() {
         let name = |name: &Option<String>| plain(name.as_deref().unwrap_or("an unknown type"), 40);
@@ -142,8 +142,15 @@ fn notes(report: &Report, lacking: Option<&Lacking>) -> Vec<String> {
             (screen::hours(*gpu_seconds), job_ids[..job_ids.len().min(3)].join(", "));
         let count = if *jobs == 1 { "job".into() } else { format!("{jobs} jobs such as") };
         notes.push(format!(
-            "Slurm has {hours} GPU-hours more, of {count} {ids}, for which records are lacking."
+            "Slurm has at least {hours} GPU-hours more, of {count} {ids}, for which records are lacking."
         ));
+    }
+    let until = options.until.unwrap_or(Timestamp::MAX).min(Timestamp::now());
+    let is_long = |since| until.duration_since(since) > lacking::LONGEST_PERIOD;
+    if !options.no_sacct && options.since.is_some_and(is_long) {
+        notes.push(
+            "A period of over 35 days is not compared with sacct, so it may lack jobs.".into(),
+        );
     }
     if report.skipped > 0 {
         notes.push(format!("Files that are damaged or foreign, and left out: {}.", report.skipped));

@@ -124,14 +124,24 @@ fn ecc_errors(files: &Files, node: &Node) -> Found<(u64, u64)> {
         count("ce:").zip(count("ue:"))
     };
     let folder = format!("{}/ras", node.folder());
-    let mut blocks = BTreeMap::new();
+    let (mut blocks, mut failure) = (BTreeMap::<String, Option<(u64, u64)>>::new(), None);
     for name in files.list(&folder)?.iter().flatten() {
-        if let Some(block) = name.strip_suffix("_err_count").or(name.strip_prefix("aca_"))
-            && !blocks.contains_key(block)
-            && let Some(counts) = files.parsed(&format!("{folder}/{name}"), counts)?
-        {
-            blocks.insert(block.to_owned(), counts);
+        let Some(block) = name.strip_suffix("_err_count").or(name.strip_prefix("aca_")) else {
+            continue;
+        };
+        let known = blocks.entry(block.into()).or_default();
+        if known.is_none() {
+            match files.parsed(&format!("{folder}/{name}"), counts) {
+                Ok(counts) => *known = counts,
+                Err(problem) => failure = Some(problem),
+            }
         }
     }
-    Ok(blocks.into_values().reduce(|sum, block| (sum.0 + block.0, sum.1 + block.1)))
+    let sums = blocks.values().flatten().copied().reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1));
+    // Some blocks never count. But only a whole reading, with the memory's, can say that there is no error.
+    match failure {
+        _ if sums.is_some_and(|(_, uncorrected)| uncorrected > 0) => Ok(sums),
+        Some(problem) => Err(problem),
+        None => Ok(sums.filter(|_| blocks.get("umc") != Some(&None))),
+    }
 }
