@@ -14,8 +14,7 @@ for check in "${checks[@]}"; do
     }
 done
 
-cargo build --quiet --locked --lib --bins --examples \
-    -p gpu-sampler -p gpu-sampler-simulator -p gpu-sampler-nvml-abi
+cargo build --quiet --locked --workspace --lib --bins --examples
 for check in "${checks[@]}"; do
     "tests/nvidia/$check.sh"
 done

@@ -5,7 +5,9 @@ use gpu_sampler_nvml_abi::*;
 /// Ours ends with one element of an array whose length changes from release to release.
 const OPEN_ENDED: (&str, &str) = ("nvmlGpmMetricsGet_t", "metrics");
 /// Names that older headers lack, with the first CUDA release that is checked to have them.
-const NEWER: [(&str, u32); 12] = [
+const NEWER: [(&str, u32); 14] = [
+    ("NVML_FI_DEV_POWER_AVERAGE", 1202),
+    ("NVML_FI_DEV_POWER_INSTANT", 1202),
     ("ClocksEventReasons", 1209),
     ("UtilizationInfo", 1209),
     ("nvmlTemperature_v1", 1209),
