@@ -91,7 +91,7 @@ def gres_of_other_devices(node):
     require_verdict("warning")
     job.finish(memory=None)
     require("cannot be tied" in str(ended(job.id)["problems"]), "the record hides it")
-    require("busy" not in run(PROGRAM, "job", job.id, **USER), "the job is praised")
+    require("keeps its GPU" not in run(PROGRAM, "job", job.id, **USER), "the job is praised")
 
 
 @case(stock=None, hooks=True)
