@@ -7,9 +7,7 @@ use gpu_sampler_accounting::json::rounded;
 use gpu_sampler_records::{Record, State, Sums, hostlist};
 use itertools::Itertools;
 use jiff::Timestamp;
-use serde::Serialize;
 
-use crate::advice::{self, Advice};
 use crate::find::Found;
 use crate::ids::{Label, Wanted};
 use crate::merge;
@@ -36,31 +34,6 @@ pub struct Job {
     pub unrecorded: usize,
     /// Whether Slurm has yet to start or end some of it.
     pub goes_on: bool,
-}
-
-/// What `job --json` prints.
-#[derive(Serialize)]
-pub struct Document<'a> {
-    #[serde(flatten)]
-    record: &'a Record,
-    name: &'a Option<String>,
-    qos: &'a Option<String>,
-    slurm_state: &'a Option<String>,
-    array_job_id: Option<String>,
-    array_task_id: Option<u32>,
-    tasks: Option<usize>,
-    age_seconds: Option<f64>,
-    hosts: Vec<Host<'a>>,
-    advice: Vec<Advice>,
-}
-
-#[derive(Serialize)]
-struct Host<'a> {
-    node: Option<&'a String>,
-    cpus: Option<u32>,
-    cpu_seconds: Option<f64>,
-    host_memory_peak_bytes: Option<u64>,
-    host_memory_limit_bytes: Option<u64>,
 }
 
 impl Part {
@@ -225,35 +198,6 @@ impl Job {
         let running =
             self.parts.iter().flat_map(|part| &part.nodes).filter(|it| it.state != State::Ended);
         Some(rounded(now.duration_since(running.map(|it| it.time).min()?).as_secs_f64().max(0.0)))
-    }
-
-    pub fn document(&self, now: Timestamp) -> Document<'_> {
-        let task = if let Some(Label::Task(array, task)) = self.facts.label {
-            Some((array, task))
-        } else {
-            None
-        };
-        fn host(record: &Record) -> Host<'_> {
-            Host {
-                node: record.nodes.first(),
-                cpus: record.cpus,
-                cpu_seconds: record.cpu_seconds,
-                host_memory_peak_bytes: record.host_memory_peak_bytes,
-                host_memory_limit_bytes: record.host_memory_limit_bytes,
-            }
-        }
-        Document {
-            record: self.record(),
-            name: &self.facts.name,
-            qos: &self.facts.qos,
-            slurm_state: &self.facts.state,
-            array_job_id: task.map(|(array, _)| array.to_string()),
-            array_task_id: task.filter(|_| !self.has_parts()).map(|(_, task)| task),
-            tasks: self.has_parts().then_some(self.parts.len()),
-            age_seconds: self.age_seconds(now),
-            hosts: self.parts.iter().flat_map(|part| &part.nodes).map(host).collect(),
-            advice: advice::of(self),
-        }
     }
 
     /// The parts of a heterogeneous job run at once, so their peaks add up. An array has those of one task.

@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 pub mod advice;
+pub mod document;
 pub mod find;
 pub mod history;
 pub mod ids;

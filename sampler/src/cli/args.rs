@@ -1,11 +1,11 @@
 //! The command line's flags.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use gpu_sampler_client::parse_duration;
@@ -14,6 +14,7 @@ use gpu_sampler_os::settings_file::Variables;
 use gpu_sampler_os::settings_table::{SETTINGS, Setting};
 
 use super::cluster_args::{JobOptions, ReportOptions, SweepOptions, TopOptions};
+use super::path_flag::trimmed;
 
 const AFTERWORD: &str = "\
 Exit status (`run` exits as its command did):
@@ -222,11 +223,6 @@ pub struct HealthCheck {
     pub no_drain: bool,
     #[command(flatten)]
     driver: DriverOptions,
-}
-
-/// Flags take what their variables take, such as the end of a line in a CRLF script.
-pub fn trimmed() -> impl TypedValueParser<Value = PathBuf> {
-    OsStringValueParser::new().map(|value| OsStr::from_bytes(value.as_bytes().trim_ascii()).into())
 }
 
 /// Quotes or a comment would name a folder of their own, in which no switch is ever off.

@@ -9,7 +9,7 @@ use gpu_sampler_cluster::Filter;
 use gpu_sampler_cluster::report::Key;
 use jiff::Timestamp;
 
-use super::args::trimmed;
+use super::path_flag::trimmed;
 use super::when;
 
 #[derive(Args)]

@@ -12,6 +12,7 @@ pub mod mail;
 mod node;
 mod once;
 mod outcome;
+mod path_flag;
 mod people;
 mod progress;
 mod prometheus;

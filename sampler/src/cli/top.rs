@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_sampler_client::Problem;
-use gpu_sampler_cluster::job::Document;
+use gpu_sampler_cluster::document::Document;
 use gpu_sampler_cluster::top::{self, Counts, Line, Top};
 use gpu_sampler_cluster::{present, slurm};
 use jiff::Timestamp;
@@ -53,7 +53,7 @@ pub fn main(site: &Site, options: &TopOptions) -> Result<ExitCode, Problem> {
         complaints.truncate(MOST_COMPLAINTS);
         let text = if options.json {
             let time = Timestamp::now();
-            let jobs = top.lines.iter().map(|line| line.job.document(time)).collect();
+            let jobs = top.lines.iter().map(|line| Document::of(&line.job, time)).collect();
             let answer =
                 Answer { schema: SCHEMA, time, gpus: top.all, gpus_by_type: &top.by_type, jobs };
             serde_json::to_string(&answer).map_err(usage)? + "\n"

@@ -11,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::document::Document;
 use crate::job::Job;
 
 #[derive(Debug, Clone)]
@@ -56,7 +57,7 @@ impl Action {
         let mut input = tempfile::tempfile_in(scratch)?;
         io::Write::write_all(
             &mut input,
-            (serde_json::to_string(&job.document(Timestamp::now()))? + "\n").as_bytes(),
+            (serde_json::to_string(&Document::of(job, Timestamp::now()))? + "\n").as_bytes(),
         )?;
         input.rewind()?;
         let mut command = Command::new(&self.program);

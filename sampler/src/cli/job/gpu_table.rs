@@ -3,9 +3,12 @@
 use gpu_sampler_accounting::Extent;
 use gpu_sampler_records::{GpuRecord, Record};
 
-use super::screen::{MOST_LINES, MOST_PROBLEMS};
 use crate::cli::units::{self, or_unknown, plain};
 use crate::cli::{ailments, table};
+
+/// With more GPUs than this, only the least busy get a line.
+const MOST_LINES: usize = 8;
+pub const MOST_PROBLEMS: usize = 3;
 
 const SPARKLINE: usize = 16;
 

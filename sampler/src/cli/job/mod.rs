@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use gpu_sampler_client::{Problem, Settings};
+use gpu_sampler_cluster::document::Document;
 use gpu_sampler_cluster::find::Found;
 use gpu_sampler_cluster::ids::{Label, Wanted};
 use gpu_sampler_cluster::job::{self, Job};
@@ -172,7 +173,7 @@ impl Search<'_> {
                 continue;
             };
             let text = match self.options.json {
-                true => serde_json::to_string(&job.document(now)).map_err(usage)? + "\n",
+                true => serde_json::to_string(&Document::of(&job, now)).map_err(usage)? + "\n",
                 false => screen::render(&job, self.options.all, now),
             };
             exit = sink.write_text(&text).exit(exit);

@@ -6,13 +6,10 @@ use gpu_sampler_records::{GpuRecord, Record, State};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::gpu_table;
+use super::gpu_table::{self, MOST_PROBLEMS};
 use crate::cli::table::{self, WARNING};
 use crate::cli::units::{self, or_unknown, plain};
 
-/// With more GPUs than this, only the least busy get a line.
-pub const MOST_LINES: usize = 8;
-pub const MOST_PROBLEMS: usize = 3;
 const MOST_TASKS: usize = 5;
 /// A shorter set-up or suspension is not worth a word.
 const BRIEF_SECONDS: f64 = 5.0;

@@ -81,7 +81,8 @@ impl Calls {
     pub fn new(table: Table, activity: &'static Activity) -> Result<Self, Problem> {
         let scratch = || {
             let failed = |error| format!("the sampler cannot map memory: {error}");
-            Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
+            Scratch::new(FILL)
+                .map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
         };
         let (table, out, side) = (Box::leak(Box::new(table)), scratch()?, scratch()?);
         Ok(Self {
