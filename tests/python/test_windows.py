@@ -170,3 +170,13 @@ def test_a_bad_choice_is_refused(gpus):
 
 def test_the_version_is_that_of_the_package():
     assert gpu_sampler.__version__ == importlib.metadata.version("gpu-sampler")
+
+
+def test_where_the_drivers_pids_are_not_ours_the_devices_figures_stand_beside_unknown_ones(node):
+    node.show(memory=40 << 30, pid=4_000_000)
+    with gpu_sampler.track() as job:
+        until(lambda: len(job.series()) > 10)
+    totals = job.totals()
+    assert (totals.sm_mean_percent, totals.memory_peak_bytes, totals.idle_seconds) == (None, None, None)
+    assert totals.device_sm_mean_percent == 60
+    assert totals.device_memory_peak_bytes >= 40 << 30
