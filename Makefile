@@ -59,7 +59,9 @@ $(stage)/complete: $(sources)
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib
 	rm -rf $(stage)
 	mkdir -p $(stage)/$(proxy) $(stage)/$(serve) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
-	$(CARGO) run --locked -p gpu-sampler --example share -- $(stage)/share
+	# With --workspace, it shares its build with the tests.
+	$(CARGO) build --locked --workspace --example share
+	$(CARGO_TARGET_DIR)/debug/examples/share $(stage)/share
 	cp $(built)/gpu-sampler $(stage)/bin/
 	cp $(built)/gpu-sampler-serve $(stage)/$(serve)/gpu-sampler
 	cp client/capi/include/gpu_sampler.h $(stage)/include/
