@@ -38,7 +38,8 @@ check_symbols() {
         # GPM is younger than 470. Without it a slice's utilisation is unknown.
         [[ $symbol == nvmlGpm* && $driver == 470.* ]] && continue
         # So are these, which are only relayed. A monitor learns that the driver lacks them.
-        [[ $symbol =~ ^nvmlDeviceGet(C2cModeInfoV|NumGpuCores|PcieSpeed)$ && $driver == 470.* ]] && continue
+        [[ $symbol =~ ^nvmlDeviceGet(NumGpuCores|PcieSpeed)$ && $driver == 470.* ]] && continue
+        [[ $symbol == nvmlDeviceGetC2cModeInfoV && $driver =~ ^(470|535)\. ]] && continue
         grep -qxE "$(alternatives "$symbol")" "$work/exported" ||
             fail "driver $driver has neither $symbol nor a fallback"
     done
