@@ -253,6 +253,8 @@ def bill_and_warn(node, gpu_seconds):
     (row,) = csv.DictReader(shell(re.sub("--since .* --by", "--since 1d --by", bill)).splitlines())
     near(float(row["cost"]), 2.5 * gpu_seconds / 3600, 0.005, "the cost")
 
+    # Or the driver would still show the first job's work on this GPU.
+    node.driver.change(workers=[])
     idle = Job([node], "sbatch", gpus=(None, None))
     until(lambda: f"\n{idle.id} " in shell("gpu-sampler top --idle 20s"), "top lacks the idle job")
     shell(f"gpu-sampler sweep --dry-run | grep 'job {idle.id}'")
