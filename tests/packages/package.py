@@ -165,13 +165,14 @@ def package_with_hooks(node):
 @case(stock=None, hooks=True)
 def package_upgrade(node):
     shell("dpkg --install older.deb")
-    node.configure(Prolog="/usr/bin/gpu-sampler-prolog", Epilog="/usr/bin/gpu-sampler-epilog")
+    run("sed", "-i", "s|/opt/stage/bin/|/usr/bin/|", "/etc/slurm/slurm.conf")
     node.environment = {"LD_PRELOAD": f"{PROXY}/slurm-preload.so"}
     start(node)
     job = Job([node], "sbatch", gpus=(0, 0))
     job.await_usage(BOTH_MEMORY, BOTH_PERCENT)
     measured(job, 3)
     agents = ours("agent")
+    same({os.readlink(f"/proc/{pid}/exe") for pid in agents}, {"/usr/bin/gpu-sampler"}, "another runs")
     shell("dpkg --install gpu-sampler_*.deb")
     until(lambda: ours("agent") not in (agents, []), "the older agent stays")
     same({os.readlink(f"/proc/{pid}/exe") for pid in ours("agent")}, {"/usr/bin/gpu-sampler"}, "another runs")
