@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """readers.py FOLDER [RECORDS]  Prints the readers' table of docs/guarantees.md.
 
-It fills FOLDER, unless an earlier run has. Ten million records take 6 GB there, and as much in TMPDIR.
+It fills FOLDER, unless an earlier run has. Ten million records take 5 GB there, and as much in TMPDIR.
 Slurm's commands are stand-ins that answer at once. Needs pip, strace and an idle machine.
 """
 
