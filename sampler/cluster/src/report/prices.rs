@@ -7,7 +7,7 @@ impl Prices {
     /// From a text such as `H100=2.5,*=1`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let entry = |entry: &str| {
-            let (name, price) = entry.rsplit_once('=')?;
+            let (name, price) = entry.split_once('=')?;
             let price =
                 price.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0)?;
             (name.trim() == "*" || !words(name).is_empty()).then(|| (words(name), price))
@@ -15,7 +15,7 @@ impl Prices {
         let mut prices = Vec::new();
         for text in text.split(',').filter(|it| !it.trim().is_empty()) {
             let (name, price) = entry(text).ok_or_else(|| {
-                format!("{text:?} is no price. Write `H100=2.5,*=1`, with a point in each number and no currency")
+                format!("{text:?} is no price. Write `H100=2.5,*=1`, with commas between the types, a point in each number and no currency")
             })?;
             if prices.iter().any(|(other, _)| *other == name) {
                 return Err(format!("{text:?} is a second price for its type"));
@@ -61,6 +61,13 @@ mod tests {
         assert_eq!(Prices::parse("*=4,T4=1").unwrap().of(""), Some(4.0));
         for wrong in ["H100=2,5", "H100=$2", "=1", "A=1,a=2", "A=-1", "A=inf"] {
             assert!(Prices::parse(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn two_prices_without_a_comma_are_refused_and_never_taken_for_one_name() {
+        for wrong in ["H100=2.5 A100=1.2,*=1", "H100=2.5;A100=1.2"] {
+            assert!(Prices::parse(wrong).is_err_and(|it| it.contains("commas")), "{wrong}");
         }
     }
 }

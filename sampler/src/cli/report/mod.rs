@@ -134,7 +134,7 @@ fn notes(report: &Report, lacking: Option<&Lacking>, options: &ReportOptions) ->
         let types = report.unpriced_types.iter().map(name).collect::<Vec<_>>().join(", ");
         let hours = screen::hours(report.total.unpriced_seconds);
         notes.push(format!(
-            "No cost has the {hours} GPU-hours of {types}, which GPU_SAMPLER_PRICES gives no price."
+            "The cost leaves out {hours} GPU-hours of {types}, since GPU_SAMPLER_PRICES has no price for them."
         ));
     }
     if let Some(Lacking { gpu_seconds, jobs: jobs @ 1.., job_ids }) = lacking {
