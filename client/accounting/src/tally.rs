@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Usage;
 use super::holding::Holding;
 use super::idle::Idle;
+use super::{Extent, Usage};
 
 /// The driver remembers SM use, and not memory or power. A reading of those speaks for this long.
 pub const COARSE: Duration = Duration::from_secs(3);
@@ -132,7 +132,11 @@ impl Tally {
             memory_peak_bytes.map(|_| with_pending(self.memory.seconds, last.memory_complete)),
         ];
         let listed = self.listed_seconds + share * span.pending;
-        let memory_mean = self.memory.mean().filter(|_| memory_counts);
+        // That nothing was seen in a sliver of the time says nothing about the job.
+        let extent = Extent::of(known[1].unwrap_or(0.0), span.seconds);
+        let memory_peak_bytes =
+            memory_peak_bytes.filter(|peak| *peak > 0 || self.used || extent > Extent::Sliver);
+        let memory_mean = memory_peak_bytes.and(self.memory.mean()).filter(|_| memory_counts);
         Usage {
             coverage: ratio(
                 known.into_iter().flatten().fold(listed, f64::min) - excused,
