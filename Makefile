@@ -22,6 +22,9 @@ triple := $(ARCH)-unknown-linux-gnu
 compile := cargo-zigbuild rustc --target $(triple).$(GLIBC)
 # Rust's own linker knows every architecture.
 LD = "$$(rustc --print target-libdir)/../bin/gcc-ld/ld.lld"
+# A library must unwind with the system's libgcc_s, as its host does.
+libgcc = $(abspath $(built))/libgcc-stub.so
+unwinder = -- -C link-arg=$(libgcc)
 endif
 
 built := $(CARGO_TARGET_DIR)$(triple:%=/%)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
@@ -53,10 +56,11 @@ all: $(stage)/complete
 $(stage)/complete: $(sources)
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler --bin gpu-sampler
 	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-serve --bin gpu-sampler-serve
-	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib
-	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib
-	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy-rocm-smi --crate-type cdylib
-	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib
+	$(if $(libgcc),packaging/libgcc-stub.sh $(ARCH) $(libgcc))
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-capi --crate-type cdylib,staticlib $(unwinder)
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy --crate-type cdylib $(unwinder)
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-proxy-rocm-smi --crate-type cdylib $(unwinder)
+	$(compile) --locked --profile $(PROFILE) -p gpu-sampler-preload --crate-type cdylib $(unwinder)
 	rm -rf $(stage)
 	mkdir -p $(stage)/$(proxy) $(stage)/$(serve) $(stage)/bin $(stage)/include $(stage)/lib/pkgconfig
 	# With --workspace, it shares its build with the tests.
@@ -104,7 +108,7 @@ deb rpm: $(built)/package
 	packaging/$@.sh $< $(version)-$(RELEASE) $(ARCH) $(PACKAGES)
 
 wheel: all sdist
-	$(compile) --locked --profile $(PROFILE) --manifest-path client/python/Cargo.toml --lib
+	$(compile) --locked --profile $(PROFILE) --manifest-path client/python/Cargo.toml --lib $(unwinder)
 	packaging/wheel.sh $(built) $(version) $(ARCH) $(PACKAGES)
 
 sdist:
