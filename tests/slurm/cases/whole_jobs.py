@@ -1,6 +1,7 @@
 """What `job` and `top` tell a user: arrays, heterogeneous jobs, the host, and the cluster now."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -85,24 +86,34 @@ def whole_heterogeneous(node):
 
 
 LOAD = """
-import glob, mmap, os, time
+import glob, mmap, os, sys, time
+print(os.getpid(), file=open(f"/tmp/pid-{sys.argv[1]}", "w"), flush=True)
 shared = mmap.mmap(-1, 64 << 20)
 for page in range(0, len(shared), 4096):
     shared[page] = 1
 own = b"x" * (128 << 20)
-for name in glob.glob("/base/usr/lib/x86_64-linux-gnu/*.so*") + glob.glob("/base/usr/sbin/*"):
-    with open(name, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        while file.read(1 << 20):
-            pass
-if os.fork() == 0:
-    time.sleep(SECONDS)
-    os._exit(0)
 until = time.time() + SECONDS
+if os.fork() == 0:
+    # The child fills the page cache, so that a slow disk does not hold up the busy core.
+    for name in glob.glob("/base/usr/lib/x86_64-linux-gnu/*.so*") + glob.glob("/base/usr/sbin/*"):
+        with open(name, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while file.read(1 << 20):
+                pass
+    time.sleep(max(0, until - time.time()))
+    os._exit(0)
 while time.time() < until:
     pass
 os.wait()
 """
+
+
+def give_a_core(pid):
+    """A job on a real node has its core to itself, and this machine may be busy with other things."""
+    os.setpriority(os.PRIO_PROCESS, pid, -20)
+    # Where the kernel groups processes by session, only the group's priority counts against others.
+    if (group := Path(f"/proc/{pid}/autogroup")).exists():
+        group.write_text("-20")
 
 
 @case(stock=None, hooks=True, alone=True)
@@ -110,9 +121,11 @@ def host_use(node):
     """One core is busy, and 192 MiB are in use, of which a second process shares all."""
     start(node)
     Path("/tmp/load.py").write_text(LOAD.replace("SECONDS", "16"))
-    script = "echo $$ $SLURM_JOB_GPUS >/tmp/pid-host; python3 /tmp/load.py; srun python3 /tmp/load.py"
+    script = "echo $$ $SLURM_JOB_GPUS >/tmp/pid-host; python3 /tmp/load.py batch; srun python3 /tmp/load.py step"
     job_id = submit(node, script, "--gres=gpu:1", "--mem=512")
     put_to_work(node, "host", 10)
+    for name in "batch", "step":
+        give_a_core(pid_of(name))
     until(lambda: not run("squeue", "--noheader", "-j", job_id), "the job never ends", 70 * SLOWNESS)
     found = final(job_id)
     minutes, seconds = run("sacct", "-nP", "--format=totalcpu", "-j", job_id).split()[0].split(":")
