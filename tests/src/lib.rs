@@ -18,6 +18,8 @@ pub use node::{Call, Node, Ran};
 
 /// Longer than anything takes on a busy machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(80);
 
 /// A file that Cargo built, by its path under the profile's folder.
 pub fn built(name: &str) -> PathBuf {
@@ -35,7 +37,8 @@ pub fn until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
             return value;
         }
         assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(5));
+        // A look may start a process or read all of `/proc`, so a long wait looks less often.
+        thread::sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 }
 

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use crate::{built, state_and_parent, until};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
+const INSTALLED_NAME: &str = "gpu-sampler";
 
 pub struct Node {
     folder: TempDir,
@@ -184,15 +185,14 @@ impl Node {
             .filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok());
         let mut ours = BTreeSet::new();
         for pid in pids {
-            let Some((_, parent)) = state_and_parent(pid).filter(|it| it.0 != 'Z') else {
-                continue;
-            };
-            if is_named(pid, self.name()) {
-                ours.insert(pid);
+            let name = name_of(pid);
             // An installed tree's small sampler has its own name. Only root can tell whose it is.
-            } else if is_named(pid, "gpu-sampler") && has_open(pid, &self.path("samplers.lock")) {
+            let is_installed = name == INSTALLED_NAME && has_open(pid, &self.path("samplers.lock"));
+            if (is_installed || name == self.name())
+                && let Some((_, parent)) = state_and_parent(pid).filter(|it| it.0 != 'Z')
+            {
                 ours.insert(pid);
-                ours.extend(is_named(parent, "gpu-sampler").then_some(parent));
+                ours.extend((is_installed && name_of(parent) == INSTALLED_NAME).then_some(parent));
             }
         }
         ours.into_iter().collect()
@@ -223,8 +223,9 @@ impl Node {
     }
 }
 
-fn is_named(pid: u32, name: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|text| text.trim() == name)
+/// Empty for a process that has gone.
+fn name_of(pid: u32) -> String {
+    fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim().into()
 }
 
 fn has_open(pid: u32, file: &Path) -> bool {
