@@ -17,7 +17,7 @@ use gpu_sampler_records::{Record, State, folder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{CallerState, JobState, Moment};
+use super::{CallerState, JobState, Moment, spare_room};
 use crate::process_id::ProcessId;
 use crate::slurm::job::{Ending, Job};
 
@@ -67,7 +67,7 @@ impl Files {
         let run = |job: &Job| (job.boot.clone(), job.started, job.restarts);
         match open.and_then(|(key, _)| self.notice(key).ok()) {
             Some(earlier) if run(&earlier) == run(job) => Ok(()),
-            _ => self.restore(job, None),
+            _ => spare_room::lend_to(&RunDir::open(&self.run_dir)?, || self.restore(job, None)),
         }
     }
 

@@ -7,6 +7,7 @@ mod host_use;
 mod job;
 mod midnights;
 pub mod migration;
+mod spare_room;
 
 use std::time::Duration;
 

@@ -3,10 +3,11 @@
 import ctypes
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from check import case, require, run, same, until
+from check import SLOWNESS, case, require, run, same, until
 from driver import LIBRARY
 from job import Job
 from node import RECORDS, ours, read_proc
@@ -24,32 +25,60 @@ def measured(job, seconds):
     record(job.id, lambda found: found["sm_measured_seconds"] > wanted, "the job is not measured")
 
 
-@case(stock=None, hooks=True)
-def full_run_folder(node):
+def start_with_small_run_folder(node):
     RUN_DIR.mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=1m,mode=755", "tmpfs", RUN_DIR)
     start(node)
-    first, second = (Job([node], "sbatch", gpus=(None, None)) for _ in range(2))
-    measured(second, 2)
-    # Each file that the agent replaces frees a block, so one filling is not enough.
-    with open(RUN_DIR / "filler", "wb", buffering=0) as filler:
 
-        def fill():
-            with suppress(OSError):
-                while filler.write(bytes(4096)):
-                    pass
 
-        fill()
-        first.release()
-        until(lambda: fill() or node.state() == "mixed" or None, "the job never ends")
-        first.finish(memory=None)
-    (RUN_DIR / "filler").unlink()
-    measured(second, 2)
-    second.finish(memory=None)
-    for job in first, second:
+def fill():
+    with suppress(OSError), open(RUN_DIR / "filler", "ab", buffering=0) as filler:
+        while filler.write(bytes(4096)):
+            pass
+
+
+def require_whole_records(*jobs):
+    for job in jobs:
         found = ended(job.id)
         same(found["problems"], [], "the record is not whole")
         require_slurms_time(job, found)
+
+
+@case(stock=None, hooks=True)
+def full_run_folder(node):
+    start_with_small_run_folder(node)
+    first, second = (Job([node], "sbatch", gpus=(None, None)) for _ in range(2))
+    measured(second, 2)
+    fill()
+    first.release()
+    # Each file that the agent replaces frees a block, so one filling is not enough.
+    until(lambda: fill() or node.state() == "mixed" or None, "the job never ends")
+    first.finish(memory=None)
+    (RUN_DIR / "filler").unlink()
+    measured(second, 2)
+    second.finish(memory=None)
+    require_whole_records(first, second)
+    node.require_clean()
+
+
+@case(stock=None, hooks=True)
+def jobs_start_in_a_full_run_folder(node):
+    """The first of the two also has to start an agent, and ends before there is room again."""
+    start_with_small_run_folder(node)
+    Job([node], "sbatch", gpus=(None, None)).finish(memory=None)
+    node.require_clean()
+    fill()
+    first = Job([node], "sbatch", gpus=(None, None))
+    fill()
+    second = Job([node], "sbatch", gpus=(None, None))
+    until(lambda: ours("serve"), "no sampler starts")
+    # A length of time is what is tested.
+    time.sleep(4 * SLOWNESS)
+    first.finish(memory=None)
+    (RUN_DIR / "filler").unlink()
+    measured(second, 2)
+    second.finish(memory=None)
+    require_whole_records(first, second)
     node.require_clean()
 
 
