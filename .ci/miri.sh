@@ -17,7 +17,8 @@ crate=$CARGO_TARGET_DIR/miri/decoder
 mkdir -p "$crate/src/backend/nvml"
 cp Cargo.lock "$crate"
 ln -sf "$PWD/sampler/serve/src/backend/nvml/records.rs" "$crate/src/backend/nvml/"
-echo "pub mod backend { pub mod nvml { pub mod records; } }" >"$crate/src/lib.rs"
+ln -sf "$PWD/sampler/serve/src/backend/fill.rs" "$crate/src/backend/"
+echo "pub mod backend { pub mod fill; pub mod nvml { pub mod records; } }" >"$crate/src/lib.rs"
 cat >"$crate/Cargo.toml" <<MANIFEST
 package = { name = "gpu-sampler-serve", edition = "2024" }
 test = [{ name = "records", path = "$PWD/sampler/serve/tests/records.rs" }]

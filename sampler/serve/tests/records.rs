@@ -1,8 +1,7 @@
 //! The record decoder is right or says unknown, however a driver writes its buffer.
 
-use gpu_sampler_serve::backend::nvml::records::{
-    FILL, MAX_RECORD_BYTES, Record, Undecodable, decode,
-};
+use gpu_sampler_serve::backend::fill::FILL;
+use gpu_sampler_serve::backend::nvml::records::{MAX_RECORD_BYTES, Record, Undecodable, decode};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

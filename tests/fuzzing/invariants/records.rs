@@ -2,8 +2,9 @@
 
 use arbitrary::{Result, Unstructured};
 use gpu_sampler_protocol::limits;
+use gpu_sampler_serve::backend::fill::FILL;
 use gpu_sampler_serve::backend::nvml::records::{
-    FILL, List, MAX_RECORD_BYTES, Record, Undecodable, decode,
+    List, MAX_RECORD_BYTES, Record, Undecodable, decode,
 };
 
 const UNAVAILABLE: u64 = u64::MAX;

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod amdgpu;
 pub mod attribution;
+pub mod fill;
 pub mod nvml;
 pub mod procfs;
 pub mod rocm_smi;

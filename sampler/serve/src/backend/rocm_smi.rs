@@ -11,7 +11,6 @@ use gpu_sampler_rocm_smi_abi::*;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::activity::Activity;
-use super::nvml::records::FILL;
 use super::scratch::Scratch;
 
 /// On x86-64 and AArch64 the first four integers and pointers travel in registers, of which a function
@@ -39,8 +38,7 @@ impl RocmSmi {
             let remedy = "Install ROCm SMI, or put its folder in slurmd's LD_LIBRARY_PATH";
             Problem::new(ProblemKind::NoLibrary, format!("cannot load {LIBRARY}: {why}. {remedy}"))
         })?;
-        let out =
-            Scratch::new(FILL).map_err(|error| Problem::new(ProblemKind::DriverError, error))?;
+        let out = Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, error))?;
         let mut started =
             Self { library: ManuallyDrop::new(library), activity, out, init_status: 0 };
         started.init_status = started.call("rsmi_init", [0; 4]);

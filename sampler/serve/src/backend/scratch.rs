@@ -5,6 +5,8 @@ use std::{io, ptr, slice};
 
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
+use super::fill::FILL;
+
 /// Added to every request, for a driver whose struct has grown.
 const SLACK_BYTES: usize = 1024;
 /// A multiple of every page size. Pages cost nothing until they are touched.
@@ -14,11 +16,10 @@ const GUARD_BYTES: usize = 1 << 20;
 /// Never unmapped, since a driver may keep a pointer that it was given.
 pub struct Scratch {
     guard: *mut u8,
-    fill: u8,
 }
 
 impl Scratch {
-    pub fn new(fill: u8) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let length = GUARD_BYTES + USABLE_BYTES + GUARD_BYTES;
         // SAFETY: a fresh anonymous mapping, of which the middle is opened up.
         unsafe {
@@ -26,15 +27,14 @@ impl Scratch {
                 mm::mmap_anonymous(ptr::null_mut(), length, ProtFlags::empty(), MapFlags::PRIVATE)?;
             let usable = all.byte_add(GUARD_BYTES);
             mm::mprotect(usable, USABLE_BYTES, MprotectFlags::READ | MprotectFlags::WRITE)?;
-            Ok(Self { guard: usable.byte_add(USABLE_BYTES).cast(), fill })
+            Ok(Self { guard: usable.byte_add(USABLE_BYTES).cast() })
         }
     }
 
-    /// At least `bytes` and the slack, aligned to 16, holding only the fill.
+    /// At least `bytes` and the slack, aligned to 16, holding only [`FILL`].
     pub fn prepare(&mut self, bytes: usize) -> &mut [u8] {
-        let fill = self.fill;
         let buffer = self.contents(bytes);
-        buffer.fill(fill);
+        buffer.fill(FILL);
         buffer
     }
 

@@ -9,9 +9,10 @@ use gpu_sampler_protocol::{GpuId, Problem, limits, text};
 
 use super::calls::{Calls, Device};
 use super::failure::{Cause, Failure, Queried};
-use super::records::{FILL, MAX_RECORD_BYTES};
+use super::records::MAX_RECORD_BYTES;
 use super::{Nvml, library, mig, processes};
 use crate::backend::activity::Activity;
+use crate::backend::fill::FILL;
 
 macro_rules! lists {
     ($($name:ident)*) => {

@@ -5,8 +5,8 @@
 
 use gpu_sampler_protocol::limits;
 
-/// What a buffer holds before the driver sees it. No pid, amount or id is made of this byte.
-pub const FILL: u8 = 0xa5;
+use crate::backend::fill::FILL;
+
 /// The largest record that can be decoded.
 pub const MAX_RECORD_BYTES: usize = 256;
 

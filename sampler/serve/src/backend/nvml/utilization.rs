@@ -10,8 +10,8 @@ use gpu_sampler_protocol::{Gpu, Problem, ProblemKind, limits};
 use super::calls::{Calls, Device, Row};
 use super::failure::{Failure, Queried};
 use super::query::{Query, percent};
-use super::records::FILL;
 use crate::backend::attribution::{Doubt, Usage};
+use crate::backend::fill::FILL;
 
 /// How far outside the window a row's timestamp may lie, in microseconds.
 const TIMESTAMP_SLACK: u64 = 2_000_000;

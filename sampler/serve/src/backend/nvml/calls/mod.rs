@@ -11,8 +11,9 @@ use gpu_sampler_protocol::{Problem, ProblemKind, limits, text};
 
 use super::failure::{Cause, Failure, Queried};
 use super::library::{Function, Table};
-use super::records::{FILL, MAX_RECORD_BYTES};
+use super::records::MAX_RECORD_BYTES;
 use crate::backend::activity::Activity;
+use crate::backend::fill::FILL;
 use crate::backend::scratch::Scratch;
 
 /// A handle that the driver gave out.
@@ -81,8 +82,7 @@ impl Calls {
     pub fn new(table: Table, activity: &'static Activity) -> Result<Self, Problem> {
         let scratch = || {
             let failed = |error| format!("the sampler cannot map memory: {error}");
-            Scratch::new(FILL)
-                .map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
+            Scratch::new().map_err(|error| Problem::new(ProblemKind::DriverError, failed(error)))
         };
         let (table, out, side) = (Box::leak(Box::new(table)), scratch()?, scratch()?);
         Ok(Self {
