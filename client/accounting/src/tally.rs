@@ -121,27 +121,26 @@ impl Tally {
         let is_only_pauses = sm.sum == 0.0 && self.obscure_seconds > sm.seconds / 10.0;
         let sm_counts = (self.saw_sm || !self.used) && !is_only_pauses;
         let sm_mean_percent = sm.mean().filter(|_| sm_counts);
-        let memory_peak_bytes = self.peak.filter(|peak| memory_counts || *peak > 0);
+        let seen_peak = self.peak.filter(|peak| memory_counts || *peak > 0);
 
         // Coverage holds for the SM use and the memory, where they are given.
         let (last, share) = self.last.unwrap_or((Holding::UNKNOWN, 0.0));
         let with_pending =
             |seconds: f64, is_known: bool| seconds + if is_known { span.pending } else { 0.0 };
-        let known = [
-            sm_mean_percent.map(|_| with_pending(self.sm.seconds, last.sm_percent.is_some())),
-            memory_peak_bytes.map(|_| with_pending(self.memory.seconds, last.memory_complete)),
-        ];
+        let sm_known =
+            sm_mean_percent.map(|_| with_pending(self.sm.seconds, last.sm_percent.is_some()));
+        let memory_known =
+            seen_peak.map(|_| with_pending(self.memory.seconds, last.memory_complete));
         let listed = self.listed_seconds + share * span.pending;
+        let covered = [sm_known, memory_known].into_iter().flatten().fold(listed, f64::min);
+
         // That nothing was seen in a sliver of the time says nothing about the job.
-        let extent = Extent::of(known[1].unwrap_or(0.0), span.seconds);
+        let extent = Extent::of(memory_known.unwrap_or(0.0), span.seconds);
         let memory_peak_bytes =
-            memory_peak_bytes.filter(|peak| *peak > 0 || self.used || extent > Extent::Sliver);
+            seen_peak.filter(|peak| *peak > 0 || self.used || extent > Extent::Sliver);
         let memory_mean = memory_peak_bytes.and(self.memory.mean()).filter(|_| memory_counts);
         Usage {
-            coverage: ratio(
-                known.into_iter().flatten().fold(listed, f64::min) - excused,
-                span.seconds,
-            ),
+            coverage: ratio(covered - excused, span.seconds),
             memory_peak_bytes,
             memory_mean_bytes: memory_mean.map(|mean| mean.round() as u64),
             sm_mean_percent,
