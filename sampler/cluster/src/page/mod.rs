@@ -120,7 +120,7 @@ impl Page<'_> {
             .map(|(energy, grams)| energy * grams / 1000.0);
         html! {
             .totals {
-                div { b { (number(Some(total.sums.gpu_seconds / 3600.0))) } "GPU-hours in " (total.jobs) " jobs" }
+                div { b { (number(Some(total.sums.gpu_seconds / 3600.0))) } "GPU-hours in " (with_commas(&total.jobs.to_string())) @if total.jobs == 1 { " job" } @else { " jobs" } }
                 div { b { (percent(total.efficiency())) } "efficiency" }
                 div { b { (number(total.sums.idle().map(|it| it / 3600.0))) } "idle GPU-hours" }
                 div { b { (percent(Some(total.sums.coverage()))) } "measured" }
@@ -258,9 +258,10 @@ fn number(value: Option<f64>) -> String {
     match value {
         None => "unknown".into(),
         Some(value @ ..100.0) => format!("{value:.*}", if value < 1.0 { 3 } else { 1 }),
-        Some(value) => {
-            let digits = format!("{value:.0}");
-            digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
-        }
+        Some(value) => with_commas(&format!("{value:.0}")),
     }
+}
+
+fn with_commas(digits: &str) -> String {
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
