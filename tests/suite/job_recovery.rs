@@ -8,7 +8,7 @@ use gpu_sampler_tests::{Node, Ran, signal, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::jobs::{assert_drew, gpu, number, says};
+use crate::jobs::{GIB, assert_drew, gpu, number, says};
 
 /// With its guard, so that no successor comes.
 pub fn kill_agent(node: &Node) {
@@ -180,4 +180,45 @@ fn one_damaged_file_of_a_job_costs_only_the_figures_that_it_held() {
         }
         other.end();
     }
+}
+
+#[test]
+fn a_killed_agent_costs_only_the_gap_and_no_energy() {
+    let node = Node::new("");
+    let job = Job::new(&node, 1, &["GPU-a"]);
+    let step = job.step();
+    node.rewrite(&gpu("GPU-a", &[(&step, 4, 50)]));
+    let job = job.begin();
+    let before = job.measure(2.0);
+    // With its guard, so that only the Epilog starts another.
+    for role in ["guard", "agent"] {
+        node.running(role).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    }
+    node.assert_nothing_left();
+    node.rewrite(&gpu("GPU-a", &[(&step, 1, 50)]));
+    let record = job.end();
+    assert_eq!(
+        (number(&record["efficiency"]), &record["memory_peak_bytes"]),
+        (0.5, &json!(4 * GIB))
+    );
+    assert!(number(&record["sm_seconds"]) >= number(&before["sm_seconds"]));
+    assert_drew(&record["energy_joules"], 250.0, number(&record["elapsed_seconds"]));
+    assert_eq!(record["energy_share_joules"], record["energy_joules"]);
+}
+
+#[test]
+fn records_wait_for_a_folder_that_takes_none_and_arrive_later() {
+    let node = Node::new(&gpu("GPU-a", &[]));
+    let job = Job::new(&node, 1, &["GPU-a"]).begin();
+    job.measure(0.5);
+    fs::rename(node.path("records"), node.path("away")).unwrap();
+    job.hook("epilog");
+    node.assert_nothing_left();
+    assert!(number(&node.run("status --json").json()["waiting_records"]) >= 1.0);
+    assert!(!node.path("records").exists(), "a mount point was filled");
+    fs::rename(node.path("away"), node.path("records")).unwrap();
+    job.until("its record", |record| record["state"] == "ended");
+    until("none to wait", || {
+        (node.run("status --json").json()["waiting_records"] == 0).then_some(())
+    });
 }

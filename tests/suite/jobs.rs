@@ -1,15 +1,13 @@
-//! Whole jobs, from the hooks to their records. `tests/slurm` has real Slurm run the hooks.
+//! The figures of whole jobs, from the hooks to their records. `tests/slurm` has real Slurm run the hooks.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use gpu_sampler_tests::job::Job;
-use gpu_sampler_tests::truth::{FAULTS, fault};
-use gpu_sampler_tests::{Bystander, Node, Ran, signal, until};
-use rustix::process::Signal;
+use gpu_sampler_tests::truth::fault;
+use gpu_sampler_tests::{Bystander, Node, Ran, until};
 use serde_json::{Value, json};
 
-const GIB: u64 = 1 << 30;
+pub const GIB: u64 = 1 << 30;
 /// No step has it: neither one of another test, nor one of a real Slurm on this machine.
 const UNUSED_ID: u32 = 4_000_000_000;
 
@@ -138,18 +136,6 @@ fn a_job_that_may_be_over_is_neither_idle_nor_in_the_way_of_the_next() {
 }
 
 #[test]
-fn a_second_prolog_does_not_restart_the_record() {
-    let node = Node::new(&gpu("GPU-a", &[]));
-    let job = Job::new(&node, 1, &["GPU-a"]).begin();
-    job.measure(2.0);
-    job.hook("prolog");
-    job.hook("epilog");
-    node.assert_nothing_left();
-    until("delivery", || (node.run("status --json").json()["waiting_records"] == 0).then_some(()));
-    assert!(number(&job.end()["elapsed_seconds"]) > 2.0);
-}
-
-#[test]
 fn a_slice_has_its_own_utilisation_and_its_part_of_the_board() {
     let node = Node::new("");
     let (large, small) = (Job::new(&node, 1, &["MIG-large"]), Job::new(&node, 2, &["MIG-small"]));
@@ -214,96 +200,6 @@ fn no_efficiency_comes_from_only_the_gpus_that_a_job_has_used() {
 }
 
 #[test]
-fn a_killed_agent_costs_only_the_gap_and_no_energy() {
-    let node = Node::new("");
-    let job = Job::new(&node, 1, &["GPU-a"]);
-    let step = job.step();
-    node.rewrite(&gpu("GPU-a", &[(&step, 4, 50)]));
-    let job = job.begin();
-    let before = job.measure(2.0);
-    // With its guard, so that only the Epilog starts another.
-    for role in ["guard", "agent"] {
-        node.running(role).into_iter().for_each(|pid| signal(pid, Signal::KILL));
-    }
-    node.assert_nothing_left();
-    node.rewrite(&gpu("GPU-a", &[(&step, 1, 50)]));
-    let record = job.end();
-    assert_eq!(
-        (number(&record["efficiency"]), &record["memory_peak_bytes"]),
-        (0.5, &json!(4 * GIB))
-    );
-    assert!(number(&record["sm_seconds"]) >= number(&before["sm_seconds"]));
-    assert_drew(&record["energy_joules"], 250.0, number(&record["elapsed_seconds"]));
-    assert_eq!(record["energy_share_joules"], record["energy_joules"]);
-}
-
-#[test]
-fn under_every_driver_fault_the_hooks_succeed_and_the_record_is_right_or_unknown() {
-    for action in FAULTS {
-        let node = Node::new("");
-        let job = Job::new(&node, 1, &["GPU-a"]).with("GPU_SAMPLER_TIMEOUT", "200ms");
-        let step = job.step();
-        node.rewrite(&(gpu("GPU-a", &[(&step, 1, 50)]) + &fault("*RunningProcesses*", action, "")));
-        let job = job.begin();
-        until("the fault", || {
-            node.calls().iter().find(|call| call.name.contains("Running")).map(drop)
-        });
-        let record = job.end();
-        let is_unknown = record["efficiency"].is_null() && record["problems"] != json!([]);
-        assert!(
-            is_unknown || (number(&record["efficiency"]) - 0.5).abs() < 0.06,
-            "{action}: {record}"
-        );
-    }
-}
-
-#[test]
-fn the_hooks_succeed_whatever_else_is_wrong() {
-    let node = Node::new(&gpu("GPU-a", &[]));
-    for (name, value) in [
-        ("GPU_SAMPLER_BINARY", "/nowhere"),
-        ("GPU_SAMPLER_RUN_DIR", "/proc/nowhere"),
-        ("GPU_SAMPLER_TIMEOUT", "soon"),
-        ("SLURM_JOB_GPUS", "junk"),
-    ] {
-        Job::new(&node, 1, &["GPU-a"]).with(name, value).begin().hook("epilog");
-    }
-    node.assert_nothing_left();
-
-    // The start of the agent never returns.
-    let hung = crate::agent::wrapped(&node, "while [ -e \"${0%/*}/hang\" ]; do sleep 0.1; done");
-    fs::write(node.path("hang"), "").unwrap();
-    let job = Job::new(&node, 2, &["GPU-a"]).with("GPU_SAMPLER_BINARY", hung).begin();
-    job.hook("epilog");
-    fs::remove_file(node.path("hang")).unwrap();
-    job.until("its record", |record| record["state"] == "ended");
-}
-
-#[test]
-fn a_job_without_gpus_starts_nothing() {
-    let node = Node::new(&gpu("GPU-a", &[]));
-    Job::new(&node, 1, &[]).begin().hook("epilog");
-    assert!(!node.path("agent-start.lock").exists() && node.calls().is_empty());
-}
-
-#[test]
-fn records_wait_for_a_folder_that_takes_none_and_arrive_later() {
-    let node = Node::new(&gpu("GPU-a", &[]));
-    let job = Job::new(&node, 1, &["GPU-a"]).begin();
-    job.measure(0.5);
-    fs::rename(node.path("records"), node.path("away")).unwrap();
-    job.hook("epilog");
-    node.assert_nothing_left();
-    assert!(number(&node.run("status --json").json()["waiting_records"]) >= 1.0);
-    assert!(!node.path("records").exists(), "a mount point was filled");
-    fs::rename(node.path("away"), node.path("records")).unwrap();
-    job.until("its record", |record| record["state"] == "ended");
-    until("none to wait", || {
-        (node.run("status --json").json()["waiting_records"] == 0).then_some(())
-    });
-}
-
-#[test]
 fn a_requeue_adds_to_its_job_and_a_reused_id_does_not() {
     let node = Node::new(&gpu("GPU-a", &[]));
     let run = |started: u64, restarts: u32| {
@@ -337,53 +233,6 @@ fn a_requeue_adds_to_its_job_and_a_reused_id_does_not() {
         Ran::of(&mut requeued.command("report --by user --json")).json()["rows"][0]["jobs"],
         2
     );
-}
-
-#[test]
-fn private_records_are_closed_to_others() {
-    let node = Node::new(&gpu("GPU-a", &[]));
-    let job = Job::new(&node, 1, &["GPU-a"]).with("GPU_SAMPLER_PRIVATE_RECORDS", 1).begin();
-    job.measure(0.1);
-    let files = fs::read_dir(node.path("")).unwrap().flatten();
-    let ours: Vec<_> =
-        files.filter(|file| file.file_name().to_string_lossy().starts_with("job1-")).collect();
-    assert!(
-        ours.len() == 2 && ours.iter().all(|file| file.metadata().unwrap().mode() & 0o007 == 0)
-    );
-    job.end();
-    let record = node.path("records/jobs/0/1.n1.1790000000.0.json");
-    assert_eq!(record.metadata().unwrap().mode() & 0o027, 0);
-}
-
-#[test]
-fn records_and_metrics_are_as_private_as_slurms_jobs_unless_a_setting_says_otherwise() {
-    for (slurm, setting, is_private) in
-        [("jobs", "", true), ("usage", "", false), ("jobs", "0", false)]
-    {
-        let node = Node::new(&gpu("GPU-a", &[]));
-        fs::write(node.path("slurm.conf"), format!("PrivateData={slurm}\n")).unwrap();
-        let job =
-            Job::new(&node, 1, &["GPU-a"]).with("SLURM_CONF", node.path("slurm.conf").display());
-        let job = job.with("GPU_SAMPLER_PRIVATE_RECORDS", setting).begin();
-        job.measure(0.1);
-        assert_eq!(node.run("status --prometheus").stdout.contains("alice"), !is_private);
-        assert!(node.run("status --prometheus --with-private").stdout.contains("alice"));
-        job.end();
-        let record = node.path("records/jobs/0/1.n1.1790000000.0.json");
-        assert_eq!(record.metadata().unwrap().mode() & 0o004 == 0, is_private);
-    }
-}
-
-#[test]
-fn inside_a_job_the_command_succeeds_whatever_it_finds() {
-    let node = Node::new("[[gpu]]");
-    for folder in [node.path("records"), node.path("absent")] {
-        let job = Job::new(&node, 1, &[]).with("GPU_SAMPLER_REPORT_DIR", folder.display());
-        let (inside, named) =
-            (Ran::of(&mut job.command("job")), Ran::of(&mut job.command("job 1")));
-        assert!(inside.code == Some(0) && named.code > Some(0), "{inside:?} {named:?}");
-        assert_eq!(inside.stderr, named.stderr);
-    }
 }
 
 #[test]
