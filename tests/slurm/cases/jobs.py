@@ -201,7 +201,8 @@ def job_shards(node):
     start(node, "AutoDetect=nvml\nName=shard Count=2")
     busy = Job([node], "sbatch", "--gres=shard:1", gpus=(0, 0))
     idle = Job([node], "sbatch", "--gres=shard:1", gpus=(None, None))
-    record(idle.id, lambda found: found["elapsed_seconds"] > 6, "the record stands still")
+    # The other is charged for the second or two before this one's Prolog, which must be a small part.
+    record(idle.id, lambda found: found["elapsed_seconds"] > 16, "the record stands still")
     idle.finish(memory=None)
     # The other must go on working until this one's Epilog.
     idle = ended(idle.id)
