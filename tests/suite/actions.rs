@@ -152,6 +152,27 @@ fn on_idle_takes_fresh_proof_and_slurms_word() {
 }
 
 #[test]
+fn on_idle_spares_a_job_that_changes_while_an_earlier_action_runs() {
+    let started = Timestamp::now().as_second() - 7200;
+    let site_with = |state_of_2, idleness_of_3| {
+        let site = Site::with(&[]);
+        let idleness = [(1, 4000), (2, 4000), (3, idleness_of_3), (4, 4000)];
+        let records = idleness.map(|(id, seconds)| idle_for(id, "n1", Some(seconds)));
+        store_live(&site.folder(), &records, started, 20);
+        let states = [(1, "RUNNING"), (2, state_of_2), (3, "RUNNING"), (4, "RUNNING")];
+        let jobs = states.map(|(id, state)| slurm_job(id, &id.to_string(), state, started, 7200));
+        site.slurm_says("squeue", &jobs);
+        site
+    };
+    let (site, later) = (site_with("RUNNING", 4000), site_with("SUSPENDED", 0));
+    let (from, to) = (later.0.path(""), site.0.path(""));
+    let (from, to) = (from.display(), to.display());
+    let action = logger(&site, "idle", &format!("cp -r {from}/records {from}/squeue.txt {to}"));
+    let ran = site.run_with("sweep", &[("ON_IDLE", &action)]);
+    assert_eq!((ran.code, log(&site).join(",")), (Some(0), "idle 1 1,idle 4 1".into()), "{ran:?}");
+}
+
+#[test]
 fn a_job_is_cancelled_only_after_its_warnings_unless_it_is_exempt_or_too_many_are() {
     let site = Site::with(&[]);
     let job = json!({ "job_id": "8", "name": "$(x)\nBcc: y", "user": "alice", "account": "a", "partition": "big,gpu", "qos": null });
