@@ -7,10 +7,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 GRACE_SECONDS = 5
+# An agent stays for five seconds after its last job.
+LINGER_SECONDS = 30
 MOST_CHARACTERS = 1000
 
 
@@ -129,6 +132,25 @@ def kill_samplers(host: Child) -> List[int]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(worker, signal.SIGKILL)
     return workers
+
+
+def await_users_of(folder: Path) -> None:
+    """Waits for the processes that were given a path in it, which may have detached themselves."""
+    deadline = time.monotonic() + LINGER_SECONDS
+    # One that forks and exits can slip through a single look.
+    empty_looks = 0
+    while empty_looks < 2:
+        users = [pid for pid in _parents() if _was_given(pid, os.fsencode(f"{folder}/"))]
+        empty_looks = 0 if users else empty_looks + 1
+        if users and time.monotonic() > deadline:
+            raise Trouble(f"the processes {users} still use {folder} after {LINGER_SECONDS} s")
+        time.sleep(0.2)
+
+
+def _was_given(pid: int, text: bytes) -> bool:
+    with contextlib.suppress(OSError):
+        return any(text in Path(f"/proc/{pid}/{part}").read_bytes() for part in ("cmdline", "environ"))
+    return False
 
 
 def _parents() -> Dict[int, int]:

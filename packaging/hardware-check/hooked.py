@@ -12,7 +12,7 @@ from typing import Dict
 
 import compare
 import smi
-from children import Child, Trouble, script
+from children import Child, Trouble, await_users_of, script
 from compare import Json
 from report import Report
 from tree import Tree
@@ -34,6 +34,8 @@ class HookedJob:
     def run(self) -> None:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            # A courier whose report folder has gone would wait for that to come back.
+            stack.callback(await_users_of, folder)
             self._variables = self._environment(folder)
             meter = stack.enter_context(smi.Meter(self._uuid))
             began = time.monotonic()

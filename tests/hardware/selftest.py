@@ -2,6 +2,7 @@
 """Shows each comparison of the hardware check passing and failing, on simulated nodes."""
 
 import argparse
+import glob
 import json
 import os
 import shutil
@@ -109,7 +110,10 @@ class Bench:
         stand_ins = str(self._work / "stand-ins" if case.has_driver else folder)
         if case.has_driver:
             driver.symlink_to(self._simulator)
+        scratch = folder / "scratch"
+        scratch.mkdir()
         environment = {
+            "TMPDIR": str(scratch),
             "PATH": stand_ins,
             "LD_LIBRARY_PATH": stand_ins,
             "PYTHONPATH": stand_ins,
@@ -129,8 +133,10 @@ class Bench:
                 text=True,
                 start_new_session=True,
             )
+            left = leftovers(scratch)
             node.shutdown()
-        return done.stdout, *judge(case, done, folder / "gpu-sampler-hardware.json")
+        compared, surprises = judge(case, done, folder / "gpu-sampler-hardware.json")
+        return done.stdout, compared, surprises + [f"it left {it} behind" for it in left]
 
     def _false_tree(self, folder: Path) -> Path:
         prefix, other_driver = folder / "prefix", folder / "libnvidia-ml.so.550.163.01"
@@ -139,6 +145,14 @@ class Bench:
         (prefix / PROXY).symlink_to(shutil.copy(self._simulator, other_driver))
         shutil.copy(ROOT / "sampler/simulator/scenarios/healthy.toml", f"{prefix / PROXY}.toml")
         return prefix
+
+
+def leftovers(scratch: Path) -> list[str]:
+    """What is in that folder, and each process that was given a path in it."""
+    files = [file for part in ("cmdline", "environ") for file in glob.glob(f"/proc/[0-9]*/{part}")]
+    search = ["grep", "--files-with-matches", "--no-messages", "--fixed-strings", "--file=-", *files]
+    found = subprocess.run(search, input=f"{scratch}/", capture_output=True, text=True)
+    return os.listdir(scratch) + found.stdout.split()
 
 
 def judge(
